@@ -1,0 +1,77 @@
+"""A prepared folder while a stage is building it."""
+
+import json
+import logging
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from preprocessing.arrays import Array
+from preprocessing.split import SplitWriter
+from preprocessing.spool import Spool
+from preprocessing.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE, Vocabulary
+
+log = logging.getLogger(__name__)
+
+DROPPED_FILE = "dropped.jsonl"
+_UNKNOWN_SHARE_TO_WARN = 0.05
+
+
+class Draft(ExitStack):
+    """Takes a stage's splits, vocabulary and accounts. Leaving its `with` closes its files."""
+
+    def __init__(self, path: Path, scratch: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.scratch = scratch  # deleted afterwards
+        self.vocabularies: dict[str, Vocabulary] = {}  # by file name
+        self.splits: dict[str, SplitWriter] = {}
+        self.info: dict[str, Any] = {}  # for the task, through the manifest
+        self.figures: dict[str, Any] = {}  # for the report, beside those that every task has
+        self.notes: list[str] = []  # further lines of the summary
+        self.rows_read = 0
+        self.rows_kept = 0
+        self.dropped: Counter[str] = Counter()  # rows, by reason
+        self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
+        self.token_counts: dict[str, Array] = {}  # in the training split, by vocabulary file
+        self._dropped_file = self.enter_context((path / DROPPED_FILE).open("w", encoding="utf-8"))
+
+    def set_vocabulary(self, vocabulary: Vocabulary, target: Vocabulary | None = None) -> None:
+        self.vocabularies = {TOKENIZER_FILE: vocabulary}
+        if target is not None and target is not vocabulary:
+            self.vocabularies[TARGET_TOKENIZER_FILE] = target
+        for name, each in self.vocabularies.items():
+            self.token_counts[name] = np.zeros(len(each), np.int64)
+
+    def split(self, name: str, schema: pa.Schema) -> SplitWriter:
+        """Start the split "train" or "valid". One that stays empty is left out."""
+        self.splits[name] = SplitWriter(self.path / name, schema)
+        self.callback(self.splits[name].close)
+        return self.splits[name]
+
+    def spool(self, name: str) -> Spool:
+        return Spool(self.scratch / name)
+
+    def drop(self, reason: str, file: str, line: int, **content: Any) -> None:
+        """Account for a row that was read and is not kept."""
+        self.dropped[reason] += 1
+        entry = {"reason": reason, "file": file, "line": line, **content}
+        self._dropped_file.write(json.dumps(entry, ensure_ascii=False) + "\n")
+
+    def count_tokens(self, ids: Array, *, target: bool = False) -> None:
+        """Add ids of the training split to the figures on vocabulary coverage."""
+        counts = list(self.token_counts.values())[-1 if target else 0]
+        counts += np.bincount(ids, minlength=len(counts))
+
+
+def warn_of_unknown_tokens(file: str, unknown: int, tokens: int) -> None:
+    if unknown > _UNKNOWN_SHARE_TO_WARN * tokens:
+        log.warning(
+            "%.1f%% of the tokens of %s are unknown to the vocabulary. Check that it suits the "
+            "language, or train a larger one.",
+            *(100 * unknown / tokens, file),
+        )

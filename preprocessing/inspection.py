@@ -1,0 +1,66 @@
+"""Prepared records with their tokens spelled out, for `heedful inspect`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from preprocessing.errors import InputError
+from preprocessing.prepared import PreparedFolder
+from preprocessing.split import Split
+
+_RECORDS_AT_ONCE = 256
+
+
+def inspect_lines(data: str, split: str, limit: int | None, format: str) -> Iterator[str]:
+    if split not in ("train", "valid"):
+        raise InputError(f"split={split} is unknown. Choose train or valid.")
+    if format not in ("text", "jsonl"):
+        raise InputError(f"format={format} is unknown. Choose text or jsonl.")
+    if limit is not None and limit < 0:
+        raise InputError(f"limit={limit} must be 0 or more, or null for all records.")
+    folder = PreparedFolder.open(data)
+    records = folder.train if split == "train" else folder.valid
+    if records is None:
+        raise InputError(f"{data} has no validation split.")
+    for index, record in enumerate(spelled_records(folder, records, limit)):
+        if format == "jsonl":
+            yield json.dumps(record, ensure_ascii=False)
+            continue
+        yield f"{split} record {index}"
+        width = max(map(len, record))
+        for column, text in for_reading(records, record).items():
+            yield f"  {column:<{width}}  {text}"
+        yield ""
+
+
+def spelled_records(
+    folder: PreparedFolder, split: Split, limit: int | None
+) -> Iterator[dict[str, Any]]:
+    """The first records of a split, with tokens as strings."""
+    count = len(split) if limit is None else min(limit, len(split))
+    for start in range(0, count, _RECORDS_AT_ONCE):
+        indices = np.arange(start, min(start + _RECORDS_AT_ONCE, count))
+        columns = []
+        for field in split.schema:
+            values = split.values(field.name, indices)
+            if attribute := (field.metadata or {}).get(b"spelled_by"):
+                values = list(map(getattr(folder, attribute.decode()).tokens, values))
+            columns.append(values)
+        for row in zip(*columns, strict=True):
+            yield dict(zip(split.schema.names, row, strict=True))
+
+
+def for_reading(split: Split, record: dict[str, Any]) -> dict[str, str]:
+    """Each column of a spelled record as one line of text, with classes by name."""
+    texts = {}
+    for column, value in record.items():
+        items = value if isinstance(value, list) else [value]
+        names = json.loads((split.schema.field(column).metadata or {}).get(b"names", "[]"))
+        text = " ".join(
+            str(names[item] if names and item in range(len(names)) else item) for item in items
+        )
+        # A control character in users' text must not reach the terminal as one.
+        texts[column] = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return texts

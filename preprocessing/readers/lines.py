@@ -1,0 +1,63 @@
+"""Lines of text. Only a line feed ends a line; other breaks count as spaces."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from preprocessing.errors import InputError
+from preprocessing.limits import MAX_LINE_CHARACTERS
+from preprocessing.readers.files import open_bytes
+
+_FALSE_BREAK = re.compile("[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
+
+
+def read_lines(path: str | Path | None, encoding: str | None = None) -> Iterator[str]:
+    """Every line without its ending, blank ones too. `None` is standard input, read as it comes."""
+    for line in read_raw_lines(path, encoding):
+        line = line.rstrip("\r\n")
+        yield line if line.isprintable() else _FALSE_BREAK.sub(" ", line)
+
+
+def read_raw_lines(path: str | Path | None, encoding: str | None = None) -> Iterator[str]:
+    """Every line as written, for formats with their own rules about what is inside a line."""
+    name = path or "standard input"
+    with open_text(path, encoding) as text:
+        number = 0
+        while line := text.readline(MAX_LINE_CHARACTERS + 1):
+            number += 1
+            if line[-1] != "\n":
+                if number == 1 and "\r" in line.rstrip("\r"):
+                    raise InputError(
+                        f"{name}, line 1 holds carriage returns and the file has no line feeds. "
+                        "Save it with LF or CRLF line endings."
+                    )
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise InputError(
+                        f"{name}, line {number:,} is longer than the limit of "
+                        f"{MAX_LINE_CHARACTERS:,} characters. Break it into shorter lines."
+                    )
+            yield line
+
+
+@contextmanager
+def open_text(path: str | Path | None, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
+    """The one place where bytes become text."""
+    with nullcontext(sys.stdin.buffer) if path is None else open_bytes(Path(path)) as stream:
+        try:
+            text = io.TextIOWrapper(stream, encoding=encoding or "utf-8-sig", newline="\n")
+        except LookupError:
+            raise InputError(
+                f"encoding={encoding} is not a text encoding. Examples: utf-16, cp1252, gb18030."
+            ) from None
+        try:
+            yield text
+        except UnicodeError as error:
+            raise InputError(
+                f"{path or 'Standard input'} is not {encoding or 'UTF-8'} text ({error}). "
+                "Name its encoding, as in encoding=cp1252 or encoding=utf-16."
+            ) from None
+        finally:
+            text.detach()  # the stream is closed by its owner, and standard input not at all

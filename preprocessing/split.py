@@ -1,0 +1,146 @@
+"""One split on disk: an Arrow file laid out as `datasets` saves one, and the records' lengths."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from preprocessing.arrays import Array, offsets_of, ranges
+
+RECORDS_FILE = "data-00000-of-00001.arrow"
+LENGTHS_FILE = "lengths.int32"
+
+
+def token_field(name: str, *, vocabulary: str = "vocabulary") -> pa.Field:
+    """A column of ids, which `inspect` spells with that attribute of the prepared folder."""
+    return pa.field(name, pa.list_(pa.int32()), metadata={"spelled_by": vocabulary})
+
+
+def named_field(name: str, type_: pa.DataType, names: Sequence[str]) -> pa.Field:
+    """A column of class numbers, or of lists of them, which `inspect` shows by name."""
+    return pa.field(name, type_, metadata={"names": json.dumps(list(names))})
+
+
+def list_column(values: Array, lengths: Array) -> pa.ListArray:
+    return pa.ListArray.from_arrays(offsets_of(lengths).astype(np.int32), values)
+
+
+class SplitWriter:
+    """Appends batches of records, and keeps nothing of them but a histogram of their lengths."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        path.mkdir()
+        self.path = path
+        self.length_counts = np.zeros(0, np.int64)  # [n] records have n tokens
+        self._schema = schema
+        self._records = (path / RECORDS_FILE).open("wb")
+        self._lengths = (path / LENGTHS_FILE).open("wb")
+        self._writer = pa.ipc.new_stream(self._records, schema)
+
+    def __len__(self) -> int:
+        return int(self.length_counts.sum())
+
+    def write(self, columns: Mapping[str, Any], lengths: Array | Sequence[int]) -> None:
+        """Add records. `lengths` are their tokens that count against `batch_tokens`."""
+        if not len(lengths):
+            return
+        self._writer.write_batch(pa.RecordBatch.from_pydict(dict(columns), schema=self._schema))
+        self._lengths.write(np.asarray(lengths, "<i4").tobytes())
+        counts = np.bincount(lengths, minlength=len(self.length_counts))
+        counts[: len(self.length_counts)] += self.length_counts
+        self.length_counts = counts
+
+    def close(self) -> None:
+        with self._records, self._lengths:
+            self._writer.close()
+
+    def describe_for_datasets(self, fingerprint: str) -> None:
+        """Write the two files that `datasets.load_from_disk` looks for."""
+        state = {
+            "_data_files": [{"filename": RECORDS_FILE}],
+            "_fingerprint": f"{fingerprint[:16]}-{self.path.name}",
+            "_format_columns": None,
+            "_format_kwargs": {},
+            "_format_type": None,
+            "_output_all_columns": False,
+            "_split": self.path.name,
+        }
+        (self.path / "state.json").write_text(json.dumps(state, indent=2))
+        (self.path / "dataset_info.json").write_text("{}")
+
+
+class Split:
+    """Random access to memory-mapped records. Pickling it passes only the path."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.lengths: Array = np.asarray(np.memmap(path / LENGTHS_FILE, "<i4", mode="r"))
+        self._file = pa.memory_map(str(path / RECORDS_FILE)).read_buffer()
+        self._list_places: dict[str, tuple[Array, Array, Array]] = {}
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.ipc.open_stream(self._file).schema
+
+    def ragged(self, column: str, indices: Array) -> tuple[Array, Array]:
+        """The values of a list column's rows, joined in the order asked for, and their lengths."""
+        # The file is read as one flat array, so that rows of any number of Arrow batches come
+        # in a single gather.
+        values, values_at, offsets_at = self._places(column)
+        offsets = self._view(np.dtype("<i4"))
+        batches, rows = self._locate(indices)
+        entries = offsets_at[batches] + rows
+        starts = offsets[entries]
+        lengths = (offsets[entries + 1] - starts).astype(np.int64)
+        return values[ranges(values_at[batches] + starts, lengths)], lengths
+
+    def values(self, column: str, indices: Array) -> list[Any]:
+        """A column's rows as Python values."""
+        batches, rows = self._locate(indices)
+        arrays = {batch: self._batches[batch].column(column) for batch in set(batches.tolist())}
+        places = zip(batches.tolist(), rows.tolist(), strict=True)
+        return [arrays[batch][row].as_py() for batch, row in places]
+
+    @cached_property
+    def _batches(self) -> list[pa.RecordBatch]:
+        return list(pa.ipc.open_stream(self._file))  # views of the file, not copies
+
+    @cached_property
+    def _first_rows(self) -> Array:
+        return offsets_of(np.array([len(batch) for batch in self._batches]))
+
+    def _locate(self, indices: Array) -> tuple[Array, Array]:
+        """The Arrow batch of each record, and its row there."""
+        indices = np.asarray(indices, np.int64)
+        if len(indices) and not 0 <= indices.min() <= indices.max() < len(self):
+            raise IndexError(f"{self.path} has records 0 to {len(self) - 1}")
+        batches = np.searchsorted(self._first_rows, indices, side="right") - 1
+        return batches, indices - self._first_rows[batches]
+
+    def _view(self, dtype: np.dtype[Any]) -> Array:
+        return np.frombuffer(self._file, dtype, count=self._file.size // dtype.itemsize)
+
+    def _places(self, column: str) -> tuple[Array, Array, Array]:
+        """The file as values of the column's type, and where each batch has values and offsets."""
+        if column not in self._list_places:
+            value_type = self.schema.field(column).type.value_type
+            if not pa.types.is_integer(value_type) and not pa.types.is_floating(value_type):
+                raise TypeError(f"{column} holds lists of {value_type}, not of numbers")
+            dtype = np.dtype(value_type.to_pandas_dtype())
+            # A list array's buffers: validity, offsets, the values' validity, values.
+            buffers = [batch.column(column).buffers() for batch in self._batches]
+            offsets_at = np.array([each[1].address - self._file.address for each in buffers])
+            values_at = np.array([each[3].address - self._file.address for each in buffers])
+            places = self._view(dtype), values_at // dtype.itemsize, offsets_at // 4
+            self._list_places[column] = places
+        return self._list_places[column]

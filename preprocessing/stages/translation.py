@@ -1,0 +1,326 @@
+"""Sentence pairs for the translators: `<start> ... <end>` on both sides."""
+
+import logging
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from preprocessing.arrays import Array, offsets_of, ranges, scramble
+from preprocessing.draft import Draft, warn_of_unknown_tokens
+from preprocessing.errors import InputError
+from preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from preprocessing.parallel import ordered_map
+from preprocessing.progress import track
+from preprocessing.readers.files import find_files
+from preprocessing.readers.lines import read_lines
+from preprocessing.readers.pairs import Pair, read_pairs
+from preprocessing.selection import choose_validation, repeats, sample, text_key, validation_count
+from preprocessing.split import list_column, token_field
+from preprocessing.spool import Record, Spool
+from preprocessing.stages.base import Stage
+from preprocessing.vocabulary import Vocabulary
+from preprocessing.vocabulary_training import (
+    SAMPLE_CHARACTERS,
+    count_words,
+    train_subwords,
+    train_words,
+)
+
+log = logging.getLogger(__name__)
+
+_TRAINERS = {"subword": train_subwords, "word": train_words}
+_TRAIN_SCHEMA = pa.schema(
+    [token_field("source"), token_field("target", vocabulary="target_vocabulary")]
+)
+_VALID_SCHEMA = pa.schema(
+    [*_TRAIN_SCHEMA, ("source_text", pa.string()), ("target_text", pa.string())]
+)
+_RATIO_SLACK = 5  # tokens added to both lengths: 1 against 4 is no sign of misalignment
+_TAGS = 2  # <start> and <end>
+_BLANK = text_key("")
+
+
+class _Corpus(NamedTuple):
+    pairs: Spool  # of plain (source, target, file, line) tuples
+    source_keys: Array
+    target_keys: Array
+
+
+class _Encoded(NamedTuple):
+    """A chunk of pairs. Each side is its flat ids and their lengths."""
+
+    sides: list[tuple[Array, Array]]
+    kept: int
+    dropped: list[tuple[str, Record]]
+    cut: int
+    texts: dict[str, list[str]]
+
+
+@dataclass(kw_only=True)
+class TranslationStage(Stage):
+    task: ClassVar[str] = "translation"
+    file_settings: ClassVar[tuple[str, ...]] = (
+        *("source", "target", "input", "valid_source", "valid_target", "valid_input"),
+        "exclude",
+    )
+    lowercase_by_default: ClassVar[bool] = False
+    shortest_max_length: ClassVar[int] = _TAGS + 1
+
+    source: str | None = None
+    target: str | None = None
+    valid_source: str | None = None
+    valid_target: str | None = None
+    source_column: str | None = None
+    target_column: str | None = None
+    exclude: str | None = None  # a test set, whose sentences are kept out of training
+    max_length: int = 256
+    max_ratio: float | None = 3.0
+    drop_copies: bool = True
+    joint_vocabulary: bool = True
+    level: str = "subword"
+
+    def check(self) -> None:
+        super().check()
+        self.check_choice("level", _TRAINERS)
+        self.check_range("max_ratio", 1, 10**6)
+
+    def check_inputs(self) -> None:
+        for prefix in ("", "valid_"):
+            names = ("source", "target", "input")
+            given = [name for name in names if getattr(self, prefix + name) is not None]
+            if given not in (["source", "target"], ["input"]) and (given or not prefix):
+                raise InputError(
+                    f"Give either {prefix}source=FILE and {prefix}target=FILE, or one table as "
+                    f"{prefix}input=FILE."
+                )
+
+    @property
+    def has_validation_file(self) -> bool:
+        return self.valid_input is not None or self.valid_source is not None
+
+    def build(self, draft: Draft) -> None:
+        corpus = self._read(draft, "train", self.source, self.target, self.input)
+        in_train = self._clean(draft, corpus)
+        if self.has_validation_file:
+            valid = self._read(
+                draft, "valid", self.valid_source, self.valid_target, self.valid_input
+            )
+            if not len(valid.source_keys):
+                raise InputError(f"{self.valid_source or self.valid_input} is empty.")
+            in_train = self._drop_overlap(draft, corpus, valid, in_train)
+            valid_chunks = valid.pairs.chunks()
+        else:
+            in_valid = self._split_off(corpus, in_train)
+            in_train &= ~in_valid
+            valid_chunks = corpus.pairs.chunks(in_valid)
+
+        vocabularies = self._vocabularies(corpus.pairs, in_train)
+        self.joint_vocabulary = vocabularies[0] is vocabularies[1]
+        draft.set_vocabulary(*vocabularies)
+        encode = partial(_encode, vocabularies, self.max_length, self.max_ratio)
+        workers = self.worker_count(corpus.pairs.characters)
+        train = ordered_map(encode, corpus.pairs.chunks(in_train), workers)
+        train_chunks = track(train, "Encoding", corpus.pairs.chunk_count)
+        self._write(draft, "train", train_chunks, vocabularies)
+        encode = partial(encode, keep_all=self.has_validation_file, with_text=True)
+        self._write(draft, "valid", map(encode, _merged(valid_chunks)), vocabularies)
+
+    def _read(
+        self, draft: Draft, name: str, source: str | None, target: str | None, table: str | None
+    ) -> _Corpus:
+        pairs = read_pairs(
+            source=source,
+            target=target,
+            input=table,
+            source_column=self.source_column,
+            target_column=self.target_column,
+            format=self.format,
+            header=self.header,
+            encoding=self.encoding,
+        )
+        spool, source_keys, target_keys = draft.spool(name), array("Q"), array("Q")
+        for pair in track(pairs, "Reading"):
+            characters = len(pair.source) + len(pair.target)
+            if characters > MAX_SENTENCE_CHARACTERS:
+                _check_size(pair)
+            spool.append(tuple(pair), characters)
+            source_keys.append(text_key(pair.source))
+            target_keys.append(text_key(pair.target))
+        draft.rows_read += len(source_keys)
+        return _Corpus(spool, np.asarray(source_keys), np.asarray(target_keys))
+
+    def _clean(self, draft: Draft, corpus: _Corpus) -> Array:
+        """Drop what can be judged before encoding. True for each pair that stays."""
+        sources, targets = corpus.source_keys, corpus.target_keys
+        faults = {
+            "blank": (sources == _BLANK) | (targets == _BLANK),
+            "copy_of_source": (sources == targets) & self.drop_copies,
+            "duplicate": repeats(scramble(sources) ^ targets),
+        }
+        if self.exclude is not None:
+            excluded = np.fromiter(map(text_key, self._excluded_texts(self.exclude)), np.uint64)
+            faults["in_test_set"] = np.isin(sources, excluded) | np.isin(targets, excluded)
+        kept = np.ones(len(sources), bool)
+        for reason, faulty in faults.items():
+            _drop(draft, reason, corpus.pairs.records(kept & faulty))
+            kept &= ~faulty
+        if not kept.any():
+            raise self.nothing_left(draft)
+        return kept
+
+    def _excluded_texts(self, pattern: str) -> Iterator[str]:
+        for file in find_files(pattern):
+            for line in read_lines(file, self.encoding):
+                yield from (line, *line.split("\t"))
+
+    def _drop_overlap(self, draft: Draft, corpus: _Corpus, valid: _Corpus, kept: Array) -> Array:
+        overlap = kept & np.isin(corpus.source_keys, valid.source_keys)
+        if np.array_equal(overlap, kept):
+            log.warning(
+                "Every training sentence is also in the validation data. They are kept, and "
+                "validation scores will say nothing about unseen text."
+            )
+            return kept
+        _drop(draft, "in_validation", corpus.pairs.records(overlap))
+        return kept & ~overlap
+
+    def _split_off(self, corpus: _Corpus, kept: Array) -> Array:
+        total = int(kept.sum())
+        count = validation_count(total, self.valid_size)
+        if count >= total:
+            raise InputError(f"valid_size= asks for {count:,} of {total:,} pairs. Ask for fewer.")
+        in_valid = np.zeros_like(kept)
+        keys = [corpus.source_keys[kept], corpus.target_keys[kept]]
+        in_valid[kept] = choose_validation(keys, count, self.seed)
+        if in_valid.sum() < count / 2:  # shared targets tie most of the corpus together
+            in_valid[kept] = choose_validation(keys[:1], count, self.seed)
+        if not in_valid.any():
+            self.warn_of_no_split()
+        return in_valid
+
+    def _vocabularies(self, pairs: Spool, in_train: Array) -> tuple[Vocabulary, Vocabulary]:
+        if self.given_vocabularies:
+            return self.given_vocabularies[0], self.given_vocabularies[-1]
+        share = min(1, SAMPLE_CHARACTERS / pairs.characters)
+        sampled = sample(in_train, share, self.seed)
+
+        def texts(*sides: int) -> Iterator[str]:
+            for chunk in pairs.chunks(sampled):
+                yield " ".join(pair[side] for pair in chunk for side in sides)
+
+        words = round(sum(map(count_words, texts(0, 1))) / share)
+        train = partial(self.train_vocabulary, _TRAINERS[self.level], words=words)
+        if self.joint_vocabulary:
+            joint = train(texts(0, 1))
+            return joint, joint
+        return train(texts(0)), train(texts(1))
+
+    def _write(
+        self,
+        draft: Draft,
+        name: str,
+        chunks: Iterable[_Encoded],
+        vocabularies: tuple[Vocabulary, Vocabulary],
+    ) -> None:
+        training = name == "train"
+        writer = draft.split(name, _TRAIN_SCHEMA if training else _VALID_SCHEMA)
+        unknown, tokens = [0, 0], [0, 0]
+        for chunk in chunks:
+            source, target = chunk.sides
+            columns = {"source": list_column(*source), "target": list_column(*target)}
+            writer.write(columns | chunk.texts, target[1] - 1)  # <start> is never predicted
+            draft.rows_kept += chunk.kept
+            draft.changed["validation_pairs_cut"] += chunk.cut
+            for reason, pair in chunk.dropped:
+                _drop(draft, reason, [pair])
+            for side, (ids, lengths) in enumerate(chunk.sides):
+                unknown[side] += int(np.count_nonzero(ids == vocabularies[side].unk_id))
+                tokens[side] += len(ids) - _TAGS * len(lengths)
+                if training:
+                    draft.count_tokens(ids, target=side == 1)
+        if training or self.has_validation_file:
+            prefix = "" if training else "valid_"
+            for side, option in enumerate(("source", "target")):
+                file = getattr(self, prefix + option)
+                file = file or f"the {option} side of {getattr(self, prefix + 'input')}"
+                warn_of_unknown_tokens(file, unknown[side], tokens[side])
+
+
+def _check_size(pair: Pair) -> None:
+    if max(len(pair.source), len(pair.target)) > MAX_SENTENCE_CHARACTERS:
+        raise InputError(
+            f"{pair.file}, line {pair.line:,}: a side of this pair is longer than the limit of "
+            f"{MAX_SENTENCE_CHARACTERS:,} characters. Give one sentence a line."
+        )
+
+
+def _drop(draft: Draft, reason: str, pairs: Iterable[Record]) -> None:
+    for source, target, file, line in pairs:
+        draft.drop(reason, file, line, source=source, target=target)
+
+
+def _merged(chunks: Iterable[list[Record]], size: int = 1_000) -> Iterator[list[Record]]:
+    """Join the few validation pairs that each chunk of a large corpus holds."""
+    merged: list[Record] = []
+    for chunk in chunks:
+        merged += chunk
+        if len(merged) >= size:
+            yield merged
+            merged = []
+    yield merged
+
+
+def _encode(
+    vocabularies: tuple[Vocabulary, Vocabulary],
+    max_length: int,
+    max_ratio: float | None,
+    pairs: list[Record],
+    *,
+    keep_all: bool = False,
+    with_text: bool = False,
+) -> _Encoded:
+    sides = [each.encode_flat([pair[i] for pair in pairs]) for i, each in enumerate(vocabularies)]
+    shorter, longer = np.sort([lengths for _, lengths in sides], axis=0)
+    room = max_length - _TAGS
+    faults = {
+        "blank": shorter == 0,
+        "too_long": longer > room,
+        "length_ratio": (longer + _RATIO_SLACK) / (shorter + _RATIO_SLACK) > (max_ratio or np.inf),
+    }
+    kept = np.ones(len(pairs), bool)
+    dropped: list[tuple[str, Record]] = []
+    for reason, faulty in () if keep_all else faults.items():
+        dropped += [(reason, pairs[index]) for index in np.flatnonzero(kept & faulty)]
+        kept &= ~faulty
+    texts = {}
+    if with_text:
+        texts["source_text"] = [pair[0] for pair in compress(pairs, kept)]
+        texts["target_text"] = [pair[1] for pair in compress(pairs, kept)]
+    return _Encoded(
+        sides=[
+            _tag(*side, kept, room, each) for side, each in zip(sides, vocabularies, strict=True)
+        ],
+        kept=int(kept.sum()),
+        dropped=dropped,
+        cut=int((kept & faults["too_long"]).sum()),
+        texts=texts,
+    )
+
+
+def _tag(
+    ids: Array, lengths: Array, kept: Array, room: int, vocabulary: Vocabulary
+) -> tuple[Array, Array]:
+    """The kept rows, cut to `room` ids, between <start> and <end>."""
+    starts, lengths = offsets_of(lengths)[:-1][kept], np.minimum(lengths[kept], room)
+    offsets = offsets_of(lengths + _TAGS)
+    tagged = np.empty(offsets[-1], np.int32)
+    tagged[ranges(offsets[:-1] + 1, lengths)] = ids[ranges(starts, lengths)]
+    tagged[offsets[:-1]] = vocabulary.start_id
+    tagged[offsets[1:] - 1] = vocabulary.end_id
+    return tagged, lengths + _TAGS

@@ -1,0 +1,147 @@
+"""A tokenizer with its special tokens, its identity and fast encoding."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from preprocessing.arrays import Array, offsets_of
+from preprocessing.errors import InputError
+
+TOKENIZER_FILE = "tokenizer.json"
+TARGET_TOKENIZER_FILE = "target_tokenizer.json"
+TRANSLATION_SPECIALS = ("<pad>", "<unk>", "<start>", "<end>")
+BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+WORD_MARK = "▁"
+UNKNOWN_MARK = "⁇"  # "<unk>" would earn BLEU for "<", "unk" and ">" in a reference
+
+_CACHED_WORDS = 200_000
+_ID_BYTES = 4
+
+
+class Vocabulary:
+    """Turns text into ids and back. Special tokens that occur in text stay text."""
+
+    def __init__(self, tokenizer: Tokenizer, name: str = "The vocabulary") -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # not kept in the file
+        self.tokenizer = tokenizer
+        self.is_bert = tokenizer.token_to_id("[CLS]") is not None
+        specials = BERT_SPECIALS if self.is_bert else TRANSLATION_SPECIALS
+        if missing := [token for token in specials if tokenizer.token_to_id(token) is None]:
+            raise InputError(
+                f"{name} lacks the special tokens {' '.join(missing)}. A vocabulary needs "
+                f"{' '.join(BERT_SPECIALS)}, or for translation {' '.join(TRANSLATION_SPECIALS)}."
+            )
+        self.special_ids: list[int] = [tokenizer.token_to_id(token) for token in specials]
+        self.pad_id, self.unk_id, self.start_id, self.end_id = self.special_ids[:4]
+        self._size: int = tokenizer.get_vocab_size()
+        self._word_ids: dict[str, bytes] = {}
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Vocabulary":
+        try:
+            tokenizer = Tokenizer.from_str(Path(path).read_text(encoding="utf-8-sig"))
+        except Exception as error:  # tokenizers raises nothing more exact
+            raise InputError(f"Cannot read {path} as a tokenizer.json: {error}") from error
+        return cls(tokenizer, str(path))
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_text(self.tokenizer.to_str(), encoding="utf-8")
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.tokenizer,)
+
+    @property
+    def mask_id(self) -> int:
+        if not self.is_bert:
+            raise InputError("This is a translation vocabulary, which has no [MASK] token.")
+        return self.special_ids[4]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the entries and of every option that changes the ids of a text."""
+        description = json.loads(self.tokenizer.to_str())
+        identity = [description["normalizer"], description["pre_tokenizer"], description["model"]]
+        identity.append([(token["id"], token["content"]) for token in description["added_tokens"]])
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def lowercase(self) -> bool:
+        return self._normalize("A") == "a"
+
+    @property
+    def strip_accents(self) -> bool:
+        return self._normalize("é") == "e"
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each text, with no special tokens added."""
+        ids, lengths = self.encode_flat(texts)
+        flat = ids.tolist()
+        return [flat[start:end] for start, end in pairwise(offsets_of(lengths).tolist())]
+
+    def encode_flat(self, texts: Sequence[str]) -> tuple[Array, Array]:
+        """The int32 ids of all texts in one run, and the length of each text."""
+        if not self._words_are_independent:
+            encodings = self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+            rows = [np.array(encoding.ids, np.int32).tobytes() for encoding in encodings]
+        else:
+            # Most words of a corpus have been seen before, and a look-up is far cheaper than
+            # the tokenizer's normalising, splitting and matching.
+            if len(self._word_ids) > _CACHED_WORDS:
+                self._word_ids.clear()
+            words = [text.split(" ") for text in texts]
+            self._learn(list(set(chain.from_iterable(words)).difference(self._word_ids)))
+            look_up = self._word_ids.__getitem__
+            rows = [b"".join(map(look_up, row)) for row in words]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows)) // _ID_BYTES
+        return np.frombuffer(b"".join(rows), np.int32), lengths
+
+    def decode(self, ids: Sequence[int] | Array) -> str:
+        """One line of text, without start, end and padding."""
+        silent = (self.pad_id, self.start_id, self.end_id)
+        unknown = UNKNOWN_MARK if self.is_bert else WORD_MARK + UNKNOWN_MARK
+        tokens = [
+            unknown if id_ == self.unk_id else self.tokenizer.id_to_token(id_)
+            for id_ in map(int, ids)
+            if id_ not in silent
+        ]
+        decoder = self.tokenizer.decoder
+        text = decoder.decode(tokens) if decoder and tokens else " ".join(tokens)
+        return " ".join(text.split())
+
+    def tokens(self, ids: Sequence[int] | Array) -> list[str]:
+        return [self.tokenizer.id_to_token(int(id_)) for id_ in ids]
+
+    def _normalize(self, text: str) -> str:
+        normalizer = self.tokenizer.normalizer
+        return str(normalizer.normalize_str(text)).strip() if normalizer else text
+
+    @cached_property
+    def _words_are_independent(self) -> bool:
+        """Whether a text's ids are just its words' ids, as with BERT's rules and with ours."""
+        description = json.loads(self.tokenizer.to_str())
+        if any(not token["special"] for token in description["added_tokens"]):
+            return False
+        splitter = description["pre_tokenizer"] or {}
+        first = splitter.get("pretokenizers", [splitter])[0].get("type")
+        return first in ("BertPreTokenizer", "WhitespaceSplit")
+
+    def _learn(self, words: list[str]) -> None:
+        if not words:
+            return
+        encoding = self.tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
+        ids = np.array(encoding.ids, np.int32).tobytes()
+        pieces = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(words))
+        bounds = pairwise((offsets_of(pieces) * _ID_BYTES).tolist())
+        self._word_ids.update(zip(words, (ids[start:end] for start, end in bounds), strict=True))

@@ -1,0 +1,155 @@
+"""Vocabularies made elsewhere: a file, a folder that holds one, or a BERT on the Hub."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+from preprocessing.errors import InputError
+from preprocessing.readers.lines import read_raw_lines
+from preprocessing.vocabulary import (
+    BERT_SPECIALS,
+    TARGET_TOKENIZER_FILE,
+    TOKENIZER_FILE,
+    Vocabulary,
+)
+
+_ENTRIES_FILE = "vocab.txt"
+_RULES_FILE = "tokenizer_config.json"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def import_vocabulary(
+    name: str | Path, *, lowercase: bool | None = None, strip_accents: bool | None = None
+) -> Vocabulary:
+    """The vocabulary that `vocabulary=` names. It keeps its own rules.
+
+    Only a vocab.txt with no tokenizer_config.json beside it takes the two options.
+    """
+    file = _locate(str(name))
+    rules = _read_rules(file.with_name(_RULES_FILE))
+    if file.suffix.lower() == ".json":
+        vocabulary = Vocabulary.load(file)
+        if isinstance(vocabulary.tokenizer.normalizer, normalizers.BertNormalizer):
+            _apply_rules(vocabulary.tokenizer.normalizer, rules)
+    else:
+        entries = _read_entries(file)
+        cased = any(entry != entry.lower() for entry in entries if entry.isalpha())
+        tokenizer = bert_tokenizer(
+            entries,
+            lowercase=not cased if lowercase is None else lowercase,
+            strip_accents=strip_accents,
+        )
+        _apply_rules(tokenizer.normalizer, rules)
+        vocabulary = Vocabulary(tokenizer, str(file))
+    for option, asked in (("lowercase", lowercase), ("strip_accents", strip_accents)):
+        if asked is not None and asked != getattr(vocabulary, option):
+            raise InputError(
+                f"{option}={str(asked).lower()} contradicts the rules that {name} was made with. "
+                f"Leave {option}= out, or train a new vocabulary."
+            )
+    return vocabulary
+
+
+def import_target_vocabulary(name: str) -> Vocabulary | None:
+    """The separate target vocabulary that comes along with a folder, if it has one."""
+    for folder in (Path(name).expanduser(), Path(name).expanduser() / "model"):
+        if (folder / TARGET_TOKENIZER_FILE).is_file():
+            return Vocabulary.load(folder / TARGET_TOKENIZER_FILE)
+    return None
+
+
+def bert_tokenizer(
+    entries: Iterable[str], *, lowercase: bool, strip_accents: bool | None
+) -> Tokenizer:
+    """BERT's tokenizer over these entries. `strip_accents=None` follows `lowercase`."""
+    ids = {entry: id_ for id_, entry in enumerate(entries)}
+    tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(
+        lowercase=lowercase, strip_accents=strip_accents
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS]:0 $A:0 [SEP]:0",
+        pair="[CLS]:0 $A:0 [SEP]:0 $B:1 [SEP]:1",
+        special_tokens=[("[CLS]", ids["[CLS]"]), ("[SEP]", ids["[SEP]"])],
+    )
+    tokenizer.decoder = decoders.WordPiece()
+    tokenizer.add_special_tokens(list(BERT_SPECIALS))
+    return tokenizer
+
+
+def _locate(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    if path.is_dir():
+        for folder in (path, path / "model"):
+            for file in (folder / TOKENIZER_FILE, folder / _ENTRIES_FILE):
+                if file.is_file():
+                    return file
+        raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {_ENTRIES_FILE}.")
+    if not _HUB_NAME.fullmatch(name) or path.suffix in (".txt", ".json"):
+        raise InputError(f"There is no vocabulary at '{name}'. Check the path.")
+    return _download(name)
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    def fetch(file: str) -> Path | None:
+        try:
+            return Path(hf_hub_download(name, file))
+        except EntryNotFoundError:
+            return None
+
+    problem = f"There is no vocabulary at '{name}', and none could be fetched from the Hub"
+    try:
+        file = fetch(TOKENIZER_FILE) or fetch(_ENTRIES_FILE)
+        if file is None:
+            raise InputError(f"{problem} under that name. Check the name and the connection.")
+        fetch(_RULES_FILE)  # lands beside the vocabulary
+    except (OSError, ValueError) as error:
+        raise InputError(f"{problem}: {str(error).splitlines()[0]}") from error
+    return file
+
+
+def _read_entries(file: Path) -> list[str]:
+    """The entries of a vocab.txt. An entry's id is its line, so no line may be skipped."""
+    entries = [line.rstrip("\r\n") for line in read_raw_lines(file)]
+    while entries and not entries[-1]:
+        entries.pop()
+    lines: dict[str, int] = {}
+    for number, entry in enumerate(entries, 1):
+        if not entry.strip(" \t"):
+            raise InputError(f"{file}, line {number:,} is blank. Each line must hold one token.")
+        if (first := lines.setdefault(entry.strip(" \t"), number)) != number:
+            raise InputError(
+                f"{file}, line {number:,} repeats the token {entry!r} of line {first:,}. "
+                "Each token must have one id."
+            )
+    if missing := [token for token in BERT_SPECIALS if token not in lines]:
+        raise InputError(f"{file} lacks the special tokens {' '.join(missing)}.")
+    return list(lines)
+
+
+def _read_rules(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        return {}
+    try:
+        return dict(json.loads(file.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot read {file} as a JSON object: {error}") from error
+
+
+def _apply_rules(normalizer: normalizers.BertNormalizer, rules: dict[str, Any]) -> None:
+    """As in transformers, tokenizer_config.json has the last word."""
+    normalizer.lowercase = bool(rules.get("do_lower_case", normalizer.lowercase))
+    normalizer.strip_accents = rules.get("strip_accents", normalizer.strip_accents)
+    normalizer.handle_chinese_chars = bool(
+        rules.get("tokenize_chinese_chars", normalizer.handle_chinese_chars)
+    )
