@@ -1,0 +1,1 @@
+"""From a prepared folder to a trained, scored and usable model."""

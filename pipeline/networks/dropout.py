@@ -1,0 +1,36 @@
+"""Dropout with cheap random numbers on a CPU."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+LEVELS = 1 << 16
+
+
+class Dropout(nn.Module):
+    """`nn.Dropout`, whose CPU kernel costs a small model as much as its matrix products.
+
+    On a CPU one 64-bit draw decides four elements, so the rate is rounded to 1 part in 65,536.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        if not 0 <= rate < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {rate}")
+        self.rate = rate
+
+    @property
+    def active_rate(self) -> float:
+        return self.rate if self.training else 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.active_rate:
+            return x
+        if x.device.type != "cpu":
+            return nn.functional.dropout(x, self.rate)
+        # Seeded from torch, so torch.manual_seed and activation checkpointing govern it.
+        bits = np.random.SFC64(int(torch.randint(1 << 62, ())))
+        draws = bits.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+        dropped = int(self.rate * LEVELS)
+        mask = np.multiply(draws >= dropped, np.float32(LEVELS / (LEVELS - dropped)))
+        return (x * torch.from_numpy(mask).view(x.shape)).to(x.dtype)

@@ -1,0 +1,77 @@
+"""What the two translators have in common: embeddings, and the protocol that search needs."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.networks.dropout import Dropout
+from pipeline.networks.packed import Packed
+
+State = TypeVar("State")
+
+
+class Embeddings(nn.Module):
+    """Source, target and output tables, of which a joint, tied model keeps only one."""
+
+    def __init__(
+        self, *, vocab_size: int, source_vocab_size: int | None, width: int, tied: bool
+    ) -> None:
+        super().__init__()
+        self.scale = width**0.5
+        self.target = nn.Embedding(vocab_size, width)
+        own_source = source_vocab_size is not None or not tied
+        self.source = nn.Embedding(source_vocab_size or vocab_size, width) if own_source else None
+        self.output = None if tied else nn.Embedding(vocab_size, width)
+        for table in self.parameters():
+            nn.init.normal_(table, std=1 / self.scale)
+        self.output_bias = nn.Parameter(torch.zeros(vocab_size))
+
+    @property
+    def source_weight(self) -> Tensor:
+        return (self.source or self.target).weight
+
+    @property
+    def output_weight(self) -> Tensor:
+        return (self.output or self.target).weight
+
+    def of_source(self, tokens: Tensor) -> Tensor:
+        embedded: Tensor = nn.functional.embedding(tokens, self.source_weight) * self.scale
+        return embedded
+
+    def of_target(self, tokens: Tensor) -> Tensor:
+        embedded: Tensor = self.target(tokens) * self.scale
+        return embedded
+
+    def logits(self, states: Tensor) -> Tensor:
+        return nn.functional.linear(states, self.output_weight, self.output_bias)
+
+
+class Seq2Seq(nn.Module, ABC, Generic[State]):
+    """A translator. `forward` trains it; `encode`, `step` and `reorder` decode with it."""
+
+    def __init__(self, embeddings: Embeddings, dropout: float) -> None:
+        super().__init__()
+        self.embeddings = embeddings
+        self.dropout = Dropout(dropout)
+
+    @abstractmethod
+    def forward(self, source: Packed, target: Packed) -> Tensor:
+        """The (T, D) state after each target token, from which the next one is predicted."""
+
+    @abstractmethod
+    def encode(self, source: Packed) -> State:
+        """The state before the first token, with one hypothesis for each sentence."""
+
+    @abstractmethod
+    def step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        """Read the last (B, K) tokens and give the (B, K, V) logits of the next."""
+
+    @abstractmethod
+    def reorder(self, state: State, sentences: Tensor, parents: Tensor) -> State:
+        """Keep the ascending (B',) sentences, and of each the (B', K') hypotheses named."""
+
+    @abstractmethod
+    def alignment(self, source: Packed, target: Packed) -> Tensor:
+        """The (layers, H, L, S) attention of one target sentence to its source."""
