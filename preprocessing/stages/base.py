@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
+from preprocessing.arrays import Array
 from preprocessing.draft import Draft
 from preprocessing.errors import InputError
 from preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
@@ -125,6 +128,18 @@ class Stage(ABC):
         """Processes to encode so much text with: `workers=`, or as many as pay off."""
         useful = max(1, characters // _CHARACTERS_FOR_A_WORKER)
         return self.workers or min(available_cores(), useful, 8)
+
+    def without_overlap(self, kept: Array, in_valid: Array, drop: Callable[[Array], None]) -> Array:
+        """Drop the kept training rows that the validation data holds too, unless that is all."""
+        overlap = kept & in_valid
+        if np.array_equal(overlap, kept):
+            log.warning(
+                "All training text is also in the validation data. It is kept, and validation "
+                "scores will say nothing about unseen text."
+            )
+            return kept
+        drop(overlap)
+        return kept & ~overlap
 
     def warn_of_no_split(self) -> None:
         if self.valid_size != 0:

@@ -1,6 +1,5 @@
 """Sentence pairs for the translators: `<start> ... <end>` on both sides."""
 
-import logging
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -31,8 +30,6 @@ from preprocessing.vocabulary_training import (
     train_subwords,
     train_words,
 )
-
-log = logging.getLogger(__name__)
 
 _TRAINERS = {"subword": train_subwords, "word": train_words}
 _TRAIN_SCHEMA = pa.schema(
@@ -113,7 +110,11 @@ class TranslationStage(Stage):
             )
             if not len(valid.source_keys):
                 raise InputError(f"{self.valid_source or self.valid_input} is empty.")
-            in_train = self._drop_overlap(draft, corpus, valid, in_train)
+            in_train = self.without_overlap(
+                in_train,
+                np.isin(corpus.source_keys, valid.source_keys),
+                lambda overlap: _drop(draft, "in_validation", corpus.pairs.records(overlap)),
+            )
             valid_chunks = valid.pairs.chunks()
         else:
             in_valid = self._split_off(corpus, in_train)
@@ -178,17 +179,6 @@ class TranslationStage(Stage):
         for file in find_files(pattern):
             for line in read_lines(file, self.encoding):
                 yield from (line, *line.split("\t"))
-
-    def _drop_overlap(self, draft: Draft, corpus: _Corpus, valid: _Corpus, kept: Array) -> Array:
-        overlap = kept & np.isin(corpus.source_keys, valid.source_keys)
-        if np.array_equal(overlap, kept):
-            log.warning(
-                "Every training sentence is also in the validation data. They are kept, and "
-                "validation scores will say nothing about unseen text."
-            )
-            return kept
-        _drop(draft, "in_validation", corpus.pairs.records(overlap))
-        return kept & ~overlap
 
     def _split_off(self, corpus: _Corpus, kept: Array) -> Array:
         total = int(kept.sum())

@@ -1,0 +1,92 @@
+"""Documents for pretraining: plain text, WikiExtractor output, WikiText, or a table's column."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from preprocessing.errors import InputError
+from preprocessing.readers.files import find_files
+from preprocessing.readers.lines import read_lines
+
+PART_CHARACTERS = 500_000
+
+_WIKITEXT_HEADING = re.compile(r" ?((?:= )+)(.*?)(?: =)+ ?")
+
+
+class Document(NamedTuple):
+    """A document, or one part of a very long one."""
+
+    text: str  # a paragraph or a sentence on each line
+    file: str
+    line: int
+    continued: bool  # whether it is a later part of the document before it
+
+
+# A line's number and its text, where None closes a document.
+_Lines = Iterator[tuple[int, str | None]]
+
+
+def read_documents(
+    pattern: str,
+    *,
+    text: str | None = None,
+    format: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+) -> Iterator[Document]:
+    """Every document that holds text. The end of a file ends a document."""
+    for path in find_files(pattern):
+        first = next((line for line in read_lines(path, encoding) if line.strip()), "")
+        layout = _wikiextractor if first.startswith("<doc ") else _plain
+        yield from _gather(layout(path, encoding), str(path))
+
+
+def _gather(lines: Iterable[tuple[int, str | None]], file: str) -> Iterator[Document]:
+    paragraphs: list[str] = []
+    characters, first_line, continued = 0, 0, False
+    for number, line in chain(lines, [(0, None)]):
+        if paragraphs and (line is None or characters >= PART_CHARACTERS):
+            yield Document("\n".join(paragraphs), file, first_line, continued)
+            paragraphs, characters, continued = [], 0, True
+        if line is None:
+            continued = False
+        elif line := line.strip():
+            first_line = first_line if paragraphs else number
+            paragraphs.append(line)
+            characters += len(line)
+
+
+def _plain(path: Path, encoding: str | None) -> _Lines:
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        yield number, line.strip() or None
+
+
+def _wikiextractor(path: Path, encoding: str | None) -> _Lines:
+    """`<doc ...>` to `</doc>`. It looks like XML but is not, and blank lines part paragraphs."""
+    opened_at = None
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if line.startswith("<doc ") or line.rstrip() == "</doc>":
+            opened_at = number if line.startswith("<doc ") else None
+            yield number, None
+        else:
+            yield number, line
+    if opened_at is not None:
+        raise InputError(
+            f"{path}, line {opened_at:,}: this <doc> has no </doc>, so the file was cut short. "
+            "Copy or extract it again, or close the article."
+        )
+
+
+def _wikitext(path: Path, encoding: str | None) -> _Lines:
+    """` = Title = ` between blank lines opens an article. Headings stay, without their marks."""
+    previous = ""
+    lines = pairwise(chain(read_lines(path, encoding), [""]))
+    for number, (line, following) in enumerate(lines, 1):
+        stands_alone = not previous.strip() and not following.strip()
+        heading = _WIKITEXT_HEADING.fullmatch(line) if stands_alone and len(line) < 1_000 else None
+        if heading and heading[1] == "= ":
+            yield number, None
+        yield number, heading[2] if heading else line
+        previous = line

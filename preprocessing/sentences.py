@@ -1,0 +1,135 @@
+"""Documents as sentences of ids, and the file-backed store that instances are cut from."""
+
+import re
+import tempfile
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sentencex import segment
+
+from preprocessing.arrays import Array, offsets_of, ranges, row_sums
+from preprocessing.errors import InputError
+from preprocessing.vocabulary import Vocabulary
+
+_HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f]")
+
+
+class Sentences(NamedTuple):
+    """The sentences of a few documents."""
+
+    ids: Array  # (T,) int32
+    word_starts: Array | None  # (T,) int8, for whole-word masking
+    lengths: Array  # (S,) tokens in each sentence, never 0
+    counts: Array  # (D,) sentences in each document
+
+
+@dataclass(frozen=True)
+class SentenceEncoder:
+    """Splits documents into sentences and encodes them. It runs in the workers."""
+
+    vocabulary: Vocabulary
+    whole_word: bool
+    longest: int  # a sentence of more tokens is divided, so that an instance can hold it
+
+    def __call__(self, documents: Sequence[str]) -> Sentences:
+        split = [split_sentences(document) for document in documents]
+        texts = [sentence for sentences in split for sentence in sentences]
+        ids, lengths = self.vocabulary.encode_flat(texts)
+        word_starts = self._word_starts(texts, ids, lengths) if self.whole_word else None
+        parts = -(-lengths // self.longest)  # 0 for a sentence with no tokens
+        place = ranges(np.zeros_like(parts), parts)
+        whole, among = np.repeat(lengths, parts), np.repeat(parts, parts)
+        even_lengths = whole // among + (place < whole % among)
+        counts = row_sums(parts, np.array([len(sentences) for sentences in split], np.int64))
+        return Sentences(ids, word_starts, even_lengths, counts)
+
+    @cached_property
+    def _opens_word(self) -> Array:
+        return ~continuing_pieces(self.vocabulary)
+
+    def _word_starts(self, texts: list[str], ids: Array, lengths: Array) -> Array:
+        starts = self._opens_word[ids]
+        offsets = offsets_of(lengths)
+        for index, text in enumerate(texts):
+            if not text.isascii() and _HAN.search(text):
+                starts[offsets[index] : offsets[index + 1]] &= self._chinese_word_starts(text)
+        return starts.astype(np.int8)
+
+    def _chinese_word_starts(self, text: str) -> Array:
+        """BERT makes each Chinese character a word, so a segmenter has to find the real ones."""
+        import rjieba
+
+        inner = {at for _, start, end in rjieba.tokenize(text) for at in range(start + 1, end)}
+        spans = self.vocabulary.tokenizer.encode(text, add_special_tokens=False).offsets
+        return np.array([at not in inner or not _HAN.match(text, at) for at, _ in spans], bool)
+
+
+def split_sentences(document: str) -> list[str]:
+    """A line break always ends a sentence."""
+    return [sentence for line in document.split("\n") for sentence in segment("en", line)]
+
+
+def continuing_pieces(vocabulary: Vocabulary) -> Array:
+    """True for each id that continues a word."""
+    prefix = getattr(vocabulary.tokenizer.model, "continuing_subword_prefix", None)
+    continues = np.zeros(len(vocabulary), bool)
+    for token, id_ in vocabulary.tokenizer.get_vocab().items():
+        continues[id_] = bool(prefix) and token != prefix and token.startswith(prefix)
+    if not continues.any():
+        raise InputError(
+            "whole_word=true needs a vocabulary that marks word boundaries, as WordPiece does "
+            "with ##, and this one has no such piece. Use another, or leave whole_word out."
+        )
+    return continues
+
+
+class SentenceStore:
+    """A whole corpus in files, so that a random sentence can come from anywhere in it.
+
+    Memory holds two numbers for each part, where a part is a document or a stretch of a long one.
+    """
+
+    def __init__(self, scratch: Path) -> None:
+        self.tokens = 0
+        self.part_offsets = array("q", [0])  # into the sentences
+        self.part_documents = array("q")  # the document that each part belongs to
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._append("sentence_offsets", np.zeros(1, np.int64))
+
+    def add(self, sentences: Sentences, documents: Array) -> None:
+        """Append parts, each with its document's number. Parts with no sentence are skipped."""
+        self._append("ids", sentences.ids)
+        if sentences.word_starts is not None:
+            self._append("word_starts", sentences.word_starts)
+        self._append("sentence_offsets", self.tokens + np.cumsum(sentences.lengths))
+        self.tokens += len(sentences.ids)
+        filled = sentences.counts > 0
+        ends = self.part_offsets[-1] + np.cumsum(sentences.counts[filled])
+        self.part_offsets.extend(ends.tolist())
+        self.part_documents.extend(documents[filled].tolist())
+
+    # These three are for reading, after the last `add`.
+
+    @cached_property
+    def ids(self) -> Array:
+        return self._map("ids", np.int32)
+
+    @cached_property
+    def word_starts(self) -> Array:
+        return self._map("word_starts", np.int8)
+
+    @cached_property
+    def sentence_offsets(self) -> Array:
+        return self._map("sentence_offsets", np.int64)
+
+    def _append(self, name: str, values: Array) -> None:
+        with (self._folder / name).open("ab") as file:
+            file.write(values.tobytes())
+
+    def _map(self, name: str, dtype: type) -> Array:
+        return np.asarray(np.memmap(self._folder / name, dtype, mode="r"))

@@ -1,0 +1,264 @@
+"""Instances for BERT's masked-LM and next-sentence tasks, from documents."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from preprocessing import instances
+from preprocessing.arrays import Array, random_bits
+from preprocessing.draft import Draft, warn_of_unknown_tokens
+from preprocessing.errors import InputError
+from preprocessing.masking import Masker
+from preprocessing.parallel import ordered_map
+from preprocessing.progress import track
+from preprocessing.readers.documents import Document, read_documents
+from preprocessing.selection import (
+    DEFAULT_VALID_RECORDS,
+    repeats,
+    sample,
+    text_key,
+    validation_count,
+)
+from preprocessing.sentences import SentenceEncoder, SentenceStore, continuing_pieces
+from preprocessing.spool import Record, Spool
+from preprocessing.stages.base import Stage
+from preprocessing.vocabulary import TOKENIZER_FILE, Vocabulary
+from preprocessing.vocabulary_training import SAMPLE_CHARACTERS, count_words
+
+_TOKENS_AT_ONCE = 2**16  # keeps the arrays of one batch in the processor's cache
+_INSTANCES_FROM_A_FULL_RUN = 1.5  # a random pair gives back about half of its sentences
+
+
+class _Corpus(NamedTuple):
+    name: str
+    parts: Spool  # of plain (text, file, line) tuples
+    keys: Array
+    documents: Array  # the document that each part belongs to
+
+
+class _Source(NamedTuple):
+    """The text of one split."""
+
+    store: SentenceStore
+    parts: Array
+
+
+@dataclass(kw_only=True)
+class PretrainingStage(Stage):
+    task: ClassVar[str] = "pretraining"
+    file_settings: ClassVar[tuple[str, ...]] = ("input", "valid_input", "exclude")
+
+    text: str | None = None  # the column, where the input is a table
+    exclude: str | None = None  # a test set, whose documents are kept out of training
+    dupe_factor: int = 1
+    mask_share: float = 0.15
+    whole_word: bool = False
+    next_sentence: bool = True
+
+    def check(self) -> None:
+        super().check()
+        self.check_range("dupe_factor", 1, 1_000)
+        self.check_range("mask_share", 0.01, 0.9)
+
+    def build(self, draft: Draft) -> None:
+        corpus = self._read(draft, "train", self.input or "")
+        given = self._read(draft, "valid", self.valid_input) if self.valid_input else None
+        kept = self._clean(draft, corpus, given)
+        vocabulary = self._vocabulary(corpus, kept)
+        draft.set_vocabulary(vocabulary)
+        if self.whole_word:
+            continuing_pieces(vocabulary)  # refuses a vocabulary with no word boundaries
+
+        train = self._encode(draft, corpus, kept, vocabulary)
+        self._check_documents(corpus.name, train)
+        if given is None:
+            train, valid = self._split_off(train)
+        else:
+            valid = self._encode(draft, given, np.ones(len(given.keys), bool), vocabulary)
+            self._check_documents(given.name, valid)
+
+        masker = Masker.create(vocabulary, self.mask_share, self.whole_word)
+        tally = self._write(draft, "train", train, masker, passes=self.dupe_factor)
+        self._write(draft, "valid", valid, masker, passes=1)
+        self._report(draft, tally, masker)
+
+    @property
+    def _room(self) -> int:
+        """Tokens of text in an instance."""
+        return self.max_length - (3 if self.next_sentence else 2)
+
+    def _documents(self, pattern: str) -> Iterator[Document]:
+        return read_documents(
+            pattern, text=self.text, format=self.format, header=self.header, encoding=self.encoding
+        )
+
+    def _read(self, draft: Draft, name: str, pattern: str) -> _Corpus:
+        spool, keys, opens = draft.spool(name), array("Q"), array("b")
+        for text, file, line, continued in track(self._documents(pattern), "Reading"):
+            spool.append((text, file, line), len(text))
+            keys.append(text_key(text))
+            opens.append(not continued)
+        if not keys:
+            raise InputError(f"{pattern} is empty: it holds no text.")
+        draft.rows_read += len(keys)
+        return _Corpus(pattern, spool, np.asarray(keys), np.cumsum(opens))
+
+    def _clean(self, draft: Draft, corpus: _Corpus, valid: _Corpus | None) -> Array:
+        kept = ~repeats(corpus.keys)
+        _drop(draft, "duplicate", corpus.parts.records(~kept))
+        if self.exclude is not None:
+            excluded = (text_key(document.text) for document in self._documents(self.exclude))
+            in_test_set = kept & np.isin(corpus.keys, np.fromiter(excluded, np.uint64))
+            _drop(draft, "in_test_set", corpus.parts.records(in_test_set))
+            kept &= ~in_test_set
+            if not kept.any():
+                raise self.nothing_left(draft)
+        if valid is None:
+            return kept
+        return self.without_overlap(
+            kept,
+            np.isin(corpus.keys, valid.keys),
+            lambda overlap: _drop(draft, "in_validation", corpus.parts.records(overlap)),
+        )
+
+    def _vocabulary(self, corpus: _Corpus, kept: Array) -> Vocabulary:
+        share = min(1, SAMPLE_CHARACTERS / max(1, corpus.parts.characters))
+        sampled = sample(kept, share, self.seed)
+
+        def texts() -> Iterator[str]:
+            return (text.replace("\n", " ") for text, _, _ in corpus.parts.records(sampled))
+
+        sized = self.vocabulary is not None or self.vocab_size is not None
+        words = 0 if sized else round(sum(map(count_words, texts())) / share)
+        return self.bert_vocabulary(texts(), words)
+
+    def _encode(
+        self, draft: Draft, corpus: _Corpus, kept: Array, vocabulary: Vocabulary
+    ) -> _Source:
+        encoder = SentenceEncoder(vocabulary, self.whole_word, self._room)
+        texts = ([text for text, _, _ in chunk] for chunk in corpus.parts.chunks(kept))
+        chunks = ordered_map(encoder, texts, self.worker_count(corpus.parts.characters))
+        store = SentenceStore(draft.scratch)
+        waiting = np.flatnonzero(kept)
+        blank, unknown = np.zeros_like(kept), 0
+        for sentences in track(chunks, "Encoding", corpus.parts.chunk_count):
+            parts, waiting = np.split(waiting, [len(sentences.counts)])
+            store.add(sentences, corpus.documents[parts])
+            blank[parts] = sentences.counts == 0
+            unknown += int(np.count_nonzero(sentences.ids == vocabulary.unk_id))
+        _drop(draft, "blank", corpus.parts.records(blank))
+        draft.rows_kept += len(store.part_documents)
+        warn_of_unknown_tokens(corpus.name, unknown, store.tokens)
+        return _Source(store, np.arange(len(store.part_documents)))
+
+    def _check_documents(self, name: str, source: _Source) -> None:
+        if problem := self._problem(source):
+            raise InputError(f"{name} {problem}")
+
+    def _problem(self, source: _Source) -> str | None:
+        """Why no instances can be made of this text, if so."""
+        if not len(source.parts):
+            return "holds no visible text."
+        if not self.next_sentence:
+            return None
+        way_out = "Or train the masked LM alone, with next_sentence=false."
+        documents = np.asarray(source.store.part_documents)[source.parts]
+        if documents[0] == documents[-1]:
+            return (
+                "holds only one distinct document, and next-sentence prediction needs two "
+                f"documents. Separate documents by a blank line. {way_out}"
+            )
+        if np.diff(source.store.part_offsets)[source.parts].max() < 2:
+            return (
+                "has no document with two sentences, so every pair would be random. Put blank "
+                f"lines between documents only, not between sentences. {way_out}"
+            )
+        return None
+
+    def _split_off(self, whole: _Source) -> tuple[_Source, _Source]:
+        """Take whole documents for validation."""
+        store = whole.store
+        _, document_of = np.unique(store.part_documents, return_inverse=True)
+        part_tokens = np.diff(store.sentence_offsets[np.asarray(store.part_offsets)])
+        tokens = np.bincount(document_of, part_tokens)
+        order = np.argsort(random_bits(np.arange(len(tokens)), self.seed))
+        count = validation_count(len(tokens), self.valid_size)
+        if self.valid_size is None:
+            density = _INSTANCES_FROM_A_FULL_RUN if self.next_sentence else 1
+            expected = np.cumsum(np.ceil(density * tokens[order[:count]] / self._room) + 1)
+            count = int(np.searchsorted(expected, DEFAULT_VALID_RECORDS))
+        elif count >= len(tokens):
+            raise InputError(
+                f"valid_size= asks for {count:,} of {len(tokens):,} documents. Ask for fewer."
+            )
+        if self.valid_size != 0:
+            in_valid = np.isin(document_of, order[: max(2, count)])
+            train, valid = (_Source(store, whole.parts[side]) for side in (~in_valid, in_valid))
+            if not self._problem(train) and not self._problem(valid):
+                return train, valid
+        self.warn_of_no_split()
+        return whole, _Source(store, whole.parts[:0])
+
+    def _write(
+        self, draft: Draft, name: str, source: _Source, masker: Masker, passes: int
+    ) -> Counter[str]:
+        """Write a split, and count what its masks and labels came to."""
+        vocabulary = draft.vocabularies[TOKENIZER_FILE]
+        writer = draft.split(name, instances.schema(self.whole_word))
+        planner = instances.Planner(*source, self._room, Random(f"{self.seed} {name}"))
+        builder = instances.Builder(
+            store=source.store, vocabulary=vocabulary, masker=masker, seed=self.seed
+        )
+        plan = planner.pairs if self.next_sentence else planner.singles
+        plans = (each for _ in range(passes) for each in plan())
+        batches = iter(lambda: list(islice(plans, _TOKENS_AT_ONCE // self.max_length)), [])
+        tally: Counter[str] = Counter()
+        for batch in track(batches, f"Building {name} instances"):
+            columns, masked, random_pairs = builder.build(batch, len(writer))
+            writer.write(columns, masked.lengths)
+            shown = masked.tokens[masked.positions]
+            tally.update(
+                instances=len(batch),
+                random_pairs=random_pairs,
+                targets=len(shown),
+                masked=int(np.count_nonzero(shown == masker.mask_id)),
+                unchanged=int(np.count_nonzero(shown == masked.labels)),
+            )
+            if name == "train":
+                masked.tokens[masked.positions] = masked.labels
+                draft.count_tokens(masked.tokens)
+        return tally
+
+    def _report(self, draft: Draft, tally: Counter[str], masker: Masker) -> None:
+        counts = draft.token_counts[TOKENIZER_FILE][masker.is_ordinary]
+        shares = counts[counts > 0] / counts.sum()
+        targets = tally["targets"]
+        masking = {
+            "target_share": targets / max(targets, int(counts.sum())),
+            "mask_share": tally["masked"] / targets,
+            "random_share": (targets - tally["masked"] - tally["unchanged"]) / targets,
+            "unchanged_share": tally["unchanged"] / targets,
+        }
+        draft.figures["masking"] = masking
+        draft.figures["unigram_entropy"] = float(shares @ np.log(1 / shares))
+        draft.notes.append(
+            "Targets: {target_share:.1%} of tokens; of those {mask_share:.1%} [MASK], "
+            "{random_share:.1%} random, {unchanged_share:.1%} unchanged".format(**masking)
+        )
+        if self.next_sentence:
+            random_share = tally["random_pairs"] / tally["instances"]
+            draft.figures["is_next_share"] = 1 - random_share
+            draft.notes.append(
+                f"Pairs: {1 - random_share:.1%} IsNext, {random_share:.1%} NotNext (random)"
+            )
+
+
+def _drop(draft: Draft, reason: str, parts: Iterable[Record]) -> None:
+    for text, file, line in parts:
+        draft.drop(reason, file, line, text=text)
