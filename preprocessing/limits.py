@@ -1,8 +1,11 @@
 """The largest input that we take. Each limit is far above real data; docs/inputs.md lists them."""
 
-MAX_LINE_CHARACTERS = 16_000_000  # JSON Lines may hold a whole book on one line
+MAX_LINE_CHARACTERS = 16_000_000  # also of a table's row: one record may hold a whole book
 MAX_SENTENCE_CHARACTERS = 100_000  # one side of a pair, or one text of a labelled record
 MAX_JSON_CHARACTERS = 256_000_000  # a file that is one JSON value has to be held in memory
+MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
+MAX_SHEET_ROWS = 1_048_576  # Excel's own limit
 MAX_NESTING = 100
+MAX_EXPANSION = 400  # of a compressed file's start; text expands 3 to 10 times
 MAX_LENGTH = 32_768  # tokens in a record: masking packs a position into 16 bits
 MAX_VOCABULARY = 2_000_000

@@ -12,7 +12,7 @@ from typing import Any
 from preprocessing.draft import Draft
 from preprocessing.errors import InputError
 from preprocessing.prepared import FORMAT_VERSION, MANIFEST_FILE, REPORT_FILE, PreparedFolder
-from preprocessing.readers.files import find_files
+from preprocessing.readers.files import find_files, split_sheet
 from preprocessing.report import build_report, summarize
 from preprocessing.stages.base import Stage
 
@@ -59,6 +59,9 @@ def _describe_request(stage: Stage) -> dict[str, Any]:
 
 
 def _hash_file(path: Path) -> str:
+    path, sheet = split_sheet(path)
+    if sheet is not None:
+        return _hash_json([_hash_file(path), sheet])
     if path.is_dir():
         return _hash_json([_hash_file(child) for child in sorted(path.iterdir())])
     if not path.is_file():

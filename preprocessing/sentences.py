@@ -76,7 +76,7 @@ def split_sentences(document: str) -> list[str]:
 
 def continuing_pieces(vocabulary: Vocabulary) -> Array:
     """True for each id that continues a word."""
-    prefix = getattr(vocabulary.tokenizer.model, "continuing_subword_prefix", None)
+    prefix = getattr(vocabulary.tokenizer.model, "continuing_subword_prefix", None) or ""
     continues = np.zeros(len(vocabulary), bool)
     for token, id_ in vocabulary.tokenizer.get_vocab().items():
         continues[id_] = bool(prefix) and token != prefix and token.startswith(prefix)

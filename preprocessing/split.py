@@ -60,7 +60,7 @@ class SplitWriter:
 
     def describe_for_datasets(self, fingerprint: str) -> None:
         """Write the two files that `datasets.load_from_disk` looks for."""
-        state = {
+        state: dict[str, Any] = {
             "_data_files": [{"filename": RECORDS_FILE}],
             "_fingerprint": f"{fingerprint[:16]}-{self.path.name}",
             "_format_columns": None,

@@ -35,12 +35,13 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self.is_bert = tokenizer.token_to_id("[CLS]") is not None
         specials = BERT_SPECIALS if self.is_bert else TRANSLATION_SPECIALS
-        if missing := [token for token in specials if tokenizer.token_to_id(token) is None]:
+        ids = {token: tokenizer.token_to_id(token) for token in specials}
+        if missing := [token for token, id_ in ids.items() if id_ is None]:
             raise InputError(
                 f"{name} lacks the special tokens {' '.join(missing)}. A vocabulary needs "
                 f"{' '.join(BERT_SPECIALS)}, or for translation {' '.join(TRANSLATION_SPECIALS)}."
             )
-        self.special_ids: list[int] = [tokenizer.token_to_id(token) for token in specials]
+        self.special_ids = [id_ for id_ in ids.values() if id_ is not None]
         self.pad_id, self.unk_id, self.start_id, self.end_id = self.special_ids[:4]
         self._size: int = tokenizer.get_vocab_size()
         self._word_ids: dict[str, bytes] = {}
@@ -112,8 +113,8 @@ class Vocabulary:
         silent = (self.pad_id, self.start_id, self.end_id)
         unknown = UNKNOWN_MARK if self.is_bert else WORD_MARK + UNKNOWN_MARK
         tokens = [
-            unknown if id_ == self.unk_id else self.tokenizer.id_to_token(id_)
-            for id_ in map(int, ids)
+            unknown if id_ == self.unk_id else token
+            for id_, token in zip(map(int, ids), self.tokens(ids), strict=True)
             if id_ not in silent
         ]
         decoder = self.tokenizer.decoder
@@ -121,7 +122,7 @@ class Vocabulary:
         return " ".join(text.split())
 
     def tokens(self, ids: Sequence[int] | Array) -> list[str]:
-        return [self.tokenizer.id_to_token(int(id_)) for id_ in ids]
+        return [self.tokenizer.id_to_token(int(id_)) or "" for id_ in ids]
 
     def _normalize(self, text: str) -> str:
         normalizer = self.tokenizer.normalizer

@@ -107,7 +107,7 @@ def train_wordpiece(
 
 
 def _translation_tokenizer(lowercase: bool, strip_accents: bool, *, split_cjk: bool) -> Tokenizer:
-    steps = [normalizers.Replace(WORD_MARK, _ESCAPED_WORD_MARK)]
+    steps: list[Any] = [normalizers.Replace(WORD_MARK, _ESCAPED_WORD_MARK)]
     if strip_accents:
         steps += [normalizers.NFD(), normalizers.Replace(Regex("[\u0300-\u036f]"), "")]
     if lowercase:
@@ -173,7 +173,7 @@ def _size_with_room(words: int, alphabet_size: int) -> int:
 
 
 def _train_bpe(
-    pieces: Counter[str], *, size: int, reserved: list[str], alphabet: list[str], **options: str
+    pieces: Counter[str], *, size: int, reserved: list[str], alphabet: list[str], **options: Any
 ) -> dict[str, Any]:
     def repeated_pieces() -> Iterator[str]:  # the trainer takes text, not counts
         for piece, count in pieces.items():

@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from preprocessing.errors import InputError
+from preprocessing.readers.columns import first_present, listing
 from preprocessing.readers.files import find_files
+from preprocessing.readers.formats import detect_format
 from preprocessing.readers.lines import read_lines
+from preprocessing.readers.tables import Table, open_table, text_rows
 
 PART_CHARACTERS = 500_000
 
+_USUAL_NAMES = ("text", "content", "document", "body")
 _WIKITEXT_HEADING = re.compile(r" ?((?:= )+)(.*?)(?: =)+ ?")
 
 
@@ -36,11 +40,33 @@ def read_documents(
     header: bool | None = None,
     encoding: str | None = None,
 ) -> Iterator[Document]:
-    """Every document that holds text. The end of a file ends a document."""
+    """Every document. The end of a file ends one, and in a table each row is one."""
     for path in find_files(pattern):
-        first = next((line for line in read_lines(path, encoding) if line.strip()), "")
-        layout = _wikiextractor if first.startswith("<doc ") else _plain
-        yield from _gather(layout(path, encoding), str(path))
+        found = detect_format(path, format, encoding)
+        if found in ("wikiextractor", "wikitext", "text") or (found is None and text is None):
+            layout = {"wikiextractor": _wikiextractor, "wikitext": _wikitext}.get(
+                found or "", _plain
+            )
+            yield from _gather(layout(path, encoding), str(path))
+        else:
+            yield from _from_table(
+                open_table(path, found, encoding, [text or "text"]), text, header
+            )
+
+
+def _from_table(table: Table, column: str | None, header: bool | None) -> Iterator[Document]:
+    if column is None and header is not False:
+        column = first_present(_USUAL_NAMES, table.names)
+    if column is None and len(table.names) > 1:
+        raise InputError(
+            f"{table.file} has the columns {listing(table.names)}. Choose the one that holds the "
+            "documents with text=, by name or by position."
+        )
+    for (text,), file, line in text_rows(table, {"text": column or "0"}, header):
+        if text:
+            yield from _gather(((line, each) for each in text.split("\n")), file)
+        else:
+            yield Document("", file, line, False)  # for the stage to account for
 
 
 def _gather(lines: Iterable[tuple[int, str | None]], file: str) -> Iterator[Document]:

@@ -1,28 +1,33 @@
 """From what a user typed to files, and from a file to its bytes."""
 
 import glob
-import lzma
+import io
 import re
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from xopen import xopen
 
 from preprocessing.errors import InputError
+from preprocessing.limits import MAX_EXPANSION
+from preprocessing.readers.hub import HUB_PREFIX, download
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
+_SHEET = re.compile(r"(.*\.xls[xm])#(.+)", re.IGNORECASE)
+_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.\w+)?$|thumbs\.db$|desktop\.ini$", re.I)
+_PROBE_BYTES = 250_000
+
 
 def find_files(pattern: str) -> list[Path]:
-    """The files that a path, a folder or a glob names, in natural order.
+    """The files that a path, a folder, a glob or a Hub address names, in natural order.
 
-    A saved `datasets` folder counts as one file.
+    A saved `datasets` folder counts as one file, and so does `book.xlsx#Sheet`.
     """
-    path = Path(pattern).expanduser()
-    if pattern and path.exists():
+    path = Path(download(pattern) if pattern.startswith(HUB_PREFIX) else pattern).expanduser()
+    if pattern and split_sheet(path)[0].exists():
         matches = [path]
     else:
         matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
@@ -30,8 +35,14 @@ def find_files(pattern: str) -> list[Path]:
         raise InputError(f"There is no file at '{pattern}'. Check the path.")
     files = {file for match in matches for file in _files_under(match)}
     if not files:
-        raise InputError(f"The folder {pattern} holds no files.")
+        raise InputError(f"The folder {pattern} holds no data files.")
     return sorted(files, key=_natural_order)
+
+
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """The workbook and the sheet of `book.xlsx#Sheet`. Any other path names no sheet."""
+    parts = _SHEET.fullmatch(path.name)
+    return (path.with_name(parts[1]), parts[2]) if parts and not path.exists() else (path, None)
 
 
 def is_saved_dataset(path: Path) -> bool:
@@ -42,20 +53,55 @@ def is_saved_dataset(path: Path) -> bool:
 
 def extension(path: Path) -> str:
     """The suffix that tells the format: `.tsv` for `train.TSV.gz`."""
+    path = split_sheet(path)[0]
     compressed = path.suffix.lower() in COMPRESSION_SUFFIXES
     return (path.with_suffix("") if compressed else path).suffix.lower()
+
+
+def place(file: str | Path, line: int) -> str:
+    """Where a record is, for a message. A format without lines counts its rows or records."""
+    units = {".xlsx": "row", ".xlsm": "row", ".json": "record", ".parquet": "record"}
+    unit = "record" if Path(file).is_dir() else units.get(extension(Path(file)), "line")
+    return f"{file}, {unit} {line:,}"
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """Open a file, compressed or not. A failure to read it becomes a message."""
-    try:
+    with failures_as_messages(path):
+        if path.is_file():  # a pipe can be read only once
+            _check_expansion(path)
         with xopen(path, "rb", threads=0) as stream:
             yield stream
-    except FileNotFoundError:
-        raise InputError(f"There is no file at '{path}'. Check the path.") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+
+
+@contextmanager
+def failures_as_messages(path: Path) -> Iterator[None]:
+    """For the libraries that unpack files, each of which has exceptions of its own."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(
+            f"There is no file at '{error.filename or path}'. Check the path."
+        ) from None
+    except Exception as error:
         raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def _check_expansion(path: Path) -> None:
+    with path.open("rb") as file:
+        start = io.BytesIO(file.read(_PROBE_BYTES))
+    size = 0
+    with suppress(EOFError), xopen(start, "rb", threads=0) as stream:
+        while size <= MAX_EXPANSION * _PROBE_BYTES and (block := stream.read(2**20)):
+            size += len(block)
+    if size > MAX_EXPANSION * _PROBE_BYTES:
+        raise InputError(
+            f"{path} unpacks to more than {MAX_EXPANSION} times its size, which is the limit and "
+            "which no real text does. If you trust the file, unpack it first."
+        )
 
 
 def _files_under(path: Path) -> Iterator[Path]:
@@ -63,9 +109,11 @@ def _files_under(path: Path) -> Iterator[Path]:
         yield path
         return
     for child in path.iterdir():
-        if not child.name.startswith((".", "~$")):  # hidden files and Excel's lock files
+        prepared = (child / "manifest.json").is_file() and is_saved_dataset(child)
+        if not prepared and not _NOT_DATA.match(child.name):
             yield from _files_under(child)
 
 
-def _natural_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+def _natural_order(path: Path) -> tuple[list[str], Path]:
+    parts = re.split(r"(\d+)", str(path))
+    return [part.zfill(20) if part.isdigit() else part for part in parts], path

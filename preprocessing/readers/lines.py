@@ -17,8 +17,11 @@ _FALSE_BREAK = re.compile("[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
 def read_lines(path: str | Path | None, encoding: str | None = None) -> Iterator[str]:
     """Every line without its ending, blank ones too. `None` is standard input, read as it comes."""
     for line in read_raw_lines(path, encoding):
-        line = line.rstrip("\r\n")
-        yield line if line.isprintable() else _FALSE_BREAK.sub(" ", line)
+        yield without_false_breaks(line.rstrip("\r\n"))
+
+
+def without_false_breaks(text: str) -> str:
+    return text if text.isprintable() else _FALSE_BREAK.sub(" ", text.replace("\r\n", "\n"))
 
 
 def read_raw_lines(path: str | Path | None, encoding: str | None = None) -> Iterator[str]:
@@ -39,7 +42,8 @@ def read_raw_lines(path: str | Path | None, encoding: str | None = None) -> Iter
                         f"{name}, line {number:,} is longer than the limit of "
                         f"{MAX_LINE_CHARACTERS:,} characters. Break it into shorter lines."
                     )
-            yield line
+            # The mark survives a given encoding=, and joined files have one at each joint.
+            yield line.removeprefix("\ufeff")
 
 
 @contextmanager

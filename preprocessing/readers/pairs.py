@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from preprocessing.errors import InputError
 from preprocessing.readers.files import find_files
+from preprocessing.readers.formats import detect_format
 from preprocessing.readers.lines import read_lines
+from preprocessing.readers.pair_columns import pair_columns
+from preprocessing.readers.tables import open_table, text_rows
 
 
 class Pair(NamedTuple):
@@ -28,12 +31,14 @@ def read_pairs(
     header: bool | None = None,
     encoding: str | None = None,
 ) -> Iterator[Pair]:
-    """Every pair in order, blank ones too."""
+    """Every pair in order, also with blank sides. A table's empty rows are not pairs."""
     if input is not None and source is None and target is None:
         for path in find_files(input):
-            for number, line in enumerate(read_lines(path, encoding), 1):
-                cells = line.split("\t") if line else ["", ""]
-                yield Pair(cells[0], cells[1], str(path), number)
+            found = detect_format(path, format, encoding)
+            table = open_table(path, found, encoding, [source_column, target_column])
+            layout = pair_columns(table, source_column, target_column, header)
+            for (left, right), file, line in text_rows(table, *layout):
+                yield Pair(left.replace("\n", " "), right.replace("\n", " "), file, line)
     elif input is None and source is not None and target is not None:
         sources, targets = find_files(source), find_files(target)
         if len(sources) != len(targets):

@@ -15,6 +15,7 @@ from preprocessing.errors import InputError
 from preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
 from preprocessing.parallel import available_cores
 from preprocessing.progress import status
+from preprocessing.readers.formats import check_format
 from preprocessing.vocabulary import Vocabulary
 from preprocessing.vocabulary_import import import_target_vocabulary, import_vocabulary
 from preprocessing.vocabulary_training import train_wordpiece
@@ -58,6 +59,7 @@ class Stage(ABC):
         if not self.out:
             raise InputError("Give out=DIR, the folder to write the prepared data to.")
         self.check_inputs()
+        check_format(self.format)
         self.check_range("max_length", self.shortest_max_length, MAX_LENGTH)
         self.check_range("vocab_size", 16, MAX_VOCABULARY)
         self.check_range("valid_size", 0, 10**9)

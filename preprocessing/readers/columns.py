@@ -1,0 +1,63 @@
+"""Finding the columns that a user means, by name or by position."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+
+from preprocessing.errors import InputError
+
+
+def is_position(column: str) -> bool:
+    return column.isascii() and column.isdigit() and len(column) < 10
+
+
+def matches(column: str, names: Sequence[str]) -> list[int]:
+    """The positions of the names that fit best: as written, or else as loosely as people type."""
+    loose = _loose(column)
+    tests: list[Callable[[str], bool]] = [
+        lambda name: name == column,
+        lambda name: _loose(name) == loose,
+        lambda name: _loose(name).endswith(f".{loose}"),  # en for translation.en
+        lambda name: len(loose) <= 3 and _language(name) == loose,  # en for en-US
+    ]
+    for test in tests:
+        if found := [position for position, name in enumerate(names) if test(name)]:
+            return found
+    return []
+
+
+def has_all(columns: Iterable[str], names: Sequence[str]) -> bool:
+    return all(matches(column, names) for column in columns)
+
+
+def first_present(columns: Iterable[str], names: Sequence[str]) -> str | None:
+    return next((column for column in columns if matches(column, names)), None)
+
+
+def locate(setting: str, column: str, names: Sequence[str], where: str) -> int:
+    """The position that `setting=column` stands for, in a table with these column names."""
+    found = [int(column)] if is_position(column) else matches(column, names)
+    if len(found) == 1 and found[0] < len(names):
+        return found[0]
+    problem = "fits several columns" if len(found) > 1 else "is not among the columns"
+    quoted = any(name.startswith('"') for name in names)
+    raise InputError(
+        f"{where}: {setting}={column} {problem}. Found {listing(names)}. Give a column's name, "
+        "or its position counted from 0."
+        + (" In TSV a quote is text; format=csv reads quoted cells between tabs." * quoted)
+    )
+
+
+def listing(cells: Sequence[str]) -> str:
+    """A row for a message, with positions."""
+    shown = [f"{position}: {cell[:40]!r}" for position, cell in enumerate(cells[:20])]
+    return ", ".join(shown + ["..."] * (len(cells) > 20)) or "none"
+
+
+def _loose(name: str) -> str:
+    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).strip().casefold()))
+
+
+def _language(name: str) -> str | None:
+    code = re.fullmatch(r"([a-z]{2,3})( [a-z]{4})?( [a-z]{2}| \d{3})?", _loose(name))
+    return code[1] if code else None

@@ -1,0 +1,106 @@
+"""TSV, where a quote is text, and CSV, where it quotes a cell."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from preprocessing.errors import InputError
+from preprocessing.limits import MAX_LINE_CHARACTERS
+from preprocessing.readers.columns import has_all, listing
+from preprocessing.readers.formats import HEAD_ROWS
+from preprocessing.readers.grid import Rows, is_filled
+from preprocessing.readers.lines import read_lines
+
+_SEPARATORS = ",;\t"
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # Excel's way to name one
+
+
+def read_delimited(
+    path: Path, format: str | None, encoding: str | None, names: Sequence[str] = ()
+) -> Rows:
+    """Every row, blank ones too. The column `names` that were asked for help to tell separators."""
+    head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
+    if format is None:
+        format = _guess_format(path, head, names)
+    if format in ("text", "tsv"):
+        lines = enumerate(read_lines(path, encoding), 1)
+        return ((n, line.split("\t") if format == "tsv" else [line]) for n, line in lines)
+    forced = {"comma": ",", "semicolon": ";"}.get(format)
+    return _read_csv(path, encoding, forced or _choose_separator(path, head, names) or ",")
+
+
+def _guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:
+    tabs = [line.split("\t") for line in head if "\t" in line]
+    if 2 * len(tabs) >= len(head) or (names and any(has_all(names, row) for row in tabs)):
+        return "tsv"
+    # Prose has commas too, but with a space after each.
+    tight = 2 * sum(bool(re.search(r"[,;]\S", line)) for line in head) > len(head)
+    return "csv" if names or (tight and _choose_separator(path, head, names)) else "text"
+
+
+def _choose_separator(path: Path, head: list[str], names: Sequence[str]) -> str | None:
+    if head and (declared := _SEPARATOR_LINE.fullmatch(head[0].strip(" "))):
+        return declared[1]
+    tables = {separator: _parse_loosely(head, separator) for separator in _SEPARATORS}
+    header_widths = {
+        separator: max((len(row) for row in rows if names and has_all(names, row)), default=0)
+        for separator, rows in tables.items()
+    }
+    if any(header_widths.values()):
+        return max(header_widths, key=header_widths.__getitem__)
+    scores = {separator: _share_of_even_rows(rows) for separator, rows in tables.items()}
+    best = max("\t,;", key=scores.__getitem__)  # text seldom holds a tab, so tabs win a tie
+    if scores[best] < 0.5:
+        return None
+    if best == "," and scores[","] == scores[";"]:
+        raise InputError(
+            f"{path} can be read with commas ({listing(tables[','][0])}) or with semicolons "
+            f"({listing(tables[';'][0])}). Add format=comma or format=semicolon."
+        )
+    return best
+
+
+def _parse_loosely(head: list[str], separator: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        rows += filter(is_filled, _csv_reader(iter(head), separator, strict=False))
+    return rows
+
+
+def _share_of_even_rows(rows: list[list[str]]) -> float:
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.values(), default=0) / max(len(rows), 1)
+
+
+def _csv_reader(lines: Iterator[str], separator: str, *, strict: bool) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _read_csv(path: Path, encoding: str | None, separator: str) -> Rows:
+    start, end, characters = 1, 0, 0  # of the row being read
+
+    def lines() -> Iterator[str]:
+        nonlocal end, characters
+        for end, line in enumerate(read_lines(path, encoding), 1):
+            characters += len(line) + 1
+            if characters > MAX_LINE_CHARACTERS + 1:
+                raise csv.Error(f"it is longer than {MAX_LINE_CHARACTERS:,} characters")
+            if end == 1 and _SEPARATOR_LINE.fullmatch(line.strip(" ")):
+                line = ""
+            trimmed = line.rstrip(" ")
+            yield (trimmed if trimmed.endswith('"') else line) + "\n"
+
+    try:
+        for cells in _csv_reader(lines(), separator, strict=True):
+            yield start, cells
+            start, characters = end + 1, 0
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {start:,}: a quote in the row that starts here does not close where "
+            f"its cell ends ({error}). Put the whole cell in quotes, and double the quotes in it."
+        ) from None

@@ -1,0 +1,83 @@
+"""A sheet of an Excel workbook."""
+
+import datetime
+import warnings
+import zipfile
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from preprocessing.errors import InputError
+from preprocessing.limits import MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES
+from preprocessing.readers.cells import SpreadsheetError, scalar_text
+from preprocessing.readers.columns import has_all
+from preprocessing.readers.files import failures_as_messages, split_sheet
+from preprocessing.readers.formats import HEAD_ROWS
+from preprocessing.readers.grid import Rows, is_filled
+
+
+def read_sheet(path: Path, names: Sequence[str] = ()) -> Rows:
+    """The sheet after the path's `#`, or the only one with data, or the only one with `names`."""
+    from openpyxl import load_workbook  # with defusedxml beside it, it refuses XML entities
+
+    path, title = split_sheet(path)
+    with failures_as_messages(path), path.open("rb") as file:
+        if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_WORKBOOK_BYTES:
+            raise InputError(
+                f"{path} unpacks to more than the limit of {MAX_WORKBOOK_BYTES:,} bytes. "
+                "Save it as CSV."
+            )
+        with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
+            book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        with closing(book):
+            if sheet := _choose_sheet(path, book.worksheets, title, names):
+                yield from _rows(path, sheet)
+
+
+def _choose_sheet(path: Path, sheets: list[Any], title: str | None, names: Sequence[str]) -> Any:
+    if title is not None:
+        chosen = [sheet for sheet in sheets if sheet.title.casefold() == title.casefold()]
+    else:
+        heads = {sheet: _head(path, sheet) for sheet in sheets if sheet.sheet_state == "visible"}
+        chosen = [sheet for sheet, head in heads.items() if head]
+        if not chosen:
+            return None
+        named = [s for s in chosen if names and any(has_all(names, row) for row in heads[s])]
+        chosen = named or chosen
+    if len(chosen) != 1:
+        titles = [sheet.title for sheet in chosen or sheets]
+        raise InputError(
+            f"{path} has the sheets {', '.join(map(repr, titles))}. Name one of them after the "
+            f"file, as in '{path}#{titles[0]}'."
+        )
+    return chosen[0]
+
+
+def _head(path: Path, sheet: Any) -> list[list[str]]:
+    return list(islice(filter(is_filled, (cells for _, cells in _rows(path, sheet))), HEAD_ROWS))
+
+
+def _rows(path: Path, sheet: Any) -> Rows:
+    from openpyxl.utils.escape import unescape
+
+    sheet.reset_dimensions()  # some programs state them wrongly
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > MAX_SHEET_ROWS:
+            raise InputError(f"{path} has more than the limit of {MAX_SHEET_ROWS:,} rows.")
+        cells = [
+            SpreadsheetError(cell.value) if cell.data_type == "e" else unescape(_shown(cell.value))
+            for cell in row
+        ]
+        while cells and not cells[-1]:
+            cells.pop()
+        yield number, cells
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.15g}"  # Excel's own precision
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return scalar_text(value)

@@ -1,0 +1,78 @@
+"""Which format a file has: by `format=`, else by its extension, else by its first lines."""
+
+import re
+from pathlib import Path
+
+from preprocessing.errors import InputError
+from preprocessing.limits import MAX_LINE_CHARACTERS
+from preprocessing.readers.files import extension, is_saved_dataset, open_bytes
+from preprocessing.readers.lines import open_text
+
+GRID_FORMATS = ("tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells, maybe with a header
+RECORD_FORMATS = ("jsonl", "json", "parquet", "datasets", "tmx")  # values under names
+TABLE_FORMATS = (*GRID_FORMATS, *RECORD_FORMATS)
+FORMATS = ("text", *TABLE_FORMATS, "wikiextractor", "wikitext", "conll", "conllu")
+
+HEAD_ROWS = 50  # how much of a file its layout is judged by
+
+_EXTENSIONS = {
+    ".tsv": "tsv",
+    ".csv": "csv",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".tmx": "tmx",
+    ".conllu": "conllu",
+}
+_SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
+_WAYS_OUT = {
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "Unpack it, and give its files."),
+    **dict.fromkeys((".xls", ".ods"), "Save it as .xlsx or .csv."),
+    **dict.fromkeys((".doc", ".docx", ".odt", ".pdf", ".rtf"), "Save it as plain text."),
+}
+_OPENINGS = {
+    "jsonl": re.compile(r'\{\s*"[^\n]*\}\s*\n\s*\{'),
+    "json": re.compile(r'(\[\s*)?\{\s*"'),
+    "tmx": re.compile(r"(<[?!][^>]*>\s*)*<(!DOCTYPE )?tmx"),
+    "wikiextractor": re.compile("<doc "),
+    "wikitext": re.compile(r"= [^=\n][^\n]* = ?\r?\n"),
+    "conllu": re.compile(r"(#[^\n]*\n)*1(-\d+)?(\t[^\t\n]*){9}\n(2|1|\r?\n)"),
+}
+
+
+def check_format(format: str | None) -> None:
+    if format is not None and format not in FORMATS:
+        raise InputError(f"format={format} is unknown. Choose from: {', '.join(FORMATS)}.")
+
+
+def detect_format(path: Path, format: str | None, encoding: str | None) -> str | None:
+    """One of FORMATS, or None for text with no mark of any: the task decides what that is."""
+    check_format(format)
+    if is_saved_dataset(path):
+        return "datasets"
+    suffix = extension(path)
+    if settled := format or _EXTENSIONS.get(suffix):
+        return settled
+    if suffix in _WAYS_OUT:
+        raise InputError(f"Cannot read {path}: {suffix} is not supported. {_WAYS_OUT[suffix]}")
+    with open_bytes(path) as stream:
+        start = stream.read(8)
+    for signature, name in _SIGNATURES.items():
+        if start.startswith(signature):
+            return name
+    if suffix == ".xml":
+        return "tmx"  # which states its own encoding
+    opening = _opening(path, encoding)
+    found = next((name for name, mark in _OPENINGS.items() if mark.match(opening)), None)
+    return "json" if suffix == ".json" and found != "jsonl" else found
+
+
+def _opening(path: Path, encoding: str | None) -> str:
+    opening = ""
+    with open_text(path, encoding) as text:
+        for _ in range(HEAD_ROWS):
+            if len(opening) <= MAX_LINE_CHARACTERS:
+                opening += text.readline(MAX_LINE_CHARACTERS + 1)
+    return opening.removeprefix("\ufeff").lstrip()
