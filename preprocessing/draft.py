@@ -38,7 +38,9 @@ class Draft(ExitStack):
         self.dropped: Counter[str] = Counter()  # rows, by reason
         self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
         self.token_counts: dict[str, Array] = {}  # in the training split, by vocabulary file
-        self._dropped_file = self.enter_context((path / DROPPED_FILE).open("w", encoding="utf-8"))
+        # A file's name may hold bytes that are not text.
+        dropped = (path / DROPPED_FILE).open("w", encoding="utf-8", errors="backslashreplace")
+        self._dropped_file = self.enter_context(dropped)
 
     def set_vocabulary(self, vocabulary: Vocabulary, target: Vocabulary | None = None) -> None:
         self.vocabularies = {TOKENIZER_FILE: vocabulary}

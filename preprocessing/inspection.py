@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from preprocessing.arrays import Array
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedFolder
 from preprocessing.split import Split
@@ -24,7 +25,8 @@ def inspect_lines(data: str, split: str, limit: int | None, format: str) -> Iter
     records = folder.train if split == "train" else folder.valid
     if records is None:
         raise InputError(f"{data} has no validation split.")
-    for index, record in enumerate(spelled_records(folder, records, limit)):
+    indices = np.arange(len(records) if limit is None else min(limit, len(records)))
+    for index, record in enumerate(spelled_records(folder, records, indices)):
         if format == "jsonl":
             yield json.dumps(record, ensure_ascii=False)
             continue
@@ -36,15 +38,13 @@ def inspect_lines(data: str, split: str, limit: int | None, format: str) -> Iter
 
 
 def spelled_records(
-    folder: PreparedFolder, split: Split, limit: int | None
+    folder: PreparedFolder, split: Split, indices: Array
 ) -> Iterator[dict[str, Any]]:
-    """The first records of a split, with tokens as strings."""
-    count = len(split) if limit is None else min(limit, len(split))
-    for start in range(0, count, _RECORDS_AT_ONCE):
-        indices = np.arange(start, min(start + _RECORDS_AT_ONCE, count))
+    """Records of a split, with tokens as strings."""
+    for start in range(0, len(indices), _RECORDS_AT_ONCE):
         columns = []
         for field in split.schema:
-            values = split.values(field.name, indices)
+            values = split.values(field.name, indices[start : start + _RECORDS_AT_ONCE])
             if attribute := (field.metadata or {}).get(b"spelled_by"):
                 values = list(map(getattr(folder, attribute.decode()).tokens, values))
             columns.append(values)
@@ -61,6 +61,10 @@ def for_reading(split: Split, record: dict[str, Any]) -> dict[str, str]:
         text = " ".join(
             str(names[item] if names and item in range(len(names)) else item) for item in items
         )
-        # A control character in users' text must not reach the terminal as one.
-        texts[column] = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        texts[column] = printable(text)
     return texts
+
+
+def printable(text: str) -> str:
+    """A control character in users' text must not reach a terminal or a page as one."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

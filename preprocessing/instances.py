@@ -1,6 +1,7 @@
 """BERT's pretraining instances: first planned as spans of the corpus, then cut out and masked."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -10,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from preprocessing.arrays import Array, offsets_of, ranges
-from preprocessing.masking import Masked, Masker
-from preprocessing.sentences import SentenceStore
+from preprocessing.masking import Masker
+from preprocessing.sentences import SentenceStore, TokenFiles
 from preprocessing.split import list_column, named_field, token_field
-from preprocessing.vocabulary import Vocabulary
 
 SHORT_SHARE = 0.1  # of instances aim at a random shorter length, as fine-tuning data has them
 _STEERING = 0.1  # how much one random pair too many lowers the chance of the next
@@ -112,21 +112,34 @@ class Planner:
 
 
 class Instances(NamedTuple):
-    columns: dict[str, Any]
-    masked: Masked
-    random_pairs: int
+    lists: dict[str, tuple[Array, Array]]  # each list column's values and lengths
+    is_random_next: Array
+    token_counts: Array  # (V,) before masking
+    tally: Counter[str]  # what the masks and labels came to
+
+    @property
+    def lengths(self) -> Array:
+        return self.lists["tokens"][1]
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        lists = {name: list_column(*column) for name, column in self.lists.items()}
+        return lists | {"is_random_next": self.is_random_next}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Builder:
     """Turns plans into records: `[CLS] A [SEP] B [SEP]`, or `[CLS] A [SEP]` with no B."""
 
-    store: SentenceStore
-    vocabulary: Vocabulary
+    store: TokenFiles
+    start_id: int
+    end_id: int
     masker: Masker
     seed: int
 
-    def build(self, plans: Sequence[Plan], first_index: int) -> Instances:
+    def __call__(self, batch: tuple[int, Sequence[Plan]]) -> Instances:
+        """Build the plans that start at a record's index. This runs in the workers."""
+        first_index, plans = batch
         a_start, a_end, b_start, b_end, is_random = np.array(plans, np.int64).T
         # Each segment is cut with its neighbours in the store, which the special tokens replace.
         a_length, b_length = a_end - a_start + 2, b_end - b_start + (b_end > b_start)
@@ -137,8 +150,9 @@ class Builder:
         separators = np.concatenate([offsets[:-1] + a_length, offsets[1:]]) - 1
 
         tokens = self.store.ids.take(places, mode="clip")
-        tokens[offsets[:-1]] = self.vocabulary.start_id
-        tokens[separators] = self.vocabulary.end_id
+        tokens[offsets[:-1]] = self.start_id
+        tokens[separators] = self.end_id
+        token_counts = np.bincount(tokens, minlength=len(self.masker.is_ordinary))
         word_starts = None
         if self.masker.whole_word:
             word_starts = self.store.word_starts.take(places, mode="clip")
@@ -151,13 +165,20 @@ class Builder:
         counts = np.diff(np.searchsorted(masked.positions, offsets))
         positions = masked.positions - np.repeat(offsets[:-1], counts)
         segment_ids = np.repeat(np.tile(np.array([0, 1], np.int8), len(plans)), segment_lengths)
-        columns = {
-            "tokens": list_column(masked.tokens, lengths),
-            "segment_ids": list_column(segment_ids, lengths),
-            "is_random_next": is_random.astype(bool),
-            "masked_lm_positions": list_column(positions.astype(np.int32), counts),
-            "masked_lm_labels": list_column(masked.labels, counts),
+        lists = {
+            "tokens": (masked.tokens, lengths),
+            "segment_ids": (segment_ids, lengths),
+            "masked_lm_positions": (positions.astype(np.int32), counts),
+            "masked_lm_labels": (masked.labels, counts),
         }
         if word_starts is not None:
-            columns["word_starts"] = list_column(word_starts, lengths)
-        return Instances(columns, masked, int(is_random.sum()))
+            lists["word_starts"] = word_starts, lengths
+        shown = masked.tokens[masked.positions]
+        tally = Counter(
+            instances=len(plans),
+            random_pairs=int(is_random.sum()),
+            targets=len(shown),
+            masked=int(np.count_nonzero(shown == self.masker.mask_id)),
+            unchanged=int(np.count_nonzero(shown == masked.labels)),
+        )
+        return Instances(lists, is_random.astype(bool), token_counts, tally)

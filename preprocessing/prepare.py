@@ -14,6 +14,7 @@ from preprocessing.errors import InputError
 from preprocessing.prepared import FORMAT_VERSION, MANIFEST_FILE, REPORT_FILE, PreparedFolder
 from preprocessing.readers.files import find_files, split_sheet
 from preprocessing.report import build_report, summarize
+from preprocessing.report_page import PAGE_FILE, render_page
 from preprocessing.stages.base import Stage
 
 _SETTINGS_WITHOUT_EFFECT = ("out", "workers", "overwrite")
@@ -42,7 +43,7 @@ def prepare(stage: Stage) -> str:
             folder.rename(out)
     except OSError as error:
         raise InputError(f"Cannot prepare {stage.out}: {error}") from error
-    return f"Prepared {stage.task} data in {stage.out}.\n{summarize(report)}"
+    return f"Prepared {stage.task} data in {stage.out} (see its {PAGE_FILE}).\n{summarize(report)}"
 
 
 def _describe_request(stage: Stage) -> dict[str, Any]:
@@ -143,6 +144,8 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
             if file.suffix != ".json"
         },
     }
+    page = render_page(PreparedFolder.described_by(manifest, draft.path), report)
+    (draft.path / PAGE_FILE).write_text(page, encoding="utf-8")
     _write_json(draft.path / MANIFEST_FILE, manifest)
     return report
 

@@ -29,7 +29,10 @@ class PreparedFolder:
     @classmethod
     def open(cls, path: str | Path) -> "PreparedFolder":
         path = Path(path).expanduser()
-        manifest = read_manifest(path)
+        return cls.described_by(read_manifest(path), path)
+
+    @classmethod
+    def described_by(cls, manifest: dict[str, Any], path: Path) -> "PreparedFolder":
         try:
             for name, size in manifest["file_sizes"].items():
                 if (found := (path / name).stat().st_size) != size:

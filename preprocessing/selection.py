@@ -17,6 +17,11 @@ def text_key(text: str) -> int:
     return xxh3_64_intdigest(unicodedata.normalize("NFC", " ".join(text.split())).encode())
 
 
+def document_key(text: str) -> int:
+    """As `text_key`, but it leaves spaces out altogether, which is much faster on long text."""
+    return xxh3_64_intdigest(unicodedata.normalize("NFC", text).encode().translate(None, b" \t\n"))
+
+
 def repeats(keys: Array) -> Array:
     """True where a key has occurred before."""
     order = np.argsort(keys, kind="stable")
@@ -24,6 +29,15 @@ def repeats(keys: Array) -> Array:
     repeated = np.zeros(len(keys), bool)
     repeated[order[1:]] = ordered[1:] == ordered[:-1]
     return repeated
+
+
+def among(keys: Array, others: Array) -> Array:
+    """`np.isin` for many keys and few others, in a fraction of its memory."""
+    if not len(others):
+        return np.zeros(len(keys), bool)
+    others = np.sort(others)
+    found: Array = others.take(np.searchsorted(others, keys), mode="clip") == keys
+    return found
 
 
 def validation_count(records: int, valid_size: float | None) -> int:

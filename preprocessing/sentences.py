@@ -16,6 +16,7 @@ from preprocessing.arrays import Array, offsets_of, ranges, row_sums
 from preprocessing.errors import InputError
 from preprocessing.vocabulary import Vocabulary
 
+_WINDOW = 10_000  # characters split at once: the splitter's time grows with their square
 _HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f]")
 
 
@@ -71,7 +72,17 @@ class SentenceEncoder:
 
 def split_sentences(document: str) -> list[str]:
     """A line break always ends a sentence."""
-    return [sentence for line in document.split("\n") for sentence in segment("en", line)]
+    sentences: list[str] = []
+    for line in document.split("\n"):
+        start = 0
+        while len(line) - start > _WINDOW:
+            window = line[start : start + _WINDOW]
+            last = window.rfind((segment("en", window) or [""])[-1])  # it may go on past the window
+            end = last if last > 0 else window.rfind(" ") + 1 or _WINDOW
+            sentences += segment("en", window[:end])
+            start += end
+        sentences += segment("en", line[start:])
+    return sentences
 
 
 def continuing_pieces(vocabulary: Vocabulary) -> Array:
@@ -86,6 +97,21 @@ def continuing_pieces(vocabulary: Vocabulary) -> Array:
             "with ##, and this one has no such piece. Use another, or leave whole_word out."
         )
     return continues
+
+
+@dataclass(frozen=True)
+class TokenFiles:
+    """A store's tokens. They are mapped on first use, so a worker is sent only their path."""
+
+    folder: Path
+
+    @cached_property
+    def ids(self) -> Array:
+        return _map(self.folder / "ids", np.int32)
+
+    @cached_property
+    def word_starts(self) -> Array:
+        return _map(self.folder / "word_starts", np.int8)
 
 
 class SentenceStore:
@@ -113,23 +139,20 @@ class SentenceStore:
         self.part_offsets.extend(ends.tolist())
         self.part_documents.extend(documents[filled].tolist())
 
-    # These three are for reading, after the last `add`.
+    # These two are for reading, after the last `add`.
 
-    @cached_property
-    def ids(self) -> Array:
-        return self._map("ids", np.int32)
-
-    @cached_property
-    def word_starts(self) -> Array:
-        return self._map("word_starts", np.int8)
+    @property
+    def token_files(self) -> TokenFiles:
+        return TokenFiles(self._folder)
 
     @cached_property
     def sentence_offsets(self) -> Array:
-        return self._map("sentence_offsets", np.int64)
+        return _map(self._folder / "sentence_offsets", np.int64)
 
     def _append(self, name: str, values: Array) -> None:
         with (self._folder / name).open("ab") as file:
             file.write(values.tobytes())
 
-    def _map(self, name: str, dtype: type) -> Array:
-        return np.asarray(np.memmap(self._folder / name, dtype, mode="r"))
+
+def _map(path: Path, dtype: type) -> Array:
+    return np.asarray(np.memmap(path, dtype, mode="r"))

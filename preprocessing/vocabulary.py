@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from array import array
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ WORD_MARK = "▁"
 UNKNOWN_MARK = "⁇"  # "<unk>" would earn BLEU for "<", "unk" and ">" in a reference
 
 _CACHED_WORDS = 200_000
+_CACHED_WORD_LENGTH = 40  # in Chinese, what stands between spaces is a sentence, and never recurs
 _ID_BYTES = 4
 
 
@@ -44,7 +46,7 @@ class Vocabulary:
         self.special_ids = [id_ for id_ in ids.values() if id_ is not None]
         self.pad_id, self.unk_id, self.start_id, self.end_id = self.special_ids[:4]
         self._size: int = tokenizer.get_vocab_size()
-        self._word_ids: dict[str, bytes] = {}
+        self._word_ids = _WordCache(tokenizer)
 
     @classmethod
     def load(cls, path: str | Path) -> "Vocabulary":
@@ -97,14 +99,8 @@ class Vocabulary:
             encodings = self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
             rows = [np.array(encoding.ids, np.int32).tobytes() for encoding in encodings]
         else:
-            # Most words of a corpus have been seen before, and a look-up is far cheaper than
-            # the tokenizer's normalising, splitting and matching.
-            if len(self._word_ids) > _CACHED_WORDS:
-                self._word_ids.clear()
-            words = [text.split(" ") for text in texts]
-            self._learn(list(set(chain.from_iterable(words)).difference(self._word_ids)))
             look_up = self._word_ids.__getitem__
-            rows = [b"".join(map(look_up, row)) for row in words]
+            rows = [b"".join(map(look_up, text.split(" "))) for text in texts]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows)) // _ID_BYTES
         return np.frombuffer(b"".join(rows), np.int32), lengths
 
@@ -138,11 +134,21 @@ class Vocabulary:
         first = splitter.get("pretokenizers", [splitter])[0].get("type")
         return first in ("BertPreTokenizer", "WhitespaceSplit")
 
-    def _learn(self, words: list[str]) -> None:
-        if not words:
-            return
-        encoding = self.tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
-        ids = np.array(encoding.ids, np.int32).tobytes()
-        pieces = np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(words))
-        bounds = pairwise((offsets_of(pieces) * _ID_BYTES).tolist())
-        self._word_ids.update(zip(words, (ids[start:end] for start, end in bounds), strict=True))
+
+class _WordCache(dict[str, bytes]):
+    """The ids of each word, as int32 bytes.
+
+    Most words of a corpus have been seen before, and a look-up is far cheaper than the tokenizer's
+    normalising, splitting and matching.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._encode = tokenizer.encode
+
+    def __missing__(self, word: str) -> bytes:
+        ids = array("i", self._encode(word, add_special_tokens=False).ids).tobytes()
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        if len(word) <= _CACHED_WORD_LENGTH:
+            self[word] = ids
+        return ids

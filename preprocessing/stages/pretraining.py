@@ -1,10 +1,10 @@
 """Instances for BERT's masked-LM and next-sentence tasks, from documents."""
 
+import itertools
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from random import Random
 from typing import ClassVar, NamedTuple
 
@@ -20,9 +20,10 @@ from preprocessing.progress import track
 from preprocessing.readers.documents import Document, read_documents
 from preprocessing.selection import (
     DEFAULT_VALID_RECORDS,
+    among,
+    document_key,
     repeats,
     sample,
-    text_key,
     validation_count,
 )
 from preprocessing.sentences import SentenceEncoder, SentenceStore, continuing_pieces
@@ -102,7 +103,7 @@ class PretrainingStage(Stage):
         spool, keys, opens = draft.spool(name), array("Q"), array("b")
         for text, file, line, continued in track(self._documents(pattern), "Reading"):
             spool.append((text, file, line), len(text))
-            keys.append(text_key(text))
+            keys.append(document_key(text))
             opens.append(not continued)
         if not keys:
             raise InputError(f"{pattern} is empty: it holds no text.")
@@ -110,11 +111,11 @@ class PretrainingStage(Stage):
         return _Corpus(pattern, spool, np.asarray(keys), np.cumsum(opens))
 
     def _clean(self, draft: Draft, corpus: _Corpus, valid: _Corpus | None) -> Array:
-        kept = ~repeats(corpus.keys)
+        kept = ~repeats(corpus.keys) | (corpus.keys == document_key(""))  # dropped later, as blank
         _drop(draft, "duplicate", corpus.parts.records(~kept))
         if self.exclude is not None:
-            excluded = (text_key(document.text) for document in self._documents(self.exclude))
-            in_test_set = kept & np.isin(corpus.keys, np.fromiter(excluded, np.uint64))
+            excluded = (document_key(document.text) for document in self._documents(self.exclude))
+            in_test_set = kept & among(corpus.keys, np.fromiter(excluded, np.uint64))
             _drop(draft, "in_test_set", corpus.parts.records(in_test_set))
             kept &= ~in_test_set
             if not kept.any():
@@ -123,7 +124,7 @@ class PretrainingStage(Stage):
             return kept
         return self.without_overlap(
             kept,
-            np.isin(corpus.keys, valid.keys),
+            among(corpus.keys, valid.keys),
             lambda overlap: _drop(draft, "in_validation", corpus.parts.records(overlap)),
         )
 
@@ -213,26 +214,26 @@ class PretrainingStage(Stage):
         writer = draft.split(name, instances.schema(self.whole_word))
         planner = instances.Planner(*source, self._room, Random(f"{self.seed} {name}"))
         builder = instances.Builder(
-            store=source.store, vocabulary=vocabulary, masker=masker, seed=self.seed
+            store=source.store.token_files,
+            start_id=vocabulary.start_id,
+            end_id=vocabulary.end_id,
+            masker=masker,
+            seed=self.seed,
         )
         plan = planner.pairs if self.next_sentence else planner.singles
         plans = (each for _ in range(passes) for each in plan())
-        batches = iter(lambda: list(islice(plans, _TOKENS_AT_ONCE // self.max_length)), [])
+        size = _TOKENS_AT_ONCE // self.max_length
+        batches = zip(
+            itertools.count(0, size), iter(lambda: list(itertools.islice(plans, size)), [])
+        )
+        # Building a token's instance is about as much work as encoding a character.
+        workers = self.worker_count(passes * source.store.tokens) if name == "train" else 1
         tally: Counter[str] = Counter()
-        for batch in track(batches, f"Building {name} instances"):
-            columns, masked, random_pairs = builder.build(batch, len(writer))
-            writer.write(columns, masked.lengths)
-            shown = masked.tokens[masked.positions]
-            tally.update(
-                instances=len(batch),
-                random_pairs=random_pairs,
-                targets=len(shown),
-                masked=int(np.count_nonzero(shown == masker.mask_id)),
-                unchanged=int(np.count_nonzero(shown == masked.labels)),
-            )
+        for built in track(ordered_map(builder, batches, workers), f"Building {name} instances"):
+            writer.write(built.columns, built.lengths)
+            tally.update(built.tally)
             if name == "train":
-                masked.tokens[masked.positions] = masked.labels
-                draft.count_tokens(masked.tokens)
+                draft.token_counts[TOKENIZER_FILE] += built.token_counts
         return tally
 
     def _report(self, draft: Draft, tally: Counter[str], masker: Masker) -> None:

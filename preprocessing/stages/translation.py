@@ -16,10 +16,18 @@ from preprocessing.errors import InputError
 from preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from preprocessing.parallel import ordered_map
 from preprocessing.progress import track
-from preprocessing.readers.files import find_files
+from preprocessing.readers.files import find_files, place
+from preprocessing.readers.formats import TABLE_FORMATS, detect_format
 from preprocessing.readers.lines import read_lines
 from preprocessing.readers.pairs import Pair, read_pairs
-from preprocessing.selection import choose_validation, repeats, sample, text_key, validation_count
+from preprocessing.selection import (
+    among,
+    choose_validation,
+    repeats,
+    sample,
+    text_key,
+    validation_count,
+)
 from preprocessing.split import list_column, token_field
 from preprocessing.spool import Record, Spool
 from preprocessing.stages.base import Stage
@@ -112,7 +120,7 @@ class TranslationStage(Stage):
                 raise InputError(f"{self.valid_source or self.valid_input} is empty.")
             in_train = self.without_overlap(
                 in_train,
-                np.isin(corpus.source_keys, valid.source_keys),
+                among(corpus.source_keys, valid.source_keys),
                 lambda overlap: _drop(draft, "in_validation", corpus.pairs.records(overlap)),
             )
             valid_chunks = valid.pairs.chunks()
@@ -132,21 +140,25 @@ class TranslationStage(Stage):
         encode = partial(encode, keep_all=self.has_validation_file, with_text=True)
         self._write(draft, "valid", map(encode, _merged(valid_chunks)), vocabularies)
 
-    def _read(
-        self, draft: Draft, name: str, source: str | None, target: str | None, table: str | None
-    ) -> _Corpus:
-        pairs = read_pairs(
+    def _pairs(
+        self, source: str | None, target: str | None, table: str | None, format: str | None
+    ) -> Iterator[Pair]:
+        return read_pairs(
             source=source,
             target=target,
             input=table,
             source_column=self.source_column,
             target_column=self.target_column,
-            format=self.format,
+            format=format,
             header=self.header,
             encoding=self.encoding,
         )
+
+    def _read(
+        self, draft: Draft, name: str, source: str | None, target: str | None, table: str | None
+    ) -> _Corpus:
         spool, source_keys, target_keys = draft.spool(name), array("Q"), array("Q")
-        for pair in track(pairs, "Reading"):
+        for pair in track(self._pairs(source, target, table, self.format), "Reading"):
             characters = len(pair.source) + len(pair.target)
             if characters > MAX_SENTENCE_CHARACTERS:
                 _check_size(pair)
@@ -166,7 +178,7 @@ class TranslationStage(Stage):
         }
         if self.exclude is not None:
             excluded = np.fromiter(map(text_key, self._excluded_texts(self.exclude)), np.uint64)
-            faults["in_test_set"] = np.isin(sources, excluded) | np.isin(targets, excluded)
+            faults["in_test_set"] = among(sources, excluded) | among(targets, excluded)
         kept = np.ones(len(sources), bool)
         for reason, faulty in faults.items():
             _drop(draft, reason, corpus.pairs.records(kept & faulty))
@@ -176,9 +188,15 @@ class TranslationStage(Stage):
         return kept
 
     def _excluded_texts(self, pattern: str) -> Iterator[str]:
+        """The test set is a table like the input, or lines of one language, or of both."""
         for file in find_files(pattern):
-            for line in read_lines(file, self.encoding):
-                yield from (line, *line.split("\t"))
+            found = detect_format(file, None, self.encoding) or self.format
+            if found in TABLE_FORMATS and found != "tsv":
+                for pair in self._pairs(None, None, str(file), found):
+                    yield from (pair.source, pair.target)
+            else:
+                for line in read_lines(file, self.encoding):
+                    yield from (line, *line.split("\t"))
 
     def _split_off(self, corpus: _Corpus, kept: Array) -> Array:
         total = int(kept.sum())
@@ -245,7 +263,7 @@ class TranslationStage(Stage):
 def _check_size(pair: Pair) -> None:
     if max(len(pair.source), len(pair.target)) > MAX_SENTENCE_CHARACTERS:
         raise InputError(
-            f"{pair.file}, line {pair.line:,}: a side of this pair is longer than the limit of "
+            f"{place(pair.file, pair.line)}: a side of this pair is longer than the limit of "
             f"{MAX_SENTENCE_CHARACTERS:,} characters. Give one sentence a line."
         )
 
