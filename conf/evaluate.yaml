@@ -1,0 +1,21 @@
+# Examples:
+#   heedful evaluate checkpoint=runs/en-de source=test.en target=test.de
+#   heedful evaluate checkpoint=runs/en-de input=test.tsv baseline=runs/older
+#   heedful evaluate checkpoint=runs/bert data=data/wiki
+
+checkpoint: ???       # a run folder or a model folder
+data: null            # score the validation split of this prepared folder,
+input: null           # or this file,
+source: null          # or these two aligned files
+target: null
+source_column: null   # null takes the columns that the model's data had
+target_column: null
+format: null
+header: null
+encoding: null        # null is UTF-8
+beam: null            # translation: 5
+length_penalty: null  # translation: 1.0
+tokenize: null        # BLEU's tokeniser: 13a, intl, zh, char or none; null follows the script
+lowercase: null       # translation: true ignores case in the scores
+baseline: null        # translation: another checkpoint, for a paired significance test
+device: auto          # or cpu, cuda, cuda:1

@@ -1,0 +1,9 @@
+network: transformer
+width: 512
+heads: 8
+feed_forward: 2048
+encoder_layers: 6
+decoder_layers: 6
+pre_norm: true
+tied: true
+dropout: null

@@ -1,0 +1,9 @@
+network: transformer
+width: 1024
+heads: 16
+feed_forward: 4096
+encoder_layers: 6
+decoder_layers: 6
+pre_norm: true
+tied: true
+dropout: null

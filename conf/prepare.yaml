@@ -1,0 +1,30 @@
+# Examples:
+#   heedful prepare task=translation source=train.en target=train.de out=data/en-de
+#   heedful prepare task=translation input=pairs.csv source_column=en target_column=de out=data/en-de
+#   heedful prepare task=pretraining input='wiki/*' vocab_size=8000 out=data/wiki
+#   heedful prepare experiment=tatoeba_spa input=spa.txt out=data/es-en
+#
+# An input is a file, a folder or a quoted glob, compressed or not. A column is a name, or a
+# position counted from 0.
+#
+# All tasks take:
+#   out=DIR                      the prepared folder; overwrite=true replaces another
+#   valid_input=F | valid_size=N validation data, or the share or count to split off (5%, to 2,000)
+#   vocabulary=F | vocab_size=N  a vocab.txt, tokenizer.json or checkpoint, or the size to train
+#   max_length= lowercase= strip_accents= format= header= encoding= workers= seed=
+# translation:
+#   source=F target=F [valid_source=F valid_target=F], or input=F [source_column= target_column=]
+#   joint_vocabulary=true level=subword|word max_ratio=3 drop_copies=true exclude=TEST_FILE
+# pretraining:
+#   input=F [text=COLUMN] dupe_factor=1 mask_share=0.15 whole_word=false next_sentence=true
+#
+# `heedful prepare task=NAME --cfg job` prints every setting of a task with its default.
+
+defaults:
+  - _self_
+  - task: null
+  - model: null
+  - optimizer: null
+  - schedule: null
+  - trainer: null
+  - experiment: null

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /model: bert_tiny
+
+prepare:
+  _target_: preprocessing.stages.pretraining.PretrainingStage
+
+task:
+  _target_: pipeline.tasks.pretraining.PretrainingTask
+  fresh_masks: true  # false keeps the stored masks on every pass

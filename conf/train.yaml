@@ -1,0 +1,37 @@
+# Examples:
+#   heedful train data=data/en-de out=runs/en-de model=transformer_tiny
+#   heedful train data=data/wiki out=runs/bert model=bert_mini trainer.max_epochs=20 trainer.devices=2
+#   heedful train data=data/en-de out=runs/check experiment=overfit
+#   heedful train data=data/en-de out=runs/sweep optimizer.lr=0.002,0.005 --multirun
+#
+# The same command again goes on with a stopped run. A null follows the data and the machine, and
+# the run's config.yaml shows what it became. Often set within the presets:
+#   trainer.max_steps= trainer.max_epochs= trainer.devices= trainer.num_nodes=
+#   trainer.precision=32-true|bf16-mixed|16-mixed optimizer.lr= schedule.warmup= model.dropout=
+# `--cfg job` prints them all.
+
+defaults:
+  - _self_
+  - model: transformer_tiny
+  - optimizer: muon
+  - schedule: linear
+  - trainer: auto
+  - task: null
+  - experiment: null
+
+data: ???                 # a prepared folder, which also sets the task
+out: ???                  # the run folder
+init: null                # a checkpoint to start from; it sets the architecture
+overwrite: false          # start anew, whatever run out= holds
+seed: 0
+batch_tokens: null        # real tokens in a step over all ranks; target tokens in translation
+micro_batch_tokens: null  # most tokens in one forward pass of a rank; lower it to save memory
+average: 0.1              # the model is the weights' average over this share of the steps; 0 is off
+validate_every: null      # steps
+patience: null            # stop after so many steps with no better validation score; null never
+checkpoint_every: null    # steps; null is every 10 minutes. Each validation saves too
+log_every: null           # steps between rows of metrics.csv
+workers: null             # processes of each rank that build batches
+one_batch: false          # repeat the first batch and skip validation, as experiment=overfit does
+callbacks: {}             # +callbacks.NAME._target_=CLASS adds a Lightning callback
+loggers: {}               # +loggers.NAME._target_=CLASS adds a Lightning logger

@@ -1,0 +1,18 @@
+# Examples:
+#   heedful translate checkpoint=runs/en-de input=news.en output=news.de
+#   echo "A dog runs." | heedful translate checkpoint=runs/en-de attention=pictures
+#   heedful translate checkpoint=runs/en-de input=news.en n_best=3
+#   heedful translate checkpoint=runs/en-de input=crawl.en target=crawl.de
+
+checkpoint: ???      # a run folder or a model folder
+input: null          # null reads standard input
+output: null         # null writes standard output
+beam: 5
+n_best: null         # print so many translations with their scores, as JSON Lines
+length_penalty: 1.0  # a score is the log probability / length ** length_penalty
+length_ratio: 2.0    # a translation has at most length_ratio * source tokens + 10
+target: null         # score these given translations of the input, as JSON Lines
+attention: null      # a folder that gets a heat map and the weights of each line
+lines_at_once: null  # read before answering: 2,000, or 1 on a terminal
+encoding: null       # of the input; null is UTF-8
+device: auto         # or cpu, cuda, cuda:1

@@ -1,0 +1,1 @@
+"""From raw text to trained attention models. The command line is the public interface."""

@@ -1,0 +1,57 @@
+"""heedful evaluate"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.utils import get_class
+
+from pipeline.commands.config import CommandLine, task_config
+from pipeline.commands.loading import load_for_use
+from pipeline.tasks.base import Task
+from preprocessing.errors import InputError
+from preprocessing.prepared import PreparedFolder
+
+_OF_THE_COMMAND = ("checkpoint", "data", "baseline", "device")
+
+
+@dataclass
+class Settings:
+    checkpoint: str
+    data: str | None
+    input: str | None
+    source: str | None
+    target: str | None
+    source_column: str | None
+    target_column: str | None
+    format: str | None
+    header: bool | None
+    encoding: str | None
+    beam: int | None
+    length_penalty: float | None
+    tokenize: str | None
+    lowercase: bool | None
+    baseline: str | None
+    device: str
+
+
+def run(line: CommandLine) -> None:
+    settings = line.settings(Settings)
+    ways = [settings.data, settings.input, settings.source or settings.target]
+    if sum(way is not None for way in ways) != 1:
+        raise InputError("Give one thing to score: data=DIR, input=FILE, or source= and target=.")
+    model = load_for_use(settings.checkpoint, settings.device)
+    task: Task = get_class(task_config(model.task)["task"]["_target_"])(model)
+    options: dict[str, Any] = {
+        key: value
+        for key, value in vars(settings).items()
+        if value is not None and key not in _OF_THE_COMMAND
+    }
+    if settings.baseline is not None:
+        options["baseline"] = load_for_use(settings.baseline, settings.device)
+    data = None if settings.data is None else PreparedFolder.open(settings.data)
+    if data is not None and data.task != model.task:
+        raise InputError(f"{data.path} is {data.task} data, and the model is for {model.task}.")
+    if data is not None and data.valid is None:
+        raise InputError(f"{data.path} has no validation split. Give files to score instead.")
+    print(json.dumps(task.evaluate(data, **options)))

@@ -1,0 +1,22 @@
+"""heedful inspect"""
+
+from dataclasses import dataclass
+
+from pipeline.commands.config import CommandLine
+from pipeline.commands.output import writing
+from preprocessing.inspection import inspect_lines
+
+
+@dataclass
+class Settings:
+    data: str
+    split: str
+    limit: int | None
+    format: str
+
+
+def run(line: CommandLine) -> None:
+    settings = line.settings(Settings)
+    with writing(None) as out:
+        for text in inspect_lines(settings.data, settings.split, settings.limit, settings.format):
+            print(text, file=out)

@@ -1,0 +1,75 @@
+"""The `heedful` program: choose the command, and turn a user's mistake into one message."""
+
+import difflib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+
+from pipeline.commands.usage import COMMANDS, command_help, overview
+from preprocessing.errors import InputError
+
+HELP = ("--help", "-h", "help")
+MULTIRUN = ("--multirun", "-m")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and give its exit status. sys.argv stays whole: DDP starts ranks from it."""
+    _log_to_standard_error()
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _dispatch(arguments: list[str]) -> int:
+    verb, *overrides = arguments or ["--help"]
+    if verb == "--version":
+        print(f"heedful {metadata.version('heedful')}")
+    elif verb in HELP:
+        print(overview())
+    elif verb not in COMMANDS:
+        nearest = difflib.get_close_matches(verb, COMMANDS, n=1)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        raise InputError(f"There is no command '{verb}'.{hint} Commands: {', '.join(COMMANDS)}.")
+    elif any(argument in HELP for argument in overrides):
+        print(command_help(verb))
+    elif any(argument in MULTIRUN for argument in overrides):
+        from pipeline.commands.sweep import sweep
+
+        return sweep(verb, [argument for argument in overrides if argument not in MULTIRUN])
+    else:
+        from pipeline.commands.config import CommandLine, ShowConfig
+
+        try:  # only this command's module is imported: torch alone takes seconds
+            status = import_module(f"pipeline.commands.{verb}").run(CommandLine(verb, overrides))
+        except ShowConfig as shown:
+            print(shown, end="")
+            return 0
+        sys.stdout.flush()
+        return int(status or 0)
+    return 0
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, because a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        first_rank = all(os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "SLURM_LOCALID"))
+        if first_rank:
+            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _log_to_standard_error() -> None:
+    for name in ("pipeline", "preprocessing"):
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.INFO)
+        logger.handlers = [_StandardError()]

@@ -1,0 +1,30 @@
+"""heedful prepare"""
+
+import dataclasses
+
+from hydra.utils import get_class
+
+from pipeline.commands.config import CommandLine, literal_keys, parse_value
+from pipeline.commands.usage import presets
+from preprocessing.errors import InputError
+from preprocessing.prepare import prepare
+
+_CHOICES = ("task", "experiment")
+
+
+def run(line: CommandLine) -> None:
+    typed = {key: value for key, value in line.values.items() if key not in _CHOICES}
+    config = line.compose(without=typed).get("prepare", {})
+    if "_target_" not in config:
+        raise InputError(f"`heedful prepare` needs task=, one of: {', '.join(presets('task'))}.")
+    stage = get_class(config.pop("_target_"))
+    # The stage's fields are the settings, and hold their defaults.
+    names, literal = [field.name for field in dataclasses.fields(stage)], literal_keys(stage)
+    for key, value in typed.items():
+        if key not in names:
+            raise line.unknown_key(key, [*names, *_CHOICES])
+        if key not in literal:
+            config[key] = parse_value(key, value)
+    if "vocabulary" in typed and "vocab_size" not in typed:
+        config.pop("vocab_size", None)  # an experiment's
+    print(prepare(line.typed(stage, config)))

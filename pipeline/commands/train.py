@@ -1,0 +1,67 @@
+"""heedful train"""
+
+import json
+import sys
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import get_class, instantiate
+
+from pipeline.commands.config import CommandLine, literal_keys, task_config
+from pipeline.training.settings import Settings
+from preprocessing.errors import InputError
+from preprocessing.prepared import PreparedFolder
+
+_LENGTHS = ("max_steps", "max_epochs")
+
+
+def run(line: CommandLine) -> int:
+    if "data" not in line.values:
+        line.compose("task=translation", without=literal_keys(Settings))  # names a misspelt key
+        raise InputError("`heedful train` needs data=, a folder that `heedful prepare` made.")
+    prepared = PreparedFolder.open(line.values["data"])
+    settings = _settings(line, prepared.task)
+
+    from pipeline.training.checkpoints import Stopped
+    from pipeline.training.hardware import tune_process
+    from pipeline.training.run import Run
+    from pipeline.training.trainer import RankLost
+
+    tune_process()
+    training = Run(settings, get_class(settings.task["_target_"]), prepared)
+    try:
+        metrics = training.train(_built(settings.callbacks), _built(settings.loggers))
+    except (Stopped, RankLost) as ending:
+        print(ending, file=sys.stderr)
+        return ending.status if isinstance(ending, Stopped) else 1
+    if metrics is not None:
+        print(json.dumps(metrics))
+    return 0
+
+
+def _settings(line: CommandLine, task: str) -> Settings:
+    typed = line.values
+    stage = task_config(task)["prepare"]["_target_"]
+    config = line.compose(f"task={task}", without=[*literal_keys(Settings), "task"])
+    meant_for = config.pop("prepare")["_target_"]
+    if meant_for != stage or typed.get("task", task) != task:
+        key = "task" if meant_for == stage else "experiment"
+        raise InputError(f"{key}={typed[key]} does not fit {typed['data']}, which is {task} data.")
+    if any(f"trainer.{key}" in typed for key in _LENGTHS):  # either replaces an experiment's length
+        config["trainer"] |= {key: None for key in _LENGTHS if f"trainer.{key}" not in typed}
+    if typed.get("init", config["init"]) not in (None, "null") and "model" not in typed:
+        preset = config["model"].items()  # the checkpoint's architecture replaces it
+        config["model"] = {k: v for k, v in preset if f"model.{k}" in typed or k == "dropout"}
+    settings = line.typed(Settings, config)
+    settings.check()
+    return settings
+
+
+def _built(configs: dict[str, Any]) -> list[Any]:
+    for name, config in configs.items():
+        if not isinstance(config, dict) or "_target_" not in config:
+            raise InputError(f"The callback or logger '{name}' needs a _target_, its class.")
+    try:
+        return [instantiate(config, _convert_="all") for config in configs.values()]
+    except InstantiationException as error:
+        raise InputError(" ".join(str(error).split())) from error

@@ -1,0 +1,118 @@
+"""heedful translate"""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipeline.commands.config import CommandLine
+from pipeline.commands.loading import load_for_use
+from pipeline.commands.output import writing
+from pipeline.inference.pictures import AttentionFolder
+from pipeline.inference.translator import Origin, Search, Translator
+from preprocessing.errors import InputError
+from preprocessing.readers.files import find_files
+from preprocessing.readers.lines import read_lines
+from preprocessing.readers.pairs import read_pairs
+
+T = TypeVar("T")
+
+LINES_AT_ONCE = 2_000
+
+
+@dataclass
+class Settings:
+    checkpoint: str
+    input: str | None
+    output: str | None
+    beam: int
+    n_best: int | None
+    length_penalty: float
+    length_ratio: float
+    target: str | None
+    attention: str | None
+    lines_at_once: int | None
+    encoding: str | None
+    device: str
+
+
+def run(line: CommandLine) -> None:
+    settings = line.settings(Settings)
+    search = Search(
+        beam=settings.beam if "beam" in line.values else max(settings.beam, settings.n_best or 1),
+        n_best=1 if settings.n_best is None else settings.n_best,
+        length_penalty=settings.length_penalty,
+        length_ratio=settings.length_ratio,
+    )
+    _check(settings)
+    translator = Translator(load_for_use(settings.checkpoint, settings.device))
+    pictures = AttentionFolder(settings.attention) if settings.attention else None
+    if settings.target is None:
+        results = _translations(translator, settings, search, pictures)
+    else:
+        results = _pair_scores(translator, settings, pictures)
+    with writing(settings.output) as out:
+        for lines in results:
+            print(*lines, sep="\n", file=out, flush=True)
+
+
+def _check(settings: Settings) -> None:
+    if settings.lines_at_once is not None and settings.lines_at_once < 1:
+        raise InputError(f"lines_at_once={settings.lines_at_once} must be at least 1.")
+    if settings.target is not None and settings.input is None:
+        raise InputError("target= scores given pairs, so it needs their sources as input=FILE.")
+    for pattern in filter(None, (settings.input, settings.target)):
+        files = [file.resolve() for file in find_files(pattern)]
+        if settings.output and Path(settings.output).expanduser().resolve() in files:
+            raise InputError(f"output={settings.output} would replace the input. Choose another.")
+
+
+def _translations(
+    translator: Translator, settings: Settings, search: Search, pictures: AttentionFolder | None
+) -> Iterator[list[str]]:
+    typing = settings.input is None and sys.stdin.isatty()
+    files: list[Any] = [None] if settings.input is None else list(find_files(settings.input))
+    lines = (
+        (text, Origin(str(file or "Standard input"), number))
+        for file in files
+        for number, text in enumerate(read_lines(file, settings.encoding), 1)
+    )
+    for chunk in _chunks(lines, settings.lines_at_once or (1 if typing else LINES_AT_ONCE)):
+        sources = translator.encode([text for text, _ in chunk], [origin for _, origin in chunk])
+        found = translator.search(sources, search)
+        if pictures is not None:
+            pictures.add(map(translator.align, sources, (best[0].ids for best in found)))
+        if settings.n_best is None:
+            yield [best[0].text for best in found]
+        else:
+            lists = ([{"text": text, "score": score} for text, score, _ in best] for best in found)
+            yield [json.dumps({"translations": each}, ensure_ascii=False) for each in lists]
+
+
+def _pair_scores(
+    translator: Translator, settings: Settings, pictures: AttentionFolder | None
+) -> Iterator[list[str]]:
+    pairs = read_pairs(source=settings.input, target=settings.target, encoding=settings.encoding)
+    for chunk in _chunks(pairs, settings.lines_at_once or LINES_AT_ONCE):
+        origins = [Origin(pair.file, pair.line) for pair in chunk]
+        sources = translator.encode([pair.source for pair in chunk], origins)
+        targets = translator.encode([pair.target for pair in chunk], origins, target=True)
+        if pictures is not None:
+            pictures.add(map(translator.align, sources, targets))
+        scores = translator.score(sources, targets)
+        yield [
+            json.dumps(
+                {"score": total / tokens**settings.length_penalty}
+                | {"log_probability": total, "tokens": tokens}
+            )
+            for total, tokens in scores
+        ]
+
+
+def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk

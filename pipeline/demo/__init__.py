@@ -1,0 +1,1 @@
+"""The material of `heedful demo`."""

@@ -1,0 +1,100 @@
+"""The model folder: config.json, model.safetensors and tokenizer.json."""
+
+import json
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from pipeline.interchange.files import replacing, write_text
+from pipeline.interchange.model import Model, build_network
+from preprocessing.errors import InputError
+from preprocessing.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE, Vocabulary
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+MODEL_FOLDER = "model"  # within a run folder
+
+
+def save_model(model: Model, path: Path) -> None:
+    """Write the folder. Within a run only the weights change, so it is whole at every moment."""
+    vocabularies = {TOKENIZER_FILE: model.vocabulary}
+    if model.target_vocabulary is not model.vocabulary:
+        vocabularies[TARGET_TOKENIZER_FILE] = model.target_vocabulary
+    for name, vocabulary in vocabularies.items():
+        with replacing(path / name) as partial:
+            vocabulary.save(partial)
+    weights = {name: value.cpu().contiguous() for name, value in model.network.state_dict().items()}
+    with replacing(path / WEIGHTS_FILE) as partial:
+        partial.write_bytes(save(weights))
+    config = {
+        "format_version": FORMAT_VERSION,
+        "task": model.task,
+        "architecture": model.architecture,
+        "vocabularies": {name: each.fingerprint for name, each in vocabularies.items()},
+        "settings": model.settings,
+        "info": model.info,
+    }
+    write_text(path / CONFIG_FILE, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
+
+
+def load_model(checkpoint: str | Path) -> Model:
+    """The model of a run folder or a model folder: on the CPU, in evaluation mode."""
+    path = _locate(checkpoint)
+    try:
+        config = json.loads((path / CONFIG_FILE).read_text(encoding="utf-8-sig"))
+        if "format_version" not in config:
+            raise InputError(f"{path} is not a model folder that heedful wrote.")
+        if config["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {config['format_version']}, and this heedful reads "
+                f"up to version {FORMAT_VERSION}. Upgrade heedful."
+            )
+        vocabularies = [
+            _load_vocabulary(path, name, config["vocabularies"][name])
+            for name in (TOKENIZER_FILE, TARGET_TOKENIZER_FILE)
+            if name in config["vocabularies"]
+        ]
+        network = build_network(config["architecture"])
+        network.load_state_dict(load_file(path / WEIGHTS_FILE))
+        return Model(
+            task=config["task"],
+            architecture=config["architecture"],
+            network=network.eval(),
+            vocabulary=vocabularies[0],
+            target_vocabulary=vocabularies[-1],
+            settings=config["settings"],
+            info=config["info"],
+            origin=str(path),
+        )
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"The model folder {path} is damaged ({cause}). Restore it.") from error
+
+
+def _locate(checkpoint: str | Path) -> Path:
+    path = Path(checkpoint).expanduser()
+    for folder in (path / MODEL_FOLDER, path):
+        if (folder / CONFIG_FILE).is_file():
+            return folder
+    if path.is_file():
+        raise InputError(
+            f"{checkpoint} is a file. Give the run folder, or the {MODEL_FOLDER} folder inside it."
+        )
+    if path.is_dir():
+        raise InputError(
+            f"{checkpoint} holds no model: it has no {CONFIG_FILE} and no {MODEL_FOLDER}/. "
+            "A run writes its model when it first validates."
+        )
+    raise InputError(f"There is no run folder or model folder at '{checkpoint}'. Check the path.")
+
+
+def _load_vocabulary(path: Path, name: str, fingerprint: str) -> Vocabulary:
+    vocabulary = Vocabulary.load(path / name)
+    if vocabulary.fingerprint != fingerprint:
+        raise InputError(
+            f"{path / name} is not the vocabulary that {path / CONFIG_FILE} records, so the "
+            "weights would mean other tokens. Restore it."
+        )
+    return vocabulary

@@ -1,0 +1,1 @@
+"""One LightningModule for each task: its batches, loss and metrics."""

@@ -1,0 +1,1 @@
+"""Batching, optimizers, checkpoints and the run that joins them."""

@@ -1,0 +1,63 @@
+"""A running average of the weights, which is what gets validated and saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+
+class Averaging(Callback):
+    """Step t enters with weight 1 / (1 + share * (t - 1)).
+
+    The average so spans about the last `share` of the steps so far, in a run of any length.
+    """
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+        self._weights: list[Tensor] = []
+        self._averages: list[Tensor] = []
+        self._step = 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step = trainer.global_step
+        if self.share:
+            self._weights = list(pl_module.parameters())
+            averages = self._averages or self._weights
+            self._averages = [each.detach().to(pl_module.device, copy=True) for each in averages]
+
+    @torch.no_grad()
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if self.share and trainer.global_step > self._step:
+            rate = 1 / (1 + self.share * self._step)
+            torch._foreach_lerp_(self._averages, self._weights, rate)
+            self._step = trainer.global_step
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._swap()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._swap()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"averages": self._averages}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._averages = state_dict["averages"]
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for weight, average in zip(self._weights, self._averages, strict=True):
+            kept = weight.clone()
+            weight.copy_(average)
+            average.copy_(kept)

@@ -1,0 +1,130 @@
+"""last.ckpt: what it holds, how it is written, and when."""
+
+import io
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.plugins.io import CheckpointIO
+
+from pipeline.interchange.files import replacing
+from pipeline.training.recording import Recording
+from preprocessing.errors import InputError
+
+FORMAT_VERSION = 1
+SECONDS_BETWEEN_SAVES = 600  # unless checkpoint_every says otherwise
+_STOP_SIGNALS = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGUSR1")]
+
+
+class Stopped(Exception):
+    """A signal ended the run, and its checkpoint is saved."""
+
+    def __init__(self, step: int, signal_number: int) -> None:
+        super().__init__(f"Stopped and saved at step {step:,}. The same command goes on from there.")
+        self.status = 128 + signal_number
+
+
+def read_checkpoint(path: Path, *, lazily: bool = False) -> dict[str, Any]:
+    try:
+        checkpoint = dict(torch.load(path, "cpu", weights_only=True, mmap=lazily))
+        version = checkpoint["run"]["format_version"]
+    except Exception as error:  # torch raises a dozen kinds, by where the damage lies
+        raise InputError(
+            f"The checkpoint {path} is damaged ({type(error).__name__}). Restore it from a copy, "
+            "or go on from the best weights with init= and a new out=."
+        ) from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this heedful reads up to version "
+            f"{FORMAT_VERSION}. Upgrade heedful."
+        )
+    return checkpoint
+
+
+class SafeCheckpointIO(CheckpointIO):
+    """A kill at any moment leaves the previous checkpoint, and loading runs no code."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        content = io.BytesIO()  # torch hides the cause when its own write fails
+        torch.save(checkpoint, content)
+        with replacing(Path(path)) as partial:
+            partial.write_bytes(content.getbuffer())
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+class Saving(Callback):
+    """Saves after each validation, at intervals, and before it lets a signal end the run."""
+
+    def __init__(
+        self, path: Path, every: int | None, run: dict[str, Any], recording: Recording
+    ) -> None:
+        self.path, self.every, self.run, self.recording = path, every, run, recording
+        self._signal = self._step = 0
+        self._saved_at = time.monotonic()
+        self._hosts: Any = None
+        self._handlers: dict[int, Any] = {}
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step = trainer.global_step
+        if trainer.world_size > 1:  # over gloo, so that agreeing never waits for a GPU
+            self._hosts = dist.new_group(backend="gloo")
+        if threading.current_thread() is threading.main_thread():
+            # Lightning's own handlers exit with 0, or hang when one rank alone gets the signal.
+            for number in filter(None, _STOP_SIGNALS):
+                self._handlers[number] = signal.signal(number, self._note_signal)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        # After an interval's last step the save waits for the validation, which a resume would skip.
+        if trainer.global_step > self._step and not trainer.is_last_batch:
+            self._step = trainer.global_step
+            overdue = time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES
+            self._save_if(trainer, self._step % self.every == 0 if self.every else overdue)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step = trainer.global_step
+        self._save_if(trainer, True)
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+
+    on_exception = on_train_end
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # The step alone fixes the data, and Lightning's counters would tie us to one batch layout.
+        del checkpoint["loops"]
+        ended = trainer.should_stop or trainer.global_step >= trainer.max_steps
+        checkpoint["run"] = {"format_version": FORMAT_VERSION, "ended": ended, **self.run}
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        loop, step = trainer.fit_loop.epoch_loop, checkpoint["global_step"]
+        loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
+        loop._batches_that_stepped = step
+
+    def _note_signal(self, number: int, frame: object) -> None:
+        self._signal = number
+
+    def _save_if(self, trainer: Trainer, due: bool) -> None:
+        flags = torch.tensor([self._signal, due])
+        if self._hosts is not None:
+            dist.all_reduce(flags, dist.ReduceOp.MAX, self._hosts)
+        if flags.any():
+            self.recording.settle(trainer)
+            trainer.save_checkpoint(self.path)
+            self._saved_at = time.monotonic()
+        if flags[0]:
+            raise Stopped(trainer.global_step, int(flags[0]))

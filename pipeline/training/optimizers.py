@@ -1,0 +1,128 @@
+"""Optimizers, and the learning rate as a function of the step."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+from torch.optim import SGD, AdamW, Optimizer
+
+from pipeline.training.hardware import has_fast_bf16
+from pipeline.training.settings import OptimizerSettings, ScheduleSettings
+
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
+NARROWEST_FOR_MUON = 16  # a head with a few classes is left to AdamW
+
+# After the warm-up: the share of the way from the floor to the peak, by progress from 0 to 1.
+DECAYS: dict[str, Callable[[float], float]] = {
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
+    "constant": lambda progress: 1,
+}
+
+
+def build_optimizer(network: nn.Module, settings: OptimizerSettings, fused: bool) -> Optimizer:
+    """Biases and norms get no weight decay."""
+    assert settings.lr is not None and settings.weight_decay is not None
+    linear = {module.weight for module in network.modules() if isinstance(module, nn.Linear)}
+    hidden, tables, vectors = [], [], []
+    for weight in network.parameters():
+        if not weight.requires_grad:
+            continue
+        if weight.ndim < 2:
+            vectors.append(weight)
+        elif weight in linear and min(weight.shape) >= NARROWEST_FOR_MUON:
+            hidden.append(weight)
+        else:
+            tables.append(weight)
+    groups: list[dict[str, Any]] = [
+        {"params": hidden},
+        {"params": tables},
+        {"params": vectors, "weight_decay": 0.0},
+    ]
+    if settings.name == "sgd":
+        return SGD(groups, settings.lr, settings.momentum, weight_decay=settings.weight_decay)
+    groups[0]["momentum"] = settings.momentum
+    betas = settings.betas[0], settings.betas[1]
+    kind = {"adamw": AdamW, "muon": Muon}[settings.name]
+    return kind(groups, settings.lr, betas, settings.eps, settings.weight_decay, fused=fused)
+
+
+class Muon(AdamW):
+    """Orthogonalised momentum for the first group, the hidden matrices, and AdamW for the rest.
+
+    The step is scaled to AdamW's size (Liu et al., 2025), so one rate serves both. Unlike
+    `torch.optim.Muon`, it treats matrices of one shape as a batch, and uses bf16 only where fast.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        group = self.param_groups[0]
+        by_shape = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is not None:
+                by_shape[weight.shape].append(weight)
+        for shape, weights in by_shape.items():
+            updates = orthogonalised(self._look_ahead(weights, group["momentum"]))
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            size = 0.2 * max(shape) ** 0.5
+            torch._foreach_add_(weights, updates.unbind(), alpha=-group["lr"] * size)
+            for weight in weights:
+                weight.grad = None  # so that AdamW passes it by
+        super().step()
+        return loss
+
+    def _look_ahead(self, weights: list[Tensor], momentum: float) -> Tensor:
+        """Nesterov momentum, as one (N, rows, columns) tensor."""
+        for weight in weights:
+            if not self.state[weight]:  # AdamW expects a "step" in any state that it loads
+                self.state[weight] = {"momentum": torch.zeros_like(weight), "step": torch.zeros(())}
+        buffers = [self.state[weight]["momentum"] for weight in weights]
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        torch._foreach_lerp_(buffers, gradients, 1 - momentum)
+        return torch.stack(gradients).lerp_(torch.stack(buffers), momentum)
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """(N, rows, columns) matrices with their singular values moved to near 1."""
+    tall = matrices.size(1) > matrices.size(2)
+    x = matrices.mT if tall else matrices
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    if has_fast_bf16(x.device.type):
+        x = x.bfloat16()
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return (x.mT if tall else x).to(matrices.dtype).contiguous()
+
+
+def rate_share(schedule: ScheduleSettings, step: int, steps: int) -> float:
+    """The share of the peak rate for `step`, counted from 0. The warm-up is in steps."""
+    if step < schedule.warmup:
+        return (step + 1) / schedule.warmup
+    if schedule.name == "inverse_sqrt":
+        return math.sqrt(max(1, schedule.warmup) / (step + 1))
+    progress = (step - schedule.warmup) / (steps - schedule.warmup)
+    return schedule.floor + (1 - schedule.floor) * DECAYS[schedule.name](progress)
+
+
+class Stepping(Callback):
+    """Sets the rate and clips before each step. It has no state, so a run can be made longer."""
+
+    def __init__(self, lr: float, schedule: ScheduleSettings, steps: int, clip: float) -> None:
+        self.lr, self.schedule, self.steps, self.clip = lr, schedule, steps, clip
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
+    ) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = self.lr * rate_share(self.schedule, trainer.global_step, self.steps)
+        if self.clip:  # here, because Lightning refuses to clip for a fused optimizer
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            nn.utils.clip_grad_norm_(weights, self.clip, foreach=True)

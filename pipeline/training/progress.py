@@ -1,0 +1,60 @@
+"""Progress on standard error: a bar on a terminal, and plain lines in a log."""
+
+import logging
+import sys
+import time
+from datetime import timedelta
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from rich import progress
+from rich.console import Console
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 30
+
+
+class Progress(Callback):
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}"),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            speed_estimate_period=600,
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._on_terminal = sys.stderr.isatty()
+        self._task = self._bar.add_task("", total=steps)
+        self._last_line = time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.reset(self._task, completed=trainer.global_step)
+        if self._on_terminal and trainer.is_global_zero:
+            self._bar.start()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._bar.update(self._task, completed=trainer.global_step)
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    on_exception = on_train_end
+
+    def show(self, row: dict[str, float]) -> None:
+        figures = f"loss {row['train_loss']:.3f}"
+        if row["tokens_per_second"]:
+            figures += f", {row['tokens_per_second']:,.0f} tokens/s"
+        self._bar.update(self._task, description=figures)
+        scores = [f"{k[6:]} {v:.2f}" for k, v in row.items() if k.startswith("valid_")]
+        due = time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES and not self._on_terminal
+        if scores or due:
+            left = timedelta(seconds=round(row["seconds"] * (self.steps / row["step"] - 1)))
+            validation = f"; validation {', '.join(scores)}" if scores else ""
+            log.info(f"Step {row['step']:,}/{self.steps:,}: {figures}, {left} left{validation}")
+            self._last_line = time.monotonic()

@@ -1,0 +1,84 @@
+"""Lightning's Trainer as a run needs it, and its failures in words that say what to do."""
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.strategies import DDPStrategy
+
+from pipeline.training.checkpoints import SafeCheckpointIO
+from pipeline.training.settings import Settings
+from preprocessing.errors import InputError
+
+_HANDLED_BY_THE_RUN = ("max_epochs", "gradient_clip_val")
+_ADVICE_THAT_DOES_NOT_APPLY = (
+    ".*does not have many workers",
+    ".*LeafSpec",
+    ".*smaller than the logging interval",
+    ".*GPU available but not used",
+)
+_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
+_RANK_LOST = re.compile("Connection (closed|reset) by peer|Broken pipe")
+
+
+class RankLost(Exception):
+    """Another process of the run has ended."""
+
+
+def build_trainer(
+    settings: Settings, callbacks: list[Callback], loggers: list[Logger], validate: bool
+) -> Trainer:
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    arguments: dict[str, Any] = {
+        "max_epochs": -1,
+        "reload_dataloaders_every_n_epochs": 1,
+        "use_distributed_sampler": False,
+        "num_sanity_val_steps": 0,
+        "limit_val_batches": None if validate else 0,
+        "inference_mode": False,
+        "enable_checkpointing": any(hasattr(each, "best_model_path") for each in callbacks),
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "default_root_dir": settings.out,
+    } | {key: value for key, value in settings.trainer.items() if key not in _HANDLED_BY_THE_RUN}
+    several_gpus = arguments["accelerator"] == "cuda" and torch.cuda.device_count() > 1
+    alone = arguments["devices"] == 1 or (arguments["devices"] == "auto" and not several_gpus)
+    if arguments["strategy"] == "auto" and not (alone and arguments["num_nodes"] == 1):
+        arguments["strategy"] = "ddp"
+    if arguments["strategy"] == "ddp":
+        arguments["strategy"] = DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True)
+    try:
+        return Trainer(
+            **arguments, callbacks=callbacks, logger=loggers, plugins=[SafeCheckpointIO()]
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"The trainer settings do not work here: {error}") from error
+
+
+@contextmanager
+def explaining_failures(settings: Settings) -> Iterator[None]:
+    with warnings.catch_warnings():
+        for message in _ADVICE_THAT_DOES_NOT_APPLY:
+            warnings.filterwarnings("ignore", message)
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+                used = min(settings.micro_batch_tokens or 0, settings.batch_tokens or 0)
+                raise InputError(
+                    f"Out of memory. Run the command again with micro_batch_tokens={used // 2}: "
+                    "it goes on from the last checkpoint, and the steps stay the same."
+                ) from error
+            if _RANK_LOST.search(str(error)):
+                raise RankLost(
+                    "Another rank has ended. The same command goes on from the last checkpoint."
+                ) from error
+            raise
