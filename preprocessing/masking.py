@@ -147,6 +147,7 @@ def _choose_words(
     sizes = bounds[np.searchsorted(bounds, firsts) + 1] - firsts
     totals = offsets_of(sizes)
     before = totals[:-1] - np.repeat(totals[offsets_of(counts)[:-1]], counts)
-    # A word is taken if at least half of it fits, so budgets are met on average.
-    taken = (before == 0) | (2 * before + sizes <= 2 * np.repeat(budgets, counts))
+    # A word is taken if half of it fits, with a coin for exactly half: budgets are met on average.
+    limits = 2 * budgets - (row_bits & np.uint64(1)).astype(np.int64)
+    taken = (before == 0) | (2 * before + sizes <= np.repeat(limits, counts))
     return ranges(firsts[taken], sizes[taken])

@@ -12,7 +12,7 @@ from typing import Any
 from preprocessing.draft import Draft
 from preprocessing.errors import InputError
 from preprocessing.prepared import FORMAT_VERSION, MANIFEST_FILE, REPORT_FILE, PreparedFolder
-from preprocessing.readers.files import find_files, split_sheet
+from preprocessing.readers.files import find_files, require_regular_file, split_sheet
 from preprocessing.report import build_report, summarize
 from preprocessing.report_page import PAGE_FILE, render_page
 from preprocessing.stages.base import Stage
@@ -65,8 +65,7 @@ def _hash_file(path: Path) -> str:
         return _hash_json([_hash_file(path), sheet])
     if path.is_dir():
         return _hash_json([_hash_file(child) for child in sorted(path.iterdir())])
-    if not path.is_file():
-        raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
+    require_regular_file(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -33,7 +33,7 @@ meter { width: 12rem; margin-right: .6rem }
 .axis { display: flex; justify-content: space-between; opacity: .75 }
 .sample { border-top: 1px solid var(--line); padding: .5rem 0 }
 .tokens { line-height: 2.3; margin: 0 }
-ruby { padding: 0 .15rem; border-radius: .2rem }
+ruby { white-space: nowrap; padding: 0 .15rem; border-radius: .2rem }
 rt { font-size: 75% }
 .masked { background: #3f7fbf50 } .random { background: #e0803060 } .same { background: #40a06060 }
 """

@@ -40,11 +40,11 @@ def locate(setting: str, column: str, names: Sequence[str], where: str) -> int:
     if len(found) == 1 and found[0] < len(names):
         return found[0]
     problem = "fits several columns" if len(found) > 1 else "is not among the columns"
-    quoted = any(name.startswith('"') for name in names)
+    maybe_csv = any(name.startswith('"') for name in names) or len(names) == 1
     raise InputError(
         f"{where}: {setting}={column} {problem}. Found {listing(names)}. Give a column's name, "
         "or its position counted from 0."
-        + (" In TSV a quote is text; format=csv reads quoted cells between tabs." * quoted)
+        + (" For cells in quotes, or between commas or semicolons, add format=csv." * maybe_csv)
     )
 
 
@@ -52,6 +52,10 @@ def listing(cells: Sequence[str]) -> str:
     """A row for a message, with positions."""
     shown = [f"{position}: {cell[:40]!r}" for position, cell in enumerate(cells[:20])]
     return ", ".join(shown + ["..."] * (len(cells) > 20)) or "none"
+
+
+def field_count(cells: Sequence[str]) -> str:
+    return "1 field" if len(cells) == 1 else f"{len(cells)} fields"
 
 
 def _loose(name: str) -> str:

@@ -1,6 +1,7 @@
 """TSV, where a quote is text, and CSV, where it quotes a cell."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,9 @@ from preprocessing.readers.formats import HEAD_ROWS
 from preprocessing.readers.grid import Rows, is_filled
 from preprocessing.readers.lines import read_lines
 
+log = logging.getLogger(__name__)
+
+_ALL_QUOTED = re.compile(r'"[^\t]*"(\t"[^\t]*")+')
 _SEPARATORS = ",;\t"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # Excel's way to name one
 
@@ -26,6 +30,8 @@ def read_delimited(
     head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
     if format is None:
         format = _guess_format(path, head, names)
+    if format == "tsv" and head and all(map(_ALL_QUOTED.fullmatch, head)):
+        log.warning("%s has every cell in quotes, which TSV keeps. format=csv drops them.", path)
     if format in ("text", "tsv"):
         lines = enumerate(read_lines(path, encoding), 1)
         return ((n, line.split("\t") if format == "tsv" else [line]) for n, line in lines)

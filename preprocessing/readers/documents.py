@@ -16,7 +16,7 @@ from preprocessing.readers.tables import Table, open_table, text_rows
 PART_CHARACTERS = 500_000
 
 _USUAL_NAMES = ("text", "content", "document", "body")
-_WIKITEXT_HEADING = re.compile(r" ?((?:= )+)(.*?)(?: =)+ ?")
+_WIKITEXT_HEADING = re.compile(r"\s*((?:= )+)(.*?)(?: =)+\s*")
 
 
 class Document(NamedTuple):

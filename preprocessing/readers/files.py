@@ -51,6 +51,12 @@ def is_saved_dataset(path: Path) -> bool:
     )
 
 
+def require_regular_file(path: Path) -> None:
+    """For what is read more than once."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
+
+
 def extension(path: Path) -> str:
     """The suffix that tells the format: `.tsv` for `train.TSV.gz`."""
     path = split_sheet(path)[0]

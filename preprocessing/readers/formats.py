@@ -5,7 +5,12 @@ from pathlib import Path
 
 from preprocessing.errors import InputError
 from preprocessing.limits import MAX_LINE_CHARACTERS
-from preprocessing.readers.files import extension, is_saved_dataset, open_bytes
+from preprocessing.readers.files import (
+    extension,
+    is_saved_dataset,
+    open_bytes,
+    require_regular_file,
+)
 from preprocessing.readers.lines import open_text
 
 GRID_FORMATS = ("tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells, maybe with a header
@@ -20,12 +25,12 @@ _EXTENSIONS = {
     ".csv": "csv",
     ".xlsx": "xlsx",
     ".xlsm": "xlsx",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
     ".parquet": "parquet",
     ".tmx": "tmx",
     ".conllu": "conllu",
 }
+# People give either extension to either format, so the first lines have a say.
+_JSON_EXTENSIONS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
 _WAYS_OUT = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "Unpack it, and give its files."),
@@ -33,11 +38,11 @@ _WAYS_OUT = {
     **dict.fromkeys((".doc", ".docx", ".odt", ".pdf", ".rtf"), "Save it as plain text."),
 }
 _OPENINGS = {
-    "jsonl": re.compile(r'\{\s*"[^\n]*\}\s*\n\s*\{'),
+    "jsonl": re.compile(r'\{ *"[^\n]*[^,[\s]\s*\n\{'),
     "json": re.compile(r'(\[\s*)?\{\s*"'),
     "tmx": re.compile(r"(<[?!][^>]*>\s*)*<(!DOCTYPE )?tmx"),
     "wikiextractor": re.compile("<doc "),
-    "wikitext": re.compile(r"= [^=\n][^\n]* = ?\r?\n"),
+    "wikitext": re.compile(r"= [^=\n][^\n]* =[ \t\r]*\n"),
     "conllu": re.compile(r"(#[^\n]*\n)*1(-\d+)?(\t[^\t\n]*){9}\n(2|1|\r?\n)"),
 }
 
@@ -52,6 +57,7 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
     check_format(format)
     if is_saved_dataset(path):
         return "datasets"
+    require_regular_file(path)
     suffix = extension(path)
     if settled := format or _EXTENSIONS.get(suffix):
         return settled
@@ -66,7 +72,9 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
         return "tmx"  # which states its own encoding
     opening = _opening(path, encoding)
     found = next((name for name, mark in _OPENINGS.items() if mark.match(opening)), None)
-    return "json" if suffix == ".json" and found != "jsonl" else found
+    if suffix in _JSON_EXTENSIONS and found not in ("json", "jsonl"):
+        return _JSON_EXTENSIONS[suffix]
+    return found
 
 
 def _opening(path: Path, encoding: str | None) -> str:

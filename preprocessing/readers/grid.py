@@ -2,12 +2,19 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
+from statistics import median_high
 
 from preprocessing.errors import InputError
-from preprocessing.readers.columns import has_all, is_position, listing, locate, matches
+from preprocessing.readers.columns import (
+    field_count,
+    has_all,
+    is_position,
+    listing,
+    locate,
+    matches,
+)
 from preprocessing.readers.files import place
 from preprocessing.readers.formats import HEAD_ROWS
 
@@ -29,23 +36,24 @@ class Grid:
         self._even = even
         self._rest = (row for row in rows if is_filled(row[1]))
         self._head = list(islice(self._rest, HEAD_ROWS))
-        widths = Counter(len(cells) for _, cells in self._head)
-        if len(widths) > 1 and widths[1] <= len(self._head) / 2:
-            del widths[1]  # titles
-        width = max(widths, key=widths.__getitem__, default=0)
-        self._full_rows = [row for row in self._head if len(row[1]) == width]
-        several = (row for row in self._full_rows if sum(map(bool, row[1])) > 1)
-        self._first = next(chain(several, self._full_rows), (1, []))
+        widths = [_used_width(cells) for _, cells in self._head]
+        self._width = max(widths, default=0)
+        usual = median_high(widths or [0])
+        untitled = (row for row, width in zip(self._head, widths, strict=True) if 2 * width > usual)
+        self._first: tuple[int, list[str]] = next(untitled, (1, []))
+        if not even:
+            for _, cells in self._head:
+                cells += [""] * (self._width - len(cells))
 
     @property
     def names(self) -> list[str]:
         """The first row below any title: the header, if the table has one."""
-        return self._first[1]
+        return self._first[1][: self._width]
 
     def holds_keys(self, position: int) -> bool:
         """Whether the column's first cells are numbers, or keys such as s-17, rather than text."""
-        cells = [row[position] for line, row in self._full_rows if line > self._first[0]]
-        return bool(cells) and all(map(_is_key, cells))
+        rows = [cells for line, cells in self._head if line > self._first[0]]
+        return bool(rows) and all(_is_key("".join(row[position : position + 1])) for row in rows)
 
     def select(self, columns: Mapping[str, str], header: bool | None) -> Rows:
         """The cells in `columns`, which maps each setting to the name or position given for it."""
@@ -62,8 +70,8 @@ class Grid:
         positions = [locate(*column, names, where) for column in columns.items()]
         has_header = bool(named or header)
         if header is None and not named:
-            self._warn_of_header(positions)
-        models = [names] if has_header else [cells for _, cells in self._full_rows]
+            self._warn_of_header(names, positions)
+        models = [names] if has_header else [r for _, r in self._head if len(r) == len(names)]
         used = max(*(_used_width(cells) for cells in models), max(positions) + 1)
         for line, cells in chain(self._head, self._rest):
             if has_header and (line <= first_line or cells == names):  # joined files repeat it
@@ -72,7 +80,7 @@ class Grid:
                 cells += [""] * (used - len(cells))
             elif len(cells) != len(names) and (len(cells) < used or is_filled(cells[used:])):
                 raise InputError(
-                    f"{place(self.file, line)} has {len(cells)} fields, and line {first_line:,} "
+                    f"{place(self.file, line)} has {field_count(cells)}, and line {first_line:,} "
                     f"has {len(names)}. Found {listing(cells)}. Look for a separator that is "
                     "missing, or that stands inside the text."
                 )
@@ -87,8 +95,8 @@ class Grid:
             key=lambda row: sum(bool(matches(name, row[1])) for name in named),
         )
 
-    def _warn_of_header(self, positions: list[int]) -> None:
-        if any(self.holds_keys(at) and not _is_key(self.names[at]) for at in positions):
+    def _warn_of_header(self, names: list[str], positions: list[int]) -> None:
+        if any(self.holds_keys(at) and not _is_key(names[at]) for at in positions):
             log.warning(
                 "%s looks like a header, and is read as data. Add header=true if it is one.",
                 place(self.file, self._first[0]),

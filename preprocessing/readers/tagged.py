@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from preprocessing.errors import InputError
 from preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from preprocessing.readers.cells import cell_text
-from preprocessing.readers.columns import first_present, is_position, listing, locate
+from preprocessing.readers.columns import field_count, first_present, is_position, listing, locate
 from preprocessing.readers.delimited import read_delimited
 from preprocessing.readers.excel import read_sheet
 from preprocessing.readers.files import find_files, place
@@ -137,7 +137,7 @@ def _conll_words(rows: Rows, file: str, columns: _Columns, header: bool | None) 
         else:
             cause = "it has no tag" if len(cells) < width else "a separator stands in a word"
             raise InputError(
-                f"{place(file, line)} has {len(cells)} fields where {width} are expected, so "
+                f"{place(file, line)} has {field_count(cells)} where {width} are expected, so "
                 f"{cause}. Found {listing(cells)}."
             )
 

@@ -1,0 +1,175 @@
+import json
+import pickle
+from html.parser import HTMLParser
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pytest
+
+from preprocessing.errors import InputError
+from preprocessing.inspection import inspect_lines
+from preprocessing.prepare import prepare
+from preprocessing.prepared import PreparedFolder
+from preprocessing.stages.pretraining import PretrainingStage
+from preprocessing.stages.translation import TranslationStage
+
+
+@pytest.fixture
+def inputs(write, prose):
+    sentences = prose(40).replace("\n\n", "\n").splitlines()
+    pairs = "".join(f"{sentence}\t{sentence[::-1]}\n" for sentence in sentences)
+    return {TranslationStage: write("a.tsv", pairs), PretrainingStage: write("a.txt", prose(40))}
+
+
+def content(folder, skip=()):
+    files = (file for file in Path(folder).rglob("*") if file.is_file() and file.name not in skip)
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
+
+
+@pytest.mark.parametrize(
+    "stage, options",
+    [
+        (TranslationStage, {}),
+        (TranslationStage, {"joint_vocabulary": False}),
+        (PretrainingStage, {}),
+        (PretrainingStage, {"whole_word": True, "next_sentence": False, "vocab_size": 150}),
+    ],
+)
+def test_datasets_reads_the_same_records_as_we_do(prepared, inputs, monkeypatch, stage, options):
+    monkeypatch.setattr("preprocessing.spool.CHUNK_CHARACTERS", 2_000)  # for several Arrow batches
+    monkeypatch.setattr("preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
+    folder = prepared(stage, input=inputs[stage], **options)
+    saved = datasets.load_from_disk(folder.path)
+    assert list(saved) == ["train", "valid"]
+    for name, split in (
+        ("train", folder.train),
+        ("valid", pickle.loads(pickle.dumps(folder.valid))),
+    ):
+        indices = np.random.default_rng(0).permutation(len(split))
+        assert len(saved[name]) == len(split)
+        for column, rows in saved[name][indices.tolist()].items():
+            assert split.values(column, indices) == rows
+            if isinstance(rows[0], list):
+                values, lengths = split.ragged(column, indices)
+                assert values.tolist() == [value for row in rows for value in row]
+                assert lengths.tolist() == [len(row) for row in rows]
+
+
+@pytest.mark.parametrize("stage", [TranslationStage, PretrainingStage])
+def test_the_output_is_the_same_for_any_number_of_workers(prepared, inputs, monkeypatch, stage):
+    monkeypatch.setattr("preprocessing.spool.CHUNK_CHARACTERS", 2_000)
+    monkeypatch.setattr("preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
+    one, two = (prepared(stage, input=inputs[stage], workers=count) for count in (1, 2))
+    with_settings = ("manifest.json", "report.html")
+    assert content(one.path, with_settings) == content(two.path, with_settings)
+    assert one.fingerprint == two.fingerprint
+
+
+def test_unchanged_input_is_not_prepared_again_and_changed_input_is_refused(write, tmp_path):
+    def run(text="a\tx\n", **options):
+        return prepare(TranslationStage(input=write("a.tsv", text), out=str(out), **options))
+
+    out = tmp_path / "out"
+    assert run().startswith("Prepared")
+    before = content(out)
+    assert "is up to date" in run(workers=2)
+    with pytest.raises(InputError, match=r"changed: input\).*overwrite=true"):
+        run("b\tx\n")
+    with pytest.raises(InputError, match=r"changed: max_length\)"):
+        run(max_length=9)
+    with pytest.raises(InputError, match="is empty"):
+        run("", overwrite=True)
+    assert content(out) == before
+    assert "2 kept" in run("a\tx\nb\ty\n", overwrite=True)
+
+
+def test_a_folder_of_other_files_is_never_replaced(write, tmp_path):
+    path = write("mine/a.tsv", "a\tx\n")
+    with pytest.raises(InputError, match="never replaced"):
+        prepare(TranslationStage(input=path, out=str(tmp_path / "mine"), overwrite=True))
+    assert content(tmp_path / "mine") == {"a.tsv": b"a\tx\n"}
+
+
+def test_an_interrupted_run_leaves_nothing_that_opens(write, prepared, tmp_path, monkeypatch):
+    def interrupt(folder, report):
+        assert not (tmp_path / "prepared-0").exists()
+        with pytest.raises(InputError, match="did not finish"):  # what a kill would leave
+            PreparedFolder.open(folder.path)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("preprocessing.prepare.render_page", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        prepared(TranslationStage, input=write("a.tsv", "a\tx\n"))
+    assert [path.name for path in tmp_path.iterdir()] == ["a.tsv"]
+
+
+def swap_two_entries(content):
+    tokenizer = json.loads(content)
+    entries = tokenizer["model"]["vocab"]
+    entries["a"], entries["x"] = entries["x"], entries["a"]
+    return json.dumps(tokenizer).encode()
+
+
+@pytest.mark.parametrize(
+    "name, change, message",
+    [
+        ("tokenizer.json", swap_two_entries, r"tokenizer\.json is not the vocabulary .*manifest"),
+        ("train/data-00000-of-00001.arrow", lambda old: old[:-20], "is damaged"),
+        ("manifest.json", lambda old: old[:-20], "is damaged"),
+        ("manifest.json", lambda old: old.replace(b'version": 1', b'version": 2'), "Upgrade"),
+    ],
+)
+def test_a_changed_folder_is_refused(write, prepared, name, change, message):
+    path = prepared(TranslationStage, input=write("a.tsv", "a\tx\n")).path
+    (path / name).write_bytes(change((path / name).read_bytes()))
+    with pytest.raises(InputError, match=message):
+        PreparedFolder.open(path)
+
+
+def test_inspect_spells_the_label_and_keeps_control_characters_off_the_terminal(
+    write, prepared, inputs
+):
+    folder = prepared(PretrainingStage, input=inputs[PretrainingStage])
+    lines = list(inspect_lines(str(folder.path), "train", 20, "text"))
+    labels = [line.split()[1] for line in lines if "is_random_next" in line]
+    stored = folder.train.values("is_random_next", range(20))
+    assert labels == ["NotNext" if is_random else "IsNext" for is_random in stored]
+
+    folder = prepared(TranslationStage, input=write("b.tsv", "\x1b[2J\tx\n"))
+    shown = "".join(inspect_lines(str(folder.path), "train", 1, "text"))
+    assert "\x1b" not in shown
+    assert r"\x1b" in shown
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed((folder.path / "report.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_users_text_stays_text_in_the_page(write, prepared):
+    markup = '<script>alert(1)</script><img src="x">&amp;'
+    page = Page(prepared(TranslationStage, input=write("<i>.tsv", f"a\tx\n{markup}\t{markup}\n")))
+    assert markup in page.text
+    assert "<i>.tsv" in page.text
+    assert not {"script", "img", "i", "link"} & set(page.tags)
+    assert not {"src", "href"} & page.attributes
+
+
+def test_the_page_shows_the_shares_and_every_target_of_its_samples(write, prepared, bert_entries):
+    options = {"vocabulary": bert_entries("<", "b", ">", "c"), "mask_share": 0.5}
+    folder = prepared(PretrainingStage, input=write("a", "<b> c\n<b>\n\nc <b>\nc"), **options)
+    page = Page(folder)
+    targets = folder.train.values("masked_lm_positions", range(len(folder.train)))
+    assert page.tags.count("ruby") == sum(map(len, targets)) > 0
+    assert f"IsNext{folder.report['is_next_share']:.2%}" in page.text
+    assert f"are targets{folder.report['masking']['target_share']:.2%}" in page.text

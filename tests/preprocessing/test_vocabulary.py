@@ -1,0 +1,111 @@
+import json
+import unicodedata
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from preprocessing.errors import InputError
+from preprocessing.stages.pretraining import PretrainingStage
+from preprocessing.vocabulary import Vocabulary
+from preprocessing.vocabulary_import import import_vocabulary
+from preprocessing.vocabulary_training import train_subwords, train_wordpiece, train_words
+
+SCRIPTS = "año ano 한국어 がか हिंदी 你好 café"
+SPECIALS_AS_TEXT = "type [SEP] or [MASK], then </s> and <pad> <end> <0x41>"
+TRAINERS = [train_subwords, train_words, train_wordpiece]
+TEXT = st.text(st.characters(exclude_categories=["Cs", "Cn", "Cc"]) | st.sampled_from(" a\t▁."))
+
+
+def train(trainer, text=SCRIPTS, size=None, lowercase=False, strip_accents=False):
+    return trainer([text], size=size, words=10, lowercase=lowercase, strip_accents=strip_accents)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return {trainer: train(trainer, f"{SCRIPTS} {SPECIALS_AS_TEXT}") for trainer in TRAINERS}
+
+
+@settings(max_examples=100)
+@given(TEXT)
+def test_subwords_give_any_text_back(trained, text):
+    vocabulary = trained[train_subwords]
+    decoded = vocabulary.decode(vocabulary.encode([text])[0])
+    assert decoded == " ".join(unicodedata.normalize("NFC", text).split())
+
+
+@given(st.lists(TEXT | st.sampled_from([SCRIPTS, "a \u0301 café", "a\x00 \x1f b"]), max_size=4))
+def test_cached_words_give_the_ids_of_the_tokenizer_itself(trained, texts):
+    for vocabulary in trained.values():
+        encodings = vocabulary.tokenizer.encode_batch(texts, add_special_tokens=False)
+        assert vocabulary.encode(texts) == [encoding.ids for encoding in encodings]
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_special_tokens_in_text_stay_text_after_saving(trained, tmp_path, trainer):
+    trained[trainer].save(tmp_path / "tokenizer.json")
+    vocabulary = Vocabulary.load(tmp_path / "tokenizer.json")
+    (ids,) = vocabulary.encode([SPECIALS_AS_TEXT])
+    assert not set(ids) & set(vocabulary.special_ids)
+    assert vocabulary.decode(ids).replace(" ", "") == SPECIALS_AS_TEXT.replace(" ", "")
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_accents_and_scripts_survive_lower_casing(trainer):
+    vocabulary = train(trainer, lowercase=True)
+    composed, decomposed = vocabulary.encode(
+        [SCRIPTS.upper(), unicodedata.normalize("NFD", SCRIPTS)]
+    )
+    assert composed == decomposed
+    assert vocabulary.decode(composed).replace(" ", "") == SCRIPTS.replace(" ", "")
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_accent_stripping_is_an_option_of_its_own_and_is_saved(tmp_path, trainer):
+    train(trainer, "Año", strip_accents=True).save(tmp_path / "tokenizer.json")
+    vocabulary = import_vocabulary(tmp_path)
+    assert vocabulary.decode(vocabulary.encode(["Año"])[0]) == "Ano"
+    with pytest.raises(InputError, match="lowercase=true contradicts"):
+        import_vocabulary(tmp_path, lowercase=True)
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_training_twice_gives_the_same_vocabulary(prose, trainer):
+    first, second = (train(trainer, prose(10), size=400) for _ in range(2))
+    assert first.tokenizer.to_str() == second.tokenizer.to_str()
+
+
+def test_a_vocabulary_file_follows_the_line_rule_and_its_own_config(write):
+    entries = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a\u2028b", "\x85", "cafe", "café"]
+    path = write("bert/vocab.txt", "\ufeff" + "\r\n".join(entries))
+    assert import_vocabulary(path).encode(["Café café"]) == [[7, 7]]
+    write("bert/tokenizer_config.json", json.dumps({"do_lower_case": False}))
+    assert import_vocabulary(path).encode(["Café café"]) == [[1, 8]]
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("[PAD]\n\ncat\ncat\n", "line 2 is blank"),
+        ("[PAD]\ncat\ncat\n", "line 3 repeats the token 'cat' of line 2"),
+        ("[PAD]\ncat\n", r"lacks the special tokens \[UNK\]"),
+    ],
+)
+def test_ids_never_shift_silently(write, content, message):
+    with pytest.raises(InputError, match=f"vocab.txt.* {message}"):
+        import_vocabulary(write("vocab.txt", content))
+
+
+def test_the_fingerprint_tells_order_and_text_options(bert_entries):
+    def fingerprint(*entries, **options):
+        return import_vocabulary(bert_entries(*entries), **options).fingerprint
+
+    assert fingerprint("a", "b") == fingerprint("a", "b")
+    assert fingerprint("a", "b") != fingerprint("b", "a")
+    assert fingerprint("a", "b") != fingerprint("a", "b", lowercase=False)
+
+
+def test_text_in_another_script_gets_a_warning(write, prepared, bert_entries, caplog):
+    path = write("korean.txt", "한국어 a\n한국어\n\n한국어\n한국어\n")
+    prepared(PretrainingStage, input=path, vocabulary=bert_entries("a"))
+    assert f"80.0% of the tokens of {path} are unknown" in caplog.text
