@@ -69,7 +69,9 @@ class CommandLine:
                 return _plain(compose(self.verb, choices + overrides))
             except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
                 if unknown := re.match("Could not override '([^']*)'", str(error)):
-                    known = _keys(_plain(compose(self.verb, [] if unknown[1] in GROUPS else choices)))
+                    known = _keys(
+                        _plain(compose(self.verb, [] if unknown[1] in GROUPS else choices))
+                    )
                     raise self.unknown_key(unknown[1], known) from error
                 raise InputError(f"Cannot apply the settings: {_first_line(error)}") from error
 

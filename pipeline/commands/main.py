@@ -62,7 +62,9 @@ class _StandardError(logging.Handler):
     """Looks the stream up each time, because a progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        first_rank = all(os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "SLURM_LOCALID"))
+        first_rank = all(
+            os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "SLURM_LOCALID")
+        )
         if first_rank:
             prefix = "Warning: " if record.levelno >= logging.WARNING else ""
             print(prefix + record.getMessage(), file=sys.stderr, flush=True)

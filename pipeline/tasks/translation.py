@@ -112,7 +112,9 @@ class TranslationTask(Task):
         sources = self.translator.encode(texts.sources, origins)
         outputs = [found[0].text for found in self.translator.search(sources, search)]
         targets = self.translator.encode(texts.targets, target=True)
-        return list(map(JudgedPair, outputs, texts.targets, self.translator.score(sources, targets)))
+        return list(
+            map(JudgedPair, outputs, texts.targets, self.translator.score(sources, targets))
+        )
 
     def metrics(self, judged: list[JudgedPair], scorer: Scorer | None = None) -> dict[str, Any]:
         scorer = scorer or Scorer([pair.reference for pair in judged])
@@ -143,7 +145,9 @@ class TranslationTask(Task):
             others = None
             if baseline is not None:
                 other = Translator(baseline)
-                others = [best[0].text for best in other.search(other.encode(texts.sources), search)]
+                others = [
+                    best[0].text for best in other.search(other.encode(texts.sources), search)
+                ]
         outputs = [pair.output for pair in judged]
         return self.metrics(judged, scorer) | scorer.uncertainty(outputs, others)
 

@@ -25,7 +25,9 @@ class Stopped(Exception):
     """A signal ended the run, and its checkpoint is saved."""
 
     def __init__(self, step: int, signal_number: int) -> None:
-        super().__init__(f"Stopped and saved at step {step:,}. The same command goes on from there.")
+        super().__init__(
+            f"Stopped and saved at step {step:,}. The same command goes on from there."
+        )
         self.status = 128 + signal_number
 
 

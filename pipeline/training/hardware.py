@@ -36,7 +36,9 @@ def default_precision(device_type: str, architecture: dict[str, Any]) -> str:
     if device_type == "cuda":
         return "bf16-mixed" if has_fast_bf16("cuda") else "16-mixed"
     # A narrow network spends on conversions what it gains on products.
-    return "bf16-mixed" if has_fast_bf16(device_type) and architecture["width"] >= 256 else "32-true"
+    return (
+        "bf16-mixed" if has_fast_bf16(device_type) and architecture["width"] >= 256 else "32-true"
+    )
 
 
 def default_micro_batch(device_type: str, architecture: dict[str, Any], weights: int) -> int:

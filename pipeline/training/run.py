@@ -77,7 +77,9 @@ class Run:
         follow_machine(settings, self.weights)
         # A fused optimizer would be handed fp16's gradients still scaled, and clipping with it.
         fused = settings.trainer["precision"] != "16-mixed"
-        self.task.make_optimizer = partial(build_optimizer, settings=settings.optimizer, fused=fused)
+        self.task.make_optimizer = partial(
+            build_optimizer, settings=settings.optimizer, fused=fused
+        )
         self.data = self._data()
 
     def train(

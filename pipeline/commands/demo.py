@@ -1,0 +1,92 @@
+"""heedful demo: the real commands, one after another, on small texts."""
+
+import csv
+import json
+import shlex
+from contextlib import chdir, redirect_stdout
+from dataclasses import dataclass
+from importlib import import_module
+from io import StringIO
+from pathlib import Path
+
+from pipeline.commands.config import CommandLine
+from pipeline.demo.texts import write_texts
+from pipeline.interchange.files import write_text
+
+SHOWN = 3
+TRANSLATORS = {
+    "gru": "model=gru model.width=64 model.state_width=96",
+    "transformer": "model=transformer_tiny model.width=64 model.feed_forward=128 "
+    "model.encoder_layers=2 model.decoder_layers=2",
+}
+QUICKLY = "trainer.max_steps=160 batch_tokens=384 optimizer.lr=0.01 model.dropout=0"
+
+
+@dataclass
+class Settings:
+    out: str
+
+
+def run(line: CommandLine) -> None:
+    out = Path(line.settings(Settings).out).expanduser()
+    write_texts(out / "text")
+    with chdir(out):
+        print(f"Working in {out}. The sentence pairs are synthetic: a small grammar wrote them.")
+        _translation()
+        _pretraining()
+    print("\nPictures:")
+    for picture in [*out.glob("attention/*/1.png"), *out.glob("runs/*/curves.png")]:
+        print(f"  {picture}")
+
+
+def _translation() -> None:
+    text = "text/synthetic"
+    files = f"source={text}.train.en target={text}.train.de"
+    files += f" valid_source={text}.valid.en valid_target={text}.valid.de"
+    print(_heedful(f"prepare task=translation {files} out=data/pairs"), end="")
+    sources, references = (_lines(Path(f"{text}.test.{language}")) for language in ("en", "de"))
+    write_text(Path("text/example.en"), max(sources[:SHOWN], key=len) + "\n")
+    for name, model in TRANSLATORS.items():
+        run = f"runs/{name}"
+        _heedful(f"train data=data/pairs out={run} {model} {QUICKLY} validate_every=80")
+        outputs = _heedful(f"translate checkpoint={run} input={text}.test.en").splitlines()
+        for source, output, reference in list(zip(sources, outputs, references, strict=True))[
+            :SHOWN
+        ]:
+            verdict = "correct" if output == reference else f"should be: {reference}"
+            print(f"  {source}\n    -> {output}  ({verdict})")
+        correct = sum(map(str.__eq__, outputs, references))
+        print(f"  {correct} of {len(sources)} unseen sentences are exactly right.")
+        scored = _heedful(f"evaluate checkpoint={run} source={text}.test.en target={text}.test.de")
+        print("  BLEU {bleu:.1f}, chrF {chrf:.1f}".format(**json.loads(scored)))
+        _heedful(f"translate checkpoint={run} input=text/example.en attention=attention/{name}")
+
+
+def _pretraining() -> None:
+    settings = "input=text/python-topics.txt vocab_size=1000 max_length=48"
+    print(_heedful(f"prepare task=pretraining {settings} out=data/topics"), end="")
+    print(_heedful("inspect data=data/topics limit=1"), end="")
+    settings = "model=bert_tiny trainer.max_steps=150 batch_tokens=1024 validate_every=30"
+    _heedful(f"train data=data/topics out=runs/bert {settings}")
+    rows = csv.DictReader(_lines(Path("runs/bert/metrics.csv")))
+    losses = [f"{float(row['valid_mask_loss']):.2f}" for row in rows if row["valid_mask_loss"]]
+    report = json.loads(Path("data/topics/report.json").read_text(encoding="utf-8"))
+    print(f"  Loss at [MASK] on unseen text: {' -> '.join(losses)}")
+    print(f"  Word frequencies alone give {report['unigram_entropy']:.2f}.")
+
+
+def _heedful(command: str) -> str:
+    """Show a command, run it, and give its standard output."""
+    if command.startswith("train"):
+        command += " trainer.devices=1"  # further ranks would each start the whole demo
+    print(f"\n$ heedful {command}", flush=True)
+    verb, *arguments = shlex.split(command)
+    with redirect_stdout(StringIO()) as output:
+        status = import_module(f"pipeline.commands.{verb}").run(CommandLine(verb, arguments))
+    if status:
+        raise SystemExit(status)
+    return output.getvalue()
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").splitlines()
