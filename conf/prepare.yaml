@@ -22,9 +22,9 @@
 
 defaults:
   - _self_
-  - task: null
   - model: null
   - optimizer: null
   - schedule: null
   - trainer: null
+  - task: null
   - experiment: null

@@ -111,7 +111,8 @@ class PretrainingStage(Stage):
         return _Corpus(pattern, spool, np.asarray(keys), np.cumsum(opens))
 
     def _clean(self, draft: Draft, corpus: _Corpus, valid: _Corpus | None) -> Array:
-        kept = ~repeats(corpus.keys) | (corpus.keys == document_key(""))  # dropped later, as blank
+        blank = corpus.keys == document_key("")  # dropped later, with all that has no tokens
+        kept: Array = ~repeats(corpus.keys) | blank
         _drop(draft, "duplicate", corpus.parts.records(~kept))
         if self.exclude is not None:
             excluded = (document_key(document.text) for document in self._documents(self.exclude))

@@ -110,6 +110,20 @@ class TranslationStage(Stage):
         return self.valid_input is not None or self.valid_source is not None
 
     def build(self, draft: Draft) -> None:
+        pairs, in_train, valid_chunks = self._select(draft)
+        vocabularies = self._vocabularies(pairs, in_train)
+        self.joint_vocabulary = vocabularies[0] is vocabularies[1]
+        draft.set_vocabulary(*vocabularies)
+        encode = partial(_encode, vocabularies, self.max_length, self.max_ratio)
+        workers = self.worker_count(pairs.characters)
+        train = ordered_map(encode, pairs.chunks(in_train), workers)
+        train_chunks = track(train, "Encoding", pairs.chunk_count)
+        self._write(draft, "train", train_chunks, vocabularies)
+        encode = partial(encode, keep_all=self.has_validation_file, with_text=True)
+        self._write(draft, "valid", map(encode, _merged(valid_chunks)), vocabularies)
+
+    def _select(self, draft: Draft) -> tuple[Spool, Array, Iterator[list[Record]]]:
+        """All pairs, which of them to train on, and the validation pairs. The hashes end here."""
         corpus = self._read(draft, "train", self.source, self.target, self.input)
         in_train = self._clean(draft, corpus)
         if self.has_validation_file:
@@ -128,17 +142,7 @@ class TranslationStage(Stage):
             in_valid = self._split_off(corpus, in_train)
             in_train &= ~in_valid
             valid_chunks = corpus.pairs.chunks(in_valid)
-
-        vocabularies = self._vocabularies(corpus.pairs, in_train)
-        self.joint_vocabulary = vocabularies[0] is vocabularies[1]
-        draft.set_vocabulary(*vocabularies)
-        encode = partial(_encode, vocabularies, self.max_length, self.max_ratio)
-        workers = self.worker_count(corpus.pairs.characters)
-        train = ordered_map(encode, corpus.pairs.chunks(in_train), workers)
-        train_chunks = track(train, "Encoding", corpus.pairs.chunk_count)
-        self._write(draft, "train", train_chunks, vocabularies)
-        encode = partial(encode, keep_all=self.has_validation_file, with_text=True)
-        self._write(draft, "valid", map(encode, _merged(valid_chunks)), vocabularies)
+        return corpus.pairs, in_train, valid_chunks
 
     def _pairs(
         self, source: str | None, target: str | None, table: str | None, format: str | None
