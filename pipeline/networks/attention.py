@@ -46,7 +46,7 @@ class SourceAttention(nn.Module, ABC):
 
     def prepare(self, source: Tensor, lengths: Ints) -> Memory:
         """Project the packed (T, D) source once, because its keys are the same at every step."""
-        return Memory.of(self.key(source), source, lengths)
+        return Memory.of(self.key(source).to(source.dtype), source, lengths)
 
     def forward(self, query: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
         """Map (N, Q) queries to their (N, D) contexts and (N, S) weights."""
@@ -76,8 +76,9 @@ class AdditiveAttention(SourceAttention):
         self.v = nn.Parameter(torch.empty(query_width).uniform_(-bound, bound))
 
     def score(self, query: Tensor, memory: Memory) -> Tensor:
-        asked: Tensor = self.query(query).index_select(0, memory.owners)  # (P, Q)
-        return asked.add_(memory.keys).tanh_() @ self.v
+        asked: Tensor = self.query(query).to(self.v.dtype).index_select(0, memory.owners)  # (P, Q)
+        with torch.autocast(query.device.type, enabled=False):  # bf16 is slow for a single column
+            return asked.add_(memory.keys).tanh_() @ self.v
 
 
 class MultiplicativeAttention(SourceAttention):

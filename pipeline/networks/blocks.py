@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pipeline.networks.dropout import Dropout
 from pipeline.networks.kernels import Layout, attend
+from pipeline.networks.precision import for_products
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,8 @@ class MultiHeadAttention(nn.Module):
 
     def forward(self, x: Tensor, source: Tensor, layout: Layout) -> Tensor:
         """Let the packed (T, D) rows of `x` attend to the packed rows of `source`."""
-        query = self._by_head(self.query(x))
+        to_itself, source = x is source, for_products(source)
+        query = self._by_head(self.query(source if to_itself else x))
         key, value = self._by_head(self.key(source)), self._by_head(self.value(source))
         mixed: Tensor = self.output(attend(query, key, value, layout, self.dropout).flatten(1))
         return mixed
@@ -97,7 +99,7 @@ class Residual(nn.Module):
         return self.norm(x) if self.pre_norm else x
 
     def leave(self, x: Tensor, update: Tensor) -> Tensor:
-        x = x + self.dropout(update)
+        x = self.dropout.added(x, update)
         return x if self.pre_norm else self.norm(x)
 
 

@@ -28,9 +28,18 @@ class Dropout(nn.Module):
             return x
         if x.device.type != "cpu":
             return nn.functional.dropout(x, self.rate)
+        return x * self._mask(x).to(x.dtype)
+
+    def added(self, x: Tensor, update: Tensor) -> Tensor:
+        """x + dropout(update), in one pass."""
+        if self.active_rate and x.device.type == "cpu":
+            return torch.addcmul(x, update.to(x.dtype), self._mask(update).to(x.dtype))
+        return torch.add(x, self(update))
+
+    def _mask(self, x: Tensor) -> Tensor:
         # Seeded from torch, so torch.manual_seed and activation checkpointing govern it.
         bits = np.random.SFC64(int(torch.randint(1 << 62, ())))
         draws = bits.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
         dropped = int(self.rate * LEVELS)
         mask = np.multiply(draws >= dropped, np.float32(LEVELS / (LEVELS - dropped)))
-        return (x * torch.from_numpy(mask).view(x.shape)).to(x.dtype)
+        return torch.from_numpy(mask).view(x.shape)

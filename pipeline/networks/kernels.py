@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 from pipeline.networks.dropout import Dropout
 from pipeline.networks.packed import Ints, as_indices, starts_of
+from pipeline.networks.precision import is_cpu_bf16
 
 GROUP_SPREAD = 1.4  # lengths within this factor are padded to one shape
+SMALLEST_BF16_PRODUCT = 1 << 24  # multiplications; fewer do not repay a CPU kernel for their shape
 
 
 class Slots(NamedTuple):
@@ -98,13 +101,28 @@ def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, dropout: D
         layout.biases,
         strict=True,
     ):
-        scores = torch.baddbmm(bias.to(q.dtype), q, k.mT, alpha=q.size(-1) ** -0.5)
-        weights = scores.softmax(-1)  # (group * H, queries, keys)
-        if layout.record is not None:
-            layout.record.append(weights)
-        outputs.append(torch.bmm(dropout(weights), v).flatten(0, 1))
+        if is_cpu_bf16(q) and q.numel() * k.size(1) < SMALLEST_BF16_PRODUCT:
+            with torch.autocast("cpu", enabled=False):
+                mixed = _attend_padded(q.float(), k.float(), v.float(), bias, layout, dropout)
+        else:
+            mixed = _attend_padded(q, k, v, bias.to(q.dtype), layout, dropout)
+        outputs.append(mixed.to(q.dtype).flatten(0, 1))
     packed: Tensor = _Move.apply(torch.cat(outputs), layout.query_slots, False)
     return packed.view(query.shape)
+
+
+def _attend_padded(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, layout: Layout, dropout: Dropout
+) -> Tensor:
+    """Attention for (group * H, length, d) tensors."""
+    # On a CPU torch's fused kernel has no dropout, and is slow in bf16.
+    if q.numel() and not (dropout.active_rate or is_cpu_bf16(q)) and layout.record is None:
+        mask = bias.expand(len(q), -1, -1)[:, None]
+        return scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask).squeeze(1)
+    weights = torch.baddbmm(bias, q, k.mT, alpha=q.size(-1) ** -0.5).softmax(-1)
+    if layout.record is not None:
+        layout.record.append(weights)
+    return torch.bmm(dropout(weights), v)
 
 
 def _grouped(vectors: Tensor, slots: Slots) -> list[Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pipeline.networks.blocks import BlockShape, Cache, DecoderBlock, EncoderBlock
 from pipeline.networks.kernels import Layout
 from pipeline.networks.packed import Packed, pad
+from pipeline.networks.precision import for_products
 from pipeline.networks.seq2seq import Embeddings, Seq2Seq
 
 
@@ -68,7 +69,7 @@ class Transformer(Seq2Seq[TransformerState]):
                 nn.init.zeros_(module.bias)
 
     def forward(self, source: Packed, target: Packed, record: list[Tensor] | None = None) -> Tensor:
-        encoded = self._encoded(source)
+        encoded = for_products(self._encoded(source))
         x = self._positioned(self.embeddings.of_target(target.tokens), target)
         causal = Layout(target.lengths, target.lengths, self.heads, x.device, causal=True)
         cross = Layout(target.lengths, source.lengths, self.heads, x.device, record=record)

@@ -1,10 +1,11 @@
 """Cross-entropy over a vocabulary, a chunk of rows at a time, so full logits are never kept."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from pipeline.networks.precision import for_products
 
 # Logits at a time: on a CPU few enough to stay in cache, on a GPU enough to fill it.
 CPU_CHUNK, GPU_CHUNK = 1 << 21, 1 << 27
@@ -26,18 +27,17 @@ def label_scores(
     """For each of the T rows, its loss and whether its label is the likeliest token."""
     losses = torch.empty(len(labels), dtype=bias.dtype, device=labels.device)
     correct = torch.empty_like(labels, dtype=torch.bool)
-    for rows, log_probs in _chunks(states, weight, bias):
+    for rows in _chunks(states, weight):
+        logits = torch.nn.functional.linear(states[rows], weight, bias)
+        log_probs = logits.log_softmax(1, dtype=bias.dtype)
         of_label = log_probs.gather(1, labels[rows, None]).squeeze(1)
         losses[rows], correct[rows] = -of_label, of_label == log_probs.amax(1)
     return losses, correct
 
 
-def _chunks(states: Tensor, weight: Tensor, bias: Tensor) -> Iterator[tuple[slice, Tensor]]:
+def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     size = max(FEWEST_ROWS, (GPU_CHUNK if states.is_cuda else CPU_CHUNK) // len(weight))
-    for start in range(0, len(states), size):
-        rows = slice(start, start + size)
-        logits = torch.nn.functional.linear(states[rows], weight, bias)
-        yield rows, logits.log_softmax(1, dtype=bias.dtype)
+    return [slice(start, start + size) for start in range(0, len(states), size)]
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -47,28 +47,35 @@ class _FusedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
+        x, table, offset = (for_products(each) for each in (states, weight, bias))
+        # fp16 would round most probabilities to 0; bf16 has the range of fp32.
+        wide = bias.dtype if x.dtype == torch.float16 else x.dtype
         of_states = torch.empty_like(states, dtype=weight.dtype)
         of_weight, of_bias = torch.zeros_like(weight), torch.zeros_like(bias)
-        plain, uniform = bias.new_zeros(()), bias.new_zeros(())
-        mixed = torch.is_autocast_enabled(states.device.type)
-        for rows, log_probs in _chunks(states, weight, bias):
-            label = labels[rows, None]
-            plain -= log_probs.gather(1, label).sum()
+        plain = bias.new_zeros(())
+        with torch.autocast(states.device.type, enabled=False):
+            for rows in _chunks(states, weight):
+                label = labels[rows, None]
+                probs = torch.addmm(offset, x[rows], table.T).softmax(1, dtype=wide)
+                of_label = probs.gather(1, label).to(bias.dtype)
+                plain -= of_label.clamp(min=torch.finfo(wide).tiny).log().sum()
+                of_logits = probs.scatter_(1, label, (of_label - (1 - smoothing)).to(wide))
+                of_logits = of_logits.to(x.dtype)
+                of_bias += of_logits.sum(0)
+                of_states[rows] = of_logits @ table
+                of_weight += of_logits.T @ x[rows]
+            smoothed = plain.clone()
             if smoothing:
-                uniform -= log_probs.sum() / len(weight)
-            of_logits = log_probs.exp_()
-            if smoothing:
-                of_logits -= smoothing / len(weight)
-            of_logits.scatter_add_(1, label, of_logits.new_full(label.shape, smoothing - 1))
-            of_bias += of_logits.sum(0)
-            of_states[rows] = of_logits @ weight
-            if mixed:  # autocast leaves in-place products alone
-                of_weight += of_logits.T @ states[rows]
-            else:
-                of_weight.addmm_(of_logits.T, states[rows])
+                # Smoothing adds s * (label's logit - mean logit), which needs no pass over logits.
+                states, mean = states.to(weight.dtype), weight.mean(0)
+                above = (states * (weight[labels] - mean)).sum(1) + bias[labels] - bias.mean()
+                smoothed += smoothing * above.sum()
+                of_states -= smoothing * mean
+                of_weight -= smoothing / len(weight) * states.sum(0)
+                of_bias -= smoothing / len(weight) * len(states)
         ctx.save_for_backward(of_states, of_weight, of_bias)
         ctx.mark_non_differentiable(plain)
-        return (1 - smoothing) * plain + smoothing * uniform, plain
+        return smoothed, plain
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:

@@ -10,6 +10,7 @@ from pipeline.inference.scores import Scorer
 from pipeline.inference.translator import Origin, PairScore, Search, Translator
 from pipeline.interchange.model import Model
 from pipeline.networks.packed import Ints, Packed
+from pipeline.networks.precision import rounded_up
 from pipeline.networks.vocabulary_loss import vocabulary_loss
 from pipeline.tasks.base import Examples, Suggestion, Task, power_of_two
 from preprocessing.errors import InputError
@@ -97,7 +98,8 @@ class TranslationTask(Task):
         return TranslationExamples(split)
 
     def losses(self, batch: Pairs) -> tuple[Tensor, Tensor]:
-        states, table = self.network(batch.source, batch.target), self.translator.network.embeddings
+        states = self.network(rounded_up(batch.source), rounded_up(batch.target))
+        states, table = states[: len(batch.labels)], self.translator.network.embeddings
         smoothed, plain = vocabulary_loss(
             states, table.output_weight, table.output_bias, batch.labels, self.label_smoothing
         )

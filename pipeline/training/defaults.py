@@ -76,7 +76,7 @@ def follow_machine(settings: Settings, weights: int) -> None:
         on_gpu = trainer["accelerator"] == "gpu"
         trainer["accelerator"] = "cuda" if on_gpu else hardware.default_device().type
     kind = trainer["accelerator"]
-    trainer["precision"] = trainer["precision"] or hardware.default_precision(kind, settings.model)
+    trainer["precision"] = trainer["precision"] or hardware.default_precision(kind)
     settings.workers = _first(settings.workers, 0 if kind == "cpu" else 2)
     settings.micro_batch_tokens = settings.micro_batch_tokens or hardware.default_micro_batch(
         kind, settings.model, weights

@@ -1,6 +1,7 @@
 """Choices that follow the machine."""
 
 import ctypes
+import os
 import platform
 from functools import cache
 from typing import Any
@@ -18,6 +19,8 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_MMAP_THRESHOLD, 2**30)
+    # The recurrent networks meet a few thousand shapes in bf16, and each needs a compiled kernel.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
     torch.set_flush_denormal(True)  # a CPU is many times slower on them, and softmax makes plenty
 
 
@@ -32,13 +35,10 @@ def has_fast_bf16(device_type: str) -> bool:
     return device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def default_precision(device_type: str, architecture: dict[str, Any]) -> str:
-    if device_type == "cuda":
-        return "bf16-mixed" if has_fast_bf16("cuda") else "16-mixed"
-    # A narrow network spends on conversions what it gains on products.
-    return (
-        "bf16-mixed" if has_fast_bf16(device_type) and architecture["width"] >= 256 else "32-true"
-    )
+def default_precision(device_type: str) -> str:
+    if has_fast_bf16(device_type):
+        return "bf16-mixed"
+    return "16-mixed" if device_type == "cuda" else "32-true"
 
 
 def default_micro_batch(device_type: str, architecture: dict[str, Any], weights: int) -> int:
