@@ -2,14 +2,21 @@
 #   heedful evaluate checkpoint=runs/en-de source=test.en target=test.de
 #   heedful evaluate checkpoint=runs/en-de input=test.tsv baseline=runs/older
 #   heedful evaluate checkpoint=runs/bert data=data/wiki
+#   heedful evaluate checkpoint=runs/reviews input=test.csv
+#   heedful evaluate checkpoint=dslim/bert-base-NER input=test.conll
 
-checkpoint: ???       # a run folder or a model folder
+checkpoint: ???       # a run folder, a model folder, or a Hugging Face BERT by folder or name
 data: null            # score the validation split of this prepared folder,
 input: null           # or this file,
 source: null          # or these two aligned files
 target: null
 source_column: null   # null takes the columns that the model's data had
 target_column: null
+text: null
+text_pair: null
+label: null
+word_column: null
+tag_column: null
 format: null
 header: null
 encoding: null        # null is UTF-8
@@ -18,4 +25,6 @@ length_penalty: null  # translation: 1.0
 tokenize: null        # BLEU's tokeniser: 13a, intl, zh, char or none; null follows the script
 lowercase: null       # translation: true ignores case in the scores
 baseline: null        # translation: another checkpoint, for a paired significance test
+positive: null        # two classes: the one whose F1 is given
+max_length: null      # BERT: null is that of the model's data
 device: auto          # or cpu, cuda, cuda:1

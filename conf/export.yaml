@@ -1,7 +1,8 @@
 # Examples:
+#   heedful export checkpoint=runs/reviews format=huggingface out=reviews-hf
 #   heedful export checkpoint=runs/en-de format=embeddings out=projector
 
-checkpoint: ???   # a run folder or a model folder
-format: ???       # embeddings
+checkpoint: ???   # a run folder, a model folder, or a Hugging Face BERT by folder or name
+format: ???       # huggingface for a BERT, or embeddings
 out: ???          # a folder
 overwrite: false  # write into a folder that is not empty

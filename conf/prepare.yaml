@@ -2,6 +2,8 @@
 #   heedful prepare task=translation source=train.en target=train.de out=data/en-de
 #   heedful prepare task=translation input=pairs.csv source_column=en target_column=de out=data/en-de
 #   heedful prepare task=pretraining input='wiki/*' vocab_size=8000 out=data/wiki
+#   heedful prepare task=classification input=reviews.csv text=review label=stars \
+#                   vocabulary=google-bert/bert-base-uncased out=data/reviews
 #   heedful prepare experiment=tatoeba_spa input=spa.txt out=data/es-en
 #
 # An input is a file, a folder or a quoted glob, compressed or not. A column is a name, or a
@@ -17,6 +19,12 @@
 #   joint_vocabulary=true level=subword|word max_ratio=3 drop_copies=true exclude=TEST_FILE
 # pretraining:
 #   input=F [text=COLUMN] dupe_factor=1 mask_share=0.15 whole_word=false next_sentence=true
+# classification:
+#   input=F text=COLUMN [text_pair=COLUMN] label=COLUMN labels=auto|classes|real [positive=LABEL]
+# squad:
+#   input=F max_question=64 max_answer=30 [stride=TOKENS]
+# tagging:
+#   input=F [word_column= tag_column=]
 #
 # `heedful prepare task=NAME --cfg job` prints every setting of a task with its default.
 

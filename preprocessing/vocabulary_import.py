@@ -1,7 +1,6 @@
 """Vocabularies made elsewhere: a file, a folder that holds one, or a BERT on the Hub."""
 
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from preprocessing.errors import InputError
+from preprocessing.hub_models import may_be_on_hub, model_file
 from preprocessing.readers.lines import read_raw_lines
 from preprocessing.vocabulary import (
     BERT_SPECIALS,
@@ -19,7 +19,12 @@ from preprocessing.vocabulary import (
 
 _ENTRIES_FILE = "vocab.txt"
 _RULES_FILE = "tokenizer_config.json"
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_ADDED_FILE = "added_tokens.json"
+_WORDPIECE_CLASSES = [
+    f"{model}Tokenizer{speed}"
+    for model in ("Bert", "DistilBert", "Electra")
+    for speed in ("", "Fast")
+]
 
 
 def import_vocabulary(
@@ -36,6 +41,8 @@ def import_vocabulary(
         if isinstance(vocabulary.tokenizer.normalizer, normalizers.BertNormalizer):
             _apply_rules(vocabulary.tokenizer.normalizer, rules)
     else:
+        if (kind := rules.get("tokenizer_class") or "BertTokenizer") not in _WORDPIECE_CLASSES:
+            raise InputError(f"{name} splits text with a {kind}, and only BERT's own is supported.")
         entries = _read_entries(file)
         cased = any(entry != entry.lower() for entry in entries if entry.isalpha())
         tokenizer = bert_tokenizer(
@@ -44,6 +51,13 @@ def import_vocabulary(
             strip_accents=strip_accents,
         )
         _apply_rules(tokenizer.normalizer, rules)
+        added = _read_rules(file.with_name(_ADDED_FILE))
+        tokenizer.add_tokens(sorted(added.keys() - set(entries), key=added.__getitem__))
+        if moved := [token for token, id_ in added.items() if tokenizer.token_to_id(token) != id_]:
+            raise InputError(
+                f"{file.with_name(_ADDED_FILE)} gives {moved[0]!r} an id that does not follow on "
+                f"from those of {file}."
+            )
         vocabulary = Vocabulary(tokenizer, str(file))
     for option, asked in (("lowercase", lowercase), ("strip_accents", strip_accents)):
         if asked is not None and asked != getattr(vocabulary, option):
@@ -92,30 +106,18 @@ def _locate(name: str) -> Path:
                 if file.is_file():
                     return file
         raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {_ENTRIES_FILE}.")
-    if not _HUB_NAME.fullmatch(name) or path.suffix in (".txt", ".json"):
+    if not may_be_on_hub(name):
         raise InputError(f"There is no vocabulary at '{name}'. Check the path.")
-    return _download(name)
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    def fetch(file: str) -> Path | None:
-        try:
-            return Path(hf_hub_download(name, file))
-        except EntryNotFoundError:
-            return None
-
-    problem = f"There is no vocabulary at '{name}', and none could be fetched from the Hub"
-    try:
-        file = fetch(TOKENIZER_FILE) or fetch(_ENTRIES_FILE)
-        if file is None:
-            raise InputError(f"{problem} under that name. Check the name and the connection.")
-        fetch(_RULES_FILE)  # lands beside the vocabulary
-    except (OSError, ValueError) as error:
-        raise InputError(f"{problem}: {str(error).splitlines()[0]}") from error
-    return file
+    fetched = model_file(name, TOKENIZER_FILE, _ENTRIES_FILE)
+    if fetched is None:
+        raise InputError(
+            f"There is no vocabulary at '{name}', and none could be fetched from the Hub under "
+            "that name. Check the name and the connection."
+        )
+    model_file(name, _RULES_FILE)  # these land beside the vocabulary
+    if fetched.name == _ENTRIES_FILE:
+        model_file(name, _ADDED_FILE)
+    return fetched
 
 
 def _read_entries(file: Path) -> list[str]:

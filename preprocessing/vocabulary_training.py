@@ -27,12 +27,12 @@ _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 _SMALLEST_SIZE_WITH_BYTES = 400
 _ESCAPED_WORD_MARK = "\ufdd0"  # a noncharacter, which Unicode sets aside for such internal use
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
-_CJK_CHARACTER = re.compile(f"[{_CJK}]")
+CJK_CHARACTER = re.compile(f"[{_CJK}]")
 
 
 def count_words(text: str) -> int:
     """Words between spaces, where each Chinese or Japanese character counts as a word."""
-    return len((text if text.isascii() else _CJK_CHARACTER.sub(" x ", text)).split())
+    return len((text if text.isascii() else CJK_CHARACTER.sub(" x ", text)).split())
 
 
 def default_size(words: int) -> int:

@@ -12,7 +12,7 @@ from pipeline.tasks.base import Task
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedFolder
 
-_OF_THE_COMMAND = ("checkpoint", "data", "baseline", "device")
+_OF_THE_COMMAND = ("checkpoint", "data", "baseline", "max_length", "device")
 
 
 @dataclass
@@ -24,6 +24,13 @@ class Settings:
     target: str | None
     source_column: str | None
     target_column: str | None
+    text: str | None
+    text_pair: str | None
+    label: str | None
+    positive: str | None
+    word_column: str | None
+    tag_column: str | None
+    max_length: int | None
     format: str | None
     header: bool | None
     encoding: str | None
@@ -41,6 +48,8 @@ def run(line: CommandLine) -> None:
     if sum(way is not None for way in ways) != 1:
         raise InputError("Give one thing to score: data=DIR, input=FILE, or source= and target=.")
     model = load_for_use(settings.checkpoint, settings.device)
+    model.require_head()
+    model.set_max_length(settings.max_length)
     task: Task = get_class(task_config(model.task)["task"]["_target_"])(model)
     options: dict[str, Any] = {
         key: value

@@ -7,10 +7,14 @@ from pathlib import Path
 from pipeline.commands.config import CommandLine
 from pipeline.interchange.embeddings import export_embeddings
 from pipeline.interchange.folder import load_model
+from pipeline.interchange.huggingface_export import export_huggingface
 from pipeline.interchange.model import Model
 from preprocessing.errors import InputError
 
-EXPORTS: dict[str, Callable[[Model, Path], None]] = {"embeddings": export_embeddings}
+EXPORTS: dict[str, Callable[[Model, Path], None]] = {
+    "huggingface": export_huggingface,
+    "embeddings": export_embeddings,
+}
 
 
 @dataclass

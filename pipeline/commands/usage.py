@@ -13,6 +13,7 @@ COMMANDS = {
     "train": "train a model, or go on with a stopped run",
     "evaluate": "score a model, as one JSON object",
     "translate": "translate a file or standard input, a line for each line",
+    "predict": "classify, answer, tag, fill masks or embed with a BERT, as JSON Lines",
     "export": "write a model for another tool",
 }
 

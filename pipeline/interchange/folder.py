@@ -5,10 +5,13 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from pipeline.interchange.files import replacing, write_text
+from pipeline.interchange.huggingface_import import import_bert
 from pipeline.interchange.model import Model, build_network
 from preprocessing.errors import InputError
+from preprocessing.hub_models import may_be_on_hub, model_file
 from preprocessing.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE, Vocabulary
 
 FORMAT_VERSION = 1
@@ -16,8 +19,13 @@ CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 MODEL_FOLDER = "model"  # within a run folder
 
+_DAMAGE = (
+    *(OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError),
+    SafetensorError,
+)
 
-def save_model(model: Model, path: Path) -> None:
+
+def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = None) -> None:
     """Write the folder. Within a run only the weights change, so it is whole at every moment."""
     vocabularies = {TOKENIZER_FILE: model.vocabulary}
     if model.target_vocabulary is not model.vocabulary:
@@ -25,7 +33,8 @@ def save_model(model: Model, path: Path) -> None:
     for name, vocabulary in vocabularies.items():
         with replacing(path / name) as partial:
             vocabulary.save(partial)
-    weights = {name: value.cpu().contiguous() for name, value in model.network.state_dict().items()}
+    weights = weights or model.network.state_dict()  # a sharded network needs them gathered
+    weights = {name: value.cpu().contiguous() for name, value in weights.items()}
     with replacing(path / WEIGHTS_FILE) as partial:
         partial.write_bytes(save(weights))
     config = {
@@ -40,12 +49,18 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(checkpoint: str | Path) -> Model:
-    """The model of a run folder or a model folder: on the CPU, in evaluation mode."""
+    """A run folder, a model folder or a Hugging Face BERT: on the CPU, in evaluation mode."""
     path = _locate(checkpoint)
+    file = model_file(str(path), CONFIG_FILE)
+    if file is None:
+        raise InputError(
+            f"There is no run folder or model folder at '{checkpoint}', and no model could be "
+            "fetched from the Hub under that name. Check the path, or the name and the connection."
+        )
     try:
-        config = json.loads((path / CONFIG_FILE).read_text(encoding="utf-8-sig"))
+        config = json.loads(file.read_text(encoding="utf-8-sig"))
         if "format_version" not in config:
-            raise InputError(f"{path} is not a model folder that heedful wrote.")
+            return import_bert(str(path), config)
         if config["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format version {config['format_version']}, and this heedful reads "
@@ -68,7 +83,7 @@ def load_model(checkpoint: str | Path) -> Model:
             info=config["info"],
             origin=str(path),
         )
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+    except _DAMAGE as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"The model folder {path} is damaged ({cause}). Restore it.") from error
 
@@ -87,6 +102,8 @@ def _locate(checkpoint: str | Path) -> Path:
             f"{checkpoint} holds no model: it has no {CONFIG_FILE} and no {MODEL_FOLDER}/. "
             "A run writes its model when it first validates."
         )
+    if may_be_on_hub(str(checkpoint)):
+        return path
     raise InputError(f"There is no run folder or model folder at '{checkpoint}'. Check the path.")
 
 

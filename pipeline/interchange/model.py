@@ -7,18 +7,25 @@ from typing import Any
 import torch
 from torch import nn
 
-from pipeline.networks.heads import BertForPretraining
+from pipeline.networks import heads
+from pipeline.networks.bert import Bert
 from pipeline.networks.recurrent import Recurrent
 from pipeline.networks.transformer import Transformer
 from preprocessing.errors import InputError
+from preprocessing.stages.base import Stage
 from preprocessing.vocabulary import Vocabulary
 
 # A config.json names one of these, and never code to import.
 NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "recurrent": Recurrent,
     "transformer": Transformer,
-    "bert_pretraining": BertForPretraining,
+    "bert_pretraining": heads.BertForPretraining,
+    "bert_classification": heads.BertForClassification,
+    "bert_spans": heads.BertForSpans,
+    "bert_tagging": heads.BertForTagging,
+    "bert_encoder": heads.BertWithoutHead,
 }
+NO_TASK = "encoder"  # the `task` of an imported BERT that has no head of ours
 
 
 @dataclass(kw_only=True)
@@ -35,6 +42,29 @@ class Model:
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
+
+    @property
+    def bert(self) -> Bert:
+        encoder = getattr(self.network, "bert", None)
+        if not isinstance(encoder, Bert):
+            raise InputError(f"{self.origin} is a {self.task} model, and this needs a BERT.")
+        return encoder
+
+    def set_max_length(self, max_length: int | None) -> None:
+        """Let a BERT read inputs of another length than its data had."""
+        if max_length is None:
+            return
+        shortest, longest = Stage.shortest_max_length, self.bert.positions.num_embeddings
+        if not shortest <= max_length <= longest:
+            raise InputError(f"max_length={max_length} must be between {shortest} and {longest:,}.")
+        self.settings = self.settings | {"max_length": max_length}
+
+    def require_head(self) -> None:
+        if self.task == NO_TASK:
+            raise InputError(
+                f"{self.origin} is a BERT with no head for a task. Fine-tune it with "
+                "`heedful train init=`, or embed text with `heedful predict embed=true`."
+            )
 
 
 def build_network(architecture: dict[str, Any]) -> nn.Module:

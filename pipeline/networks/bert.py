@@ -79,13 +79,13 @@ class Bert(nn.Module):
         for block in lower:
             states = block(states, layout)
         if rows is None:
-            states = last(states, layout)
-            return states
+            final: Tensor = last(states, layout)
+            return final
         ascending, asked = np.unique(rows, return_inverse=True)
         counts = np.diff(np.searchsorted(ascending, np.cumsum(batch.lengths)), prepend=0)
         layout = Layout(counts, batch.lengths, self.heads, x.device)
-        states = last(states, layout, as_indices(ascending, x.device))
-        return states.index_select(0, as_indices(asked, x.device))
+        final = last(states, layout, as_indices(ascending, x.device))
+        return final.index_select(0, as_indices(asked, x.device))
 
     @torch.no_grad()
     def _start_local(self) -> None:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.networks.bert import Bert, init_as_published
-from pipeline.networks.packed import Ints, Packed, starts_of
+from pipeline.networks.dropout import Dropout
+from pipeline.networks.packed import Ints, Packed, pad, starts_of
 
 
 class BertForPretraining(nn.Module):
@@ -31,8 +32,81 @@ class BertForPretraining(nn.Module):
         """For the rows `targets`, what `word_logits` reads; and (B, 2) next-sentence logits."""
         states = self.bert(batch, segments, np.concatenate([targets, starts_of(batch.lengths)]))
         masked, first = states.split([len(targets), len(batch.lengths)])
-        transformed = self.transform_norm(nn.functional.gelu(self.transform(masked)))
-        return transformed, self.next_sentence(self.pooler(first).tanh())
+        return self.transformed(masked), self.pair_logits(first)
+
+    def transformed(self, states: Tensor) -> Tensor:
+        normed: Tensor = self.transform_norm(nn.functional.gelu(self.transform(states)))
+        return normed
+
+    def pair_logits(self, first: Tensor) -> Tensor:
+        logits: Tensor = self.next_sentence(self.pooler(first).tanh())
+        return logits
 
     def word_logits(self, transformed: Tensor) -> Tensor:
         return nn.functional.linear(transformed, self.bert.words.weight, self.word_bias)
+
+
+class BertForClassification(nn.Module):
+    """A linear layer on the tanh pooler over [CLS].
+
+    For regression it has one output, which learns the label in units of `deviation` from `mean`,
+    so that one learning rate suits labels of any size.
+    """
+
+    def __init__(
+        self, *, outputs: int, mean: float = 0.0, deviation: float = 1.0, **encoder: Any
+    ) -> None:
+        super().__init__()
+        self.bert = Bert(**encoder)
+        self.mean, self.deviation = mean, deviation
+        self.pooler = nn.Linear(self.bert.width, self.bert.width)
+        self.dropout = Dropout(self.bert.dropout.rate)
+        self.classifier = nn.Linear(self.bert.width, outputs)
+        init_as_published(nn.ModuleList([self.pooler, self.classifier]))
+
+    def forward(self, batch: Packed, segments: Tensor) -> Tensor:
+        """(B, outputs)"""
+        return self.logits(self.bert(batch, segments, starts_of(batch.lengths)))
+
+    def logits(self, first: Tensor) -> Tensor:
+        outputs: Tensor = self.classifier(self.dropout(self.pooler(first).tanh()))
+        return outputs.to(self.classifier.bias.dtype) * self.deviation + self.mean
+
+
+class BertForSpans(nn.Module):
+    """For each token, a logit that the answer starts there and one that it ends there."""
+
+    def __init__(self, **encoder: Any) -> None:
+        super().__init__()
+        self.bert = Bert(**encoder)
+        self.span = nn.Linear(self.bert.width, 2)
+        init_as_published(self.span)
+
+    def forward(self, batch: Packed, segments: Tensor) -> Tensor:
+        """(B, S, 2) log probabilities within each sequence, and -inf past its end."""
+        logits, padding = pad(self.span(self.bert(batch, segments)), batch.lengths)
+        logits = logits.masked_fill(padding[:, :, None], -torch.inf)
+        return logits.log_softmax(1, dtype=self.span.bias.dtype)
+
+
+class BertForTagging(nn.Module):
+    def __init__(self, *, outputs: int, **encoder: Any) -> None:
+        super().__init__()
+        self.bert = Bert(**encoder)
+        self.dropout = Dropout(self.bert.dropout.rate)
+        self.classifier = nn.Linear(self.bert.width, outputs)
+        init_as_published(self.classifier)
+
+    def forward(self, batch: Packed, segments: Tensor, words: Ints) -> Tensor:
+        """(W, outputs) logits of the rows `words`, each the first piece of a word."""
+        logits: Tensor = self.classifier(self.dropout(self.bert(batch, segments, words)))
+        return logits.to(self.classifier.bias.dtype)
+
+
+class BertWithoutHead(nn.Module):
+    """An imported encoder, to embed text with or to fine-tune. It keeps its pooler, if any."""
+
+    def __init__(self, *, pooler: bool, **encoder: Any) -> None:
+        super().__init__()
+        self.bert = Bert(**encoder)
+        self.pooler = nn.Linear(self.bert.width, self.bert.width) if pooler else None

@@ -68,7 +68,7 @@ class JudgedBatch(NamedTuple):
 
 class Task(LightningModule, ABC):
     stage: ClassVar[type[Stage]]
-    monitor: ClassVar[str]  # the score that chooses the best model. Only a loss is to be low
+    monitor: str  # the score that chooses the best model. Only a loss is to be low
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -109,8 +109,8 @@ class Task(LightningModule, ABC):
         """The scores of a whole split, from what `judge` gave, in the records' order."""
 
     @classmethod
-    def take_weights(cls, network: nn.Module, init: Model) -> None:
-        network.load_state_dict(init.network.state_dict())
+    def take_weights(cls, model: Model, init: Model) -> None:
+        model.network.load_state_dict(init.network.state_dict())
 
     # A new model
 
@@ -118,19 +118,19 @@ class Task(LightningModule, ABC):
     def new_model(
         cls, data: PreparedFolder, architecture: dict[str, Any], init: Model | None
     ) -> Model:
-        network = build_network(architecture)
-        if init is not None:
-            cls.take_weights(network, init)
         private = (*cls.stage.file_settings, *_NOT_FOR_A_MODEL)
-        return Model(
+        model = Model(
             task=data.task,
             architecture=architecture,
-            network=network,
+            network=build_network(architecture),
             vocabulary=data.vocabulary,
             target_vocabulary=data.target_vocabulary,
             settings={key: value for key, value in data.settings.items() if key not in private},
             info=data.info,
         )
+        if init is not None:
+            cls.take_weights(model, init)
+        return model
 
     @classmethod
     def inherited_preset(cls, init: Model, asked: dict[str, Any]) -> dict[str, Any]:
@@ -167,17 +167,22 @@ class Task(LightningModule, ABC):
         require_vocabulary(self.model, data)
         return self.score_split(data, data.valid)
 
-    @contextmanager
-    def _prepared(self, files: dict[str, Any]) -> Iterator[PreparedFolder]:
+    def stage_settings(self, options: dict[str, Any]) -> dict[str, Any]:
+        """How to read raw files: as the model's data was read, except for `options`."""
         known = {field.name for field in dataclasses.fields(self.stage)}
-        if unknown := [key for key in files if key not in known]:
+        known -= {"lowercase", "strip_accents"}  # the vocabulary has its own
+        if unknown := [key for key in options if key not in known]:
             raise InputError(f"{unknown[0]}= does not apply to a {self.model.task} model.")
         settings = {key: value for key, value in self.model.settings.items() if key in known}
-        settings |= {"format": None, "encoding": None, "lowercase": None, "strip_accents": None}
+        return settings | {"format": None, "encoding": None} | options
+
+    @contextmanager
+    def _prepared(self, options: dict[str, Any]) -> Iterator[PreparedFolder]:
+        settings = self.stage_settings(options)
         with tempfile.TemporaryDirectory() as work:
             vocabulary, out = Path(work, "tokenizer.json"), Path(work, "data")
             self.model.vocabulary.save(vocabulary)
-            settings |= files | {"vocabulary": str(vocabulary), "out": str(out), "valid_size": 0}
+            settings |= {"vocabulary": str(vocabulary), "out": str(out), "valid_size": 0}
             prepare(self.stage(**settings))
             yield PreparedFolder.open(out)
 

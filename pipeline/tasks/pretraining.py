@@ -10,7 +10,8 @@ from pipeline.interchange.model import Model
 from pipeline.networks.heads import BertForPretraining
 from pipeline.networks.packed import Ints, Packed, as_indices
 from pipeline.networks.vocabulary_loss import label_scores, vocabulary_loss
-from pipeline.tasks.base import Examples, Suggestion, Task, power_of_two
+from pipeline.tasks.base import Examples, Suggestion, power_of_two
+from pipeline.tasks.bert import BertTask
 from preprocessing.errors import InputError
 from preprocessing.masking import Masker
 from preprocessing.prepared import PreparedFolder
@@ -49,7 +50,7 @@ class PretrainingExamples(Examples):
         return [len(self.split.ragged("masked_lm_labels", indices)[0]), len(indices)]
 
 
-class PretrainingTask(Task):
+class PretrainingTask(BertTask):
     stage = PretrainingStage
     monitor = "loss"
     network: BertForPretraining
@@ -61,20 +62,9 @@ class PretrainingTask(Task):
 
     @classmethod
     def architecture(cls, data: PreparedFolder, preset: dict[str, Any]) -> dict[str, Any]:
-        if not preset["network"].startswith("bert"):
-            raise InputError(
-                f"{data.path} holds pretraining instances, which need a BERT: model=bert_tiny, "
-                "bert_mini, bert_small, bert_base or bert_large."
-            )
-        next_sentence = data.settings["next_sentence"]
-        if next_sentence and preset["segment_types"] < 2:
-            raise InputError("Sentence pairs need model.segment_types of at least 2.")
-        return preset | {
-            "network": "bert_pretraining",
-            "vocab_size": len(data.vocabulary),
-            "max_positions": max(preset["max_positions"], data.settings["max_length"]),
-            "next_sentence": next_sentence,
-        }
+        pairs = data.settings["next_sentence"]
+        encoder = cls.encoder(data, preset, pairs=pairs)
+        return {"network": "bert_pretraining", **encoder, "next_sentence": pairs}
 
     @classmethod
     def suggest(
@@ -92,6 +82,16 @@ class PretrainingTask(Task):
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return PretrainingExamples(split, Masker.of(data), seed, self.fresh_masks)
+
+    def score_split(self, data: PreparedFolder, split: Split) -> dict[str, Any]:
+        if (longest := int(split.lengths.max())) > self.model.architecture["max_positions"]:
+            raise InputError(
+                f"{data.path} has instances of {longest:,} tokens, and {self.model.origin} has "
+                f"{self.model.architecture['max_positions']:,} positions. Use a lower max_length."
+            )
+        has_head = self.model.architecture["next_sentence"]
+        self.next_sentence = has_head and data.settings["next_sentence"]
+        return super().score_split(data, split)
 
     def losses(self, batch: Instances) -> tuple[Tensor, Tensor]:
         states, pair_logits = self.network(batch.packed, batch.segments, batch.targets)

@@ -20,7 +20,7 @@ from preprocessing.readers.lines import read_raw_lines
 from preprocessing.readers.tables import Table, open_table
 
 _CONLLU_COLUMNS = "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC".split()  # noqa: SIM905
-_USUAL_NAMES = {
+USUAL_NAMES = {
     "word_column": ("tokens", "words", "token", "word"),
     "tag_column": ("ner_tags", "tags", "labels", "tag", "label", "upos", "pos_tags"),
 }
@@ -108,7 +108,7 @@ def _conll_words(rows: Rows, file: str, columns: _Columns, header: bool | None) 
         return
     width = Counter(len(cells) for _, cells in plain).most_common(1)[0][0]
     first_line, names = next(row for row in plain if len(row[1]) == width)
-    usual = {setting: first_present(_USUAL_NAMES[setting], names) for setting in _USUAL_NAMES}
+    usual = {setting: first_present(USUAL_NAMES[setting], names) for setting in USUAL_NAMES}
     if header is None:
         named = any(column and not is_position(column) for column in columns.values())
         header = named or all(usual.values())
@@ -171,7 +171,7 @@ def _conllu_words(path: Path, encoding: str | None, columns: _Columns) -> _Words
 
 def _from_lists(table: Table, columns: _Columns) -> Iterator[TaggedSentence]:
     chosen = {
-        key: given or first_present(_USUAL_NAMES[key], table.names) or _USUAL_NAMES[key][0]
+        key: given or first_present(USUAL_NAMES[key], table.names) or USUAL_NAMES[key][0]
         for key, given in columns.items()
     }
     file = table.file

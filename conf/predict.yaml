@@ -1,0 +1,25 @@
+# Examples:
+#   heedful predict checkpoint=runs/reviews input=new.csv output=labels.jsonl
+#   echo "Oslo wins." | heedful predict checkpoint=dslim/bert-base-NER
+#   echo "Paris is the [MASK] of France." | heedful predict checkpoint=runs/bert attention=pictures
+#   heedful predict checkpoint=runs/bert input=sentences.txt embed=true
+#
+# The input is a file like the training data, with or without labels, or plain lines. In a line, a
+# tab parts the two texts of a pair, or a question and its context.
+
+checkpoint: ???      # a run folder, a model folder, or a Hugging Face BERT by folder or name
+input: null          # null reads standard input
+output: null         # null writes standard output
+text: null           # columns; null takes those that the model's data had
+text_pair: null
+word_column: null
+format: null         # text forces plain lines, and answers a pipe as it comes
+header: null
+encoding: null       # null is UTF-8
+max_length: null     # null is that of the model's data
+top: 5               # fillers for each [MASK]
+embed: false         # print a vector for each text, in place of a prediction
+pooling: mean        # of the vector; or cls
+attention: null      # a folder that gets a heat map and the weights of each record
+lines_at_once: null  # records read before answering: 2,000, or 1 on a terminal
+device: auto         # or cpu, cuda, cuda:1

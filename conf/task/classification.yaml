@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /model: bert_tiny
+  - override /optimizer: adamw
+
+prepare:
+  _target_: preprocessing.stages.classification.ClassificationStage
+
+task:
+  _target_: pipeline.tasks.classification.ClassificationTask
+  class_weights: null  # balanced, or a list with a weight for each class

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /model: bert_tiny
+  - override /optimizer: adamw
+
+prepare:
+  _target_: preprocessing.stages.squad.SquadStage
+
+task:
+  _target_: pipeline.tasks.squad.SquadTask

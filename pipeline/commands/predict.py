@@ -1,0 +1,102 @@
+"""heedful predict"""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from pipeline.commands.config import CommandLine
+from pipeline.commands.loading import load_for_use
+from pipeline.commands.output import writing
+from pipeline.inference.bert_head import Encoder, Head, Prediction
+from pipeline.inference.mask_filler import MaskFiller
+from pipeline.inference.pictures import AttentionFolder
+from pipeline.inference.predictor import head_of
+from preprocessing.errors import InputError
+from preprocessing.readers.files import find_files
+from preprocessing.readers.queries import Query, Source
+
+RECORDS_AT_ONCE = 2_000
+_OF_A_SOURCE = ("format", "header", "encoding", "text", "text_pair", "word_column")
+
+
+@dataclass
+class Settings:
+    checkpoint: str
+    input: str | None
+    output: str | None
+    text: str | None
+    text_pair: str | None
+    word_column: str | None
+    format: str | None
+    header: bool | None
+    encoding: str | None
+    max_length: int | None
+    top: int
+    embed: bool
+    pooling: str
+    attention: str | None
+    lines_at_once: int | None
+    device: str
+
+
+def run(line: CommandLine) -> None:
+    settings = line.settings(Settings)
+    _check(settings)
+    model = load_for_use(settings.checkpoint, settings.device)
+    model.set_max_length(settings.max_length)
+    reader = Encoder(model) if settings.embed else head_of(model)
+    if isinstance(reader, MaskFiller):
+        reader.top = settings.top
+    pictures = AttentionFolder(settings.attention) if settings.attention else None
+    typing = settings.input is None and sys.stdin.isatty()
+    at_once = settings.lines_at_once or (1 if typing else RECORDS_AT_ONCE)
+    queries = _queries(reader, settings, typing)
+    with writing(settings.output) as out:
+        while chunk := list(islice(queries, at_once)):
+            for prediction in _predictions(reader, chunk, settings.pooling):
+                print(json.dumps(prediction, ensure_ascii=False), file=out)
+            out.flush()
+            if pictures is not None:
+                quietly = [query._replace(where="") for query in chunk]
+                pictures.add(map(reader.attention, reader.encode(quietly)))
+
+
+def _check(settings: Settings) -> None:
+    for name in ("top", "lines_at_once"):
+        if (value := getattr(settings, name)) is not None and value < 1:
+            raise InputError(f"{name}={value} must be at least 1.")
+    files = [file.resolve() for file in find_files(settings.input)] if settings.input else []
+    if settings.output and Path(settings.output).expanduser().resolve() in files:
+        raise InputError(f"output={settings.output} would replace the input. Choose another.")
+
+
+def _predictions(reader: Encoder, queries: list[Query], pooling: str) -> list[Prediction]:
+    if isinstance(reader, Head):
+        return reader.predict(queries)
+    return [{"embedding": vector} for vector in reader.embed(queries, pooling).tolist()]
+
+
+def _queries(reader: Encoder, settings: Settings, typing: bool) -> Iterator[Query]:
+    def read(path: Path | None) -> Iterator[Query]:
+        return reader.read(Source(path=path, **{k: getattr(settings, k) for k in _OF_A_SOURCE}))
+
+    if settings.input is not None:
+        for path in find_files(settings.input):
+            yield from read(path)
+    elif typing or settings.format == "text":
+        yield from read(None)
+    else:  # telling a format takes a second look, which a pipe does not allow
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "input")
+            with copy.open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+            try:
+                for query in read(copy):
+                    yield query._replace(where=query.where.replace(str(copy), "Standard input"))
+            except InputError as error:
+                raise InputError(str(error).replace(str(copy), "Standard input")) from error

@@ -1,0 +1,88 @@
+"""Any BERT, ours or imported, for use from Python."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pipeline.inference.answerer import Answerer
+from pipeline.inference.bert_head import Encoder, Head
+from pipeline.inference.classifier import Classifier
+from pipeline.inference.mask_filler import MaskFiller
+from pipeline.inference.tagger import Tagger
+from pipeline.interchange.folder import load_model
+from pipeline.interchange.model import Model
+from preprocessing.errors import InputError
+from preprocessing.readers.queries import Query
+
+HEADS: dict[str, type[Head]] = {
+    "pretraining": MaskFiller,
+    "classification": Classifier,
+    "squad": Answerer,
+    "tagging": Tagger,
+}
+
+Input = str | Sequence[str] | Mapping[str, Any]
+
+
+def head_of(model: Model) -> Head:
+    model.require_head()
+    if model.task not in HEADS:
+        raise InputError(f"{model.origin} is a {model.task} model: use `heedful translate`.")
+    return HEADS[model.task](model)
+
+
+class Predictor:
+    """A BERT with the head that it was trained with. Make one with `Predictor.load`."""
+
+    def __init__(self, model: Model) -> None:
+        self._encoder = Encoder(model)
+
+    @classmethod
+    def load(cls, path: str | Path, *, device: str | torch.device | None = None) -> "Predictor":
+        """A run folder, a model folder, or a Hugging Face BERT by folder or name.
+
+        With no `device`, it runs on the GPU if there is one.
+        """
+        model = load_model(path)
+        model.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return cls(model)
+
+    def predict(self, inputs: Iterable[Input]) -> list[dict[str, Any]]:
+        """For each input, the object that `heedful predict` prints.
+
+        An input is a text or a pair of texts. For questions it is (question, context), or a mapping
+        with those keys and perhaps "id". For tagging it is a text, or a list of words.
+        """
+        return head_of(self._encoder.model).predict(_queries(inputs))
+
+    def embed(
+        self,
+        texts: Iterable[str],
+        *,
+        pooling: Literal["mean", "cls"] = "mean",
+        normalize: bool = False,
+    ) -> NDArray[np.float32]:
+        """A row for each text: the mean of its final states, or the state of [CLS]."""
+        vectors = self._encoder.embed(_queries(texts), pooling)
+        return (torch.nn.functional.normalize(vectors) if normalize else vectors).numpy()
+
+
+def _queries(inputs: Iterable[Input]) -> list[Query]:
+    if isinstance(inputs, str | Mapping):
+        raise InputError("Give a list of inputs, even for one.")
+    queries = []
+    for number, given in enumerate(inputs, 1):
+        where, id_ = f"Input {number:,}", str(number)
+        texts: Any = [given] if isinstance(given, str) else given
+        if isinstance(given, Mapping):
+            texts, id_ = [given.get("question"), given.get("context")], given.get("id", id_)
+        if not isinstance(texts, Iterable) or not all(isinstance(text, str) for text in texts):
+            raise InputError(
+                f"{where} is not a text, a list of texts, or a mapping with question and context."
+            )
+        queries.append(Query(list(texts), where, id_, is_split=not isinstance(given, str)))
+    return queries

@@ -1,0 +1,85 @@
+"""A BERT of ours as a folder that transformers loads."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save
+from tokenizers import normalizers
+from torch import Tensor
+
+from pipeline.interchange.files import replacing, write_text
+from pipeline.interchange.huggingface_import import OUR_KEY
+from pipeline.interchange.huggingface_names import CLASSES, FIXED, SETTINGS, their_name
+from pipeline.interchange.model import Model
+from pipeline.networks.heads import BertForClassification
+from preprocessing.vocabulary import BERT_SPECIALS, TOKENIZER_FILE
+
+_SPECIAL_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
+
+
+def export_huggingface(model: Model, out: Path) -> None:
+    config = describe(model)
+    with replacing(out / "model.safetensors") as partial:
+        partial.write_bytes(save(_tensors(model), metadata={"format": "pt"}))
+    write_tokenizer(model, out)
+    write_json(out / "config.json", config)
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """The content of config.json."""
+    bert, architecture = model.bert, model.architecture
+    settings = architecture | {"dropout": bert.dropout.rate, "norm_epsilon": bert.norm.eps}
+    masked_lm_alone = architecture.get("next_sentence") is False
+    name = "BertForMaskedLM" if masked_lm_alone else CLASSES[architecture["network"]]
+    config = {
+        "architectures": [name],
+        "model_type": "bert",
+        **{theirs: settings[ours] for ours, (theirs, _) in SETTINGS.items()},
+        **FIXED,
+        "attention_probs_dropout_prob": bert.dropout.rate,
+        "pad_token_id": model.vocabulary.pad_id,
+    }
+    if "outputs" in architecture:
+        labels = model.info["labels"] or ["value"]
+        config["id2label"] = dict(enumerate(labels))
+        config["label2id"] = {label: number for number, label in enumerate(labels)}
+    if isinstance(model.network, BertForClassification):
+        real = model.info["labels"] is None
+        config["problem_type"] = "regression" if real else "single_label_classification"
+    return config | {OUR_KEY: {model.task: model.settings}}
+
+
+def write_tokenizer(model: Model, out: Path) -> None:
+    with replacing(out / TOKENIZER_FILE) as partial:
+        model.vocabulary.save(partial)
+    # BertTokenizer builds its normaliser anew, which would lose the NFC step of one trained here.
+    rules: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    normalizer = model.vocabulary.tokenizer.normalizer
+    if isinstance(normalizer, normalizers.BertNormalizer):
+        rules = {
+            "tokenizer_class": "BertTokenizer",
+            "do_lower_case": normalizer.lowercase,
+            "strip_accents": normalizer.strip_accents,
+            "tokenize_chinese_chars": normalizer.handle_chinese_chars,
+        }
+    inputs = {
+        "model_max_length": model.settings["max_length"],
+        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+    }
+    specials = dict(zip(_SPECIAL_KEYS, BERT_SPECIALS, strict=True))
+    write_json(out / "tokenizer_config.json", rules | inputs | specials)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def _tensors(model: Model) -> dict[str, Tensor]:
+    network = model.network
+    # A frozen head was never trained, and must not pass for one that was.
+    ours = {name: w.detach().cpu() for name, w in network.named_parameters() if w.requires_grad}
+    if isinstance(network, BertForClassification):
+        ours["classifier.weight"] = ours["classifier.weight"] * network.deviation
+        ours["classifier.bias"] = ours["classifier.bias"] * network.deviation + network.mean
+    return {their_name(name): tensor.contiguous() for name, tensor in ours.items()}

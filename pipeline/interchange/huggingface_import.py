@@ -1,0 +1,175 @@
+"""A BERT that transformers saved, from a folder or the Hub, as one of our models."""
+
+import json
+import logging
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from pipeline.interchange.huggingface_names import (
+    CLASSES,
+    FIXED,
+    SETTINGS,
+    current_name,
+    their_name,
+)
+from pipeline.interchange.model import NO_TASK, Model, build_network
+from preprocessing.errors import InputError
+from preprocessing.hub_models import model_file
+from preprocessing.stages.squad import SquadStage
+from preprocessing.vocabulary_import import import_vocabulary
+
+log = logging.getLogger(__name__)
+
+OUR_KEY = "heedful"  # in an exported config.json: the settings that transformers has no key for
+
+_WEIGHT_FILES = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
+_COUNTERS = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")  # not weights
+_TIED = {
+    "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
+    "cls.predictions.decoder.bias": "cls.predictions.bias",
+}
+
+Tensors = dict[str, Tensor]
+
+
+def import_bert(name: str, config: dict[str, Any]) -> Model:
+    """`config` is the content of its config.json."""
+    encoder = _encoder_settings(name, config)
+    tensors = _untangled(_read_tensors(name))
+    task, head, labels = _head(config, tensors)
+    architecture = {"network": head.pop("network"), **encoder, **head}
+    network = build_network(architecture)
+    _fill(network, tensors, name)
+    vocabulary = import_vocabulary(name)
+    if len(vocabulary) > encoder["vocab_size"]:
+        raise InputError(
+            f"The vocabulary of {name} has {len(vocabulary):,} tokens, and its weights know only "
+            f"{encoder['vocab_size']:,}. Restore the tokenizer that they were trained with."
+        )
+    longest = encoder["max_positions"]
+    settings = {"max_length": min(longest, SquadStage.max_length) if task == "squad" else longest}
+    if "next_sentence" in head:
+        settings["next_sentence"] = head["next_sentence"]
+    return Model(
+        task=task,
+        architecture=architecture,
+        network=network.eval(),
+        vocabulary=vocabulary,
+        target_vocabulary=vocabulary,
+        settings=settings | config.get(OUR_KEY, {}).get(task, {}),
+        info={"labels": labels},
+        origin=name,
+    )
+
+
+def _encoder_settings(name: str, config: dict[str, Any]) -> dict[str, Any]:
+    # The configs that Google published predate model_type.
+    kind = config.get("model_type", "bert" if "type_vocab_size" in config else "unnamed")
+    if kind != "bert":
+        raise InputError(
+            f"{name} is not a model folder that heedful wrote, and not a BERT: its model_type is "
+            f"{kind}. Only BERT can be imported, not relatives such as RoBERTa or DistilBERT."
+        )
+    for key, ours in FIXED.items():
+        if config.get(key, ours) != ours:
+            raise InputError(
+                f"{name} has {key}={config[key]}, and only the published BERT, with {key}={ours}, "
+                "can be imported."
+            )
+    return {ours: config.get(*theirs) for ours, theirs in SETTINGS.items()} | {"start": "paper"}
+
+
+def _read_tensors(name: str) -> Tensors:
+    file = model_file(name, *_WEIGHT_FILES)
+    if file is None:
+        raise InputError(f"{name} has no weights: no {_WEIGHT_FILES[0]} and no {_WEIGHT_FILES[2]}.")
+    if file.suffix != ".json":
+        return _read_file(file)
+    tensors: Tensors = {}
+    for shard in sorted(set(json.loads(file.read_bytes())["weight_map"].values())):
+        part = model_file(name, Path(shard).name)
+        if part is None:
+            raise InputError(f"{name} lacks {shard}, which {file.name} lists. Restore it.")
+        tensors |= _read_file(part)
+    return tensors
+
+
+def _read_file(file: Path) -> Tensors:
+    try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
+        return dict(torch.load(file, map_location="cpu", weights_only=True))
+    except (OSError, EOFError, RuntimeError, pickle.UnpicklingError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot read {file}: it is damaged, or holds more than tensors. Restore it, or save "
+            "the model as safetensors."
+        ) from error
+
+
+def _untangled(stored: Tensors) -> Tensors:
+    """The weights under today's names, with one name for each tensor that is tied."""
+    tensors = {current_name(name): tensor for name, tensor in stored.items()}
+    for name in _COUNTERS:
+        tensors.pop(name, None)
+    for copy, original in _TIED.items():
+        if copy in tensors and tensors.setdefault(original, tensors[copy]).equal(tensors[copy]):
+            del tensors[copy]
+    return tensors
+
+
+def _head(config: dict[str, Any], tensors: Tensors) -> tuple[str, dict[str, Any], list[str] | None]:
+    """The task, the network with its head's arguments, and the labels.
+
+    The tensors decide where they can: bert-base-uncased calls itself a masked LM, yet has both
+    pretraining heads.
+    """
+    classes = config.get("architectures") or []
+    pooler = "bert.pooler.dense.weight" in tensors
+    if "qa_outputs.weight" in tensors:
+        return "squad", {"network": "bert_spans"}, None
+    if "classifier.weight" in tensors:
+        outputs, names = len(tensors["classifier.weight"]), config.get("id2label") or {}
+        labels = [str(names.get(str(n), f"LABEL_{n}")) for n in range(outputs)]
+        if CLASSES["bert_tagging"] in classes:
+            return "tagging", {"network": "bert_tagging", "outputs": outputs}, labels
+        kinds = (None, "regression" if outputs == 1 else "single_label_classification")
+        if CLASSES["bert_classification"] in classes and config.get("problem_type") in kinds:
+            head = {"network": "bert_classification", "outputs": outputs}
+            return "classification", head, labels if outputs > 1 else None
+    if "cls.predictions.bias" in tensors and not _TIED.keys() & tensors.keys():
+        pairs = pooler and "cls.seq_relationship.weight" in tensors
+        return "pretraining", {"network": "bert_pretraining", "next_sentence": pairs}, None
+    return NO_TASK, {"network": "bert_encoder", "pooler": pooler}, None
+
+
+@torch.no_grad()
+def _fill(network: nn.Module, tensors: Tensors, name: str) -> None:
+    """Every weight that the network uses must be there, and every other tensor is accounted for."""
+    for ours, weight in network.named_parameters():
+        if not weight.requires_grad:  # a head that this network has and does not use
+            continue
+        theirs = their_name(ours)
+        if theirs not in tensors:
+            raise InputError(f"{name} lacks the weight {theirs}, which its config.json calls for.")
+        if (tensor := tensors.pop(theirs)).shape != weight.shape or not tensor.is_floating_point():
+            raise InputError(
+                f"{name} has {theirs} as {tuple(tensor.shape)} of {tensor.dtype}, and its "
+                f"config.json calls for {tuple(weight.shape)} of floating-point numbers."
+            )
+        weight.copy_(tensor)
+    if unknown := [key for key in tensors if key.startswith(("bert.embeddings", "bert.encoder"))]:
+        raise InputError(
+            f"{name} has the weight {min(unknown)}, which a BERT with its config.json does not."
+        )
+    if tensors:
+        modules = sorted({key.rpartition(".")[0] or key for key in tensors})
+        log.info(f"Left out of {name}, since no head here uses them: {', '.join(modules)}.")

@@ -1,0 +1,183 @@
+"""Input to predict on: a task's usual files without their labels, or plain lines."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from preprocessing.errors import InputError
+from preprocessing.readers.cells import cell_text
+from preprocessing.readers.columns import first_present, has_all, is_position, listing
+from preprocessing.readers.files import extension, place
+from preprocessing.readers.formats import HEAD_ROWS, TABLE_FORMATS, detect_format
+from preprocessing.readers.lines import read_lines
+from preprocessing.readers.squad import read_questions
+from preprocessing.readers.tables import Table, open_table
+from preprocessing.readers.tagged import USUAL_NAMES, read_tagged
+
+_TEXT_NAMES = ("text", "sentence", "sentence1")
+_PAIR_NAMES = ("text_pair", "sentence2")
+_CONLL_EXTENSIONS = (".conll", ".bio", ".iob", ".iob2")
+
+
+class Query(NamedTuple):
+    texts: list[str]  # one, a pair, a question and its context, or the words of a sentence
+    where: str = ""  # for a message; with none, a text is cut without a warning
+    id: str = ""
+    is_split: bool = False  # to a tagger, `texts` are words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    path: Path | None  # None is standard input, as plain lines
+    format: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    text: str | None = None
+    text_pair: str | None = None
+    word_column: str | None = None
+    inherited: bool = False  # the columns are a model's, and the usual names will do as well
+
+    def or_columns_of(self, settings: Mapping[str, Any]) -> "Source":
+        """Unless columns are given, those that a model's data had."""
+        if self.text or self.word_column:
+            return self
+        keys = ("header", "text", "text_pair", "word_column")
+        stored = {key: settings.get(key) for key in keys if getattr(self, key) is None}
+        return replace(self, inherited=True, **stored)
+
+    def head(self) -> list[str]:
+        return list(islice(filter(str.strip, read_lines(self.path, self.encoding)), HEAD_ROWS))
+
+    def layout(self, guess: Callable[[], str]) -> str:
+        """The format, by `guess` where neither `format=` nor the file settles it."""
+        if self.path is None:
+            return "text"
+        found = detect_format(self.path, self.format, self.encoding) or guess()
+        return found if found in (*TABLE_FORMATS, "conll", "conllu") else "text"
+
+    def lines(self) -> Iterator[tuple[int, str, str]]:
+        for number, line in enumerate(read_lines(self.path, self.encoding), 1):
+            yield number, line, place(self.path or "Standard input", number)
+
+
+def read_texts(source: Source, pairs: bool | None) -> Iterator[Query]:
+    """Texts or pairs; with `pairs=None`, whichever there are. In a line, a tab parts a pair."""
+    layout = source.layout(lambda: _guess_texts(source))
+    if layout != "text":
+        yield from _from_table(source, layout, pairs)
+        return
+    for _, line, where in source.lines():
+        texts = [line] if pairs is False else line.split("\t")
+        if pairs and not line.strip():
+            texts = ["", ""]
+        if len(texts) > 2 or (pairs and len(texts) < 2):
+            raise InputError(
+                f"{where} has {len(texts) - 1} tabs, and a pair is two texts with one tab between "
+                "them. For a table, name its columns with text= and text_pair=."
+            )
+        yield Query(texts, where)
+
+
+def read_asked(source: Source) -> Iterator[Query]:
+    """Questions with their contexts. A line is a question, a tab and its context."""
+    layout = source.layout(lambda: _with_header(source, ["question", "context"]) or "text")
+    if layout != "text":
+        for each in read_questions(str(source.path), format=layout, encoding=source.encoding):
+            yield Query([each.question, each.context], place(each.file, each.line), each.id)
+        return
+    for number, line, where in source.lines():
+        question, tab, context = line.partition("\t")
+        if line.strip() and not tab:
+            raise InputError(
+                f"{where} has no context. Give a question, a tab and its context on each line, or "
+                'JSON Lines as in {"question": "...", "context": "..."}.'
+            )
+        yield Query([question, context], where, str(number))
+
+
+def read_sentences(source: Source, tags: Collection[str]) -> Iterator[Query]:
+    """Raw text, or the words of a tagged file. The model's `tags` help to tell the two apart."""
+    layout = source.layout(lambda: _guess_sentences(source, tags))
+    if layout in TABLE_FORMATS and source.path is not None:
+        names = open_table(source.path, layout, source.encoding, [source.text]).names
+        words = [source.word_column or "", *USUAL_NAMES["word_column"]]
+        raw = source.text or (first_present(_TEXT_NAMES, names) and not first_present(words, names))
+    else:
+        raw = layout == "text"
+    if raw:
+        yield from read_texts(replace(source, format=layout, text_pair=None), pairs=False)
+        return
+    for sentence in read_tagged(
+        str(source.path),
+        word_column=source.word_column,
+        with_tags=False,
+        format=layout,
+        header=source.header,
+        encoding=source.encoding,
+    ):
+        yield Query(sentence.words, place(sentence.file, sentence.line), is_split=True)
+
+
+def _guess_texts(source: Source) -> str:
+    columns = [column for column in (source.text, source.text_pair) if column is not None]
+    if columns and all(map(is_position, columns)):
+        wider = [line.count("\t") >= len(columns) for line in source.head()]
+        return "tsv" if any(wider) and all(wider) else "text"
+    layouts = (_with_header(source, [name]) for name in (*columns[:1], *_TEXT_NAMES))
+    return next(filter(None, layouts), "text")
+
+
+def _guess_sentences(source: Source, tags: Collection[str]) -> str:
+    assert source.path is not None
+    rows = [line.split() for line in source.head()]
+    tagged = sum(len(row) > 1 and not set(row[1:]).isdisjoint(tags) for row in rows)
+    even = len({len(row) for row in rows if row[0][0] != "#"}) <= 2  # prose has any width
+    if extension(source.path) in _CONLL_EXTENSIONS or (even and 2 * tagged > len(rows)):
+        return "conll"
+    return _guess_texts(source)
+
+
+def _with_header(source: Source, names: list[str]) -> str | None:
+    """The format of a file whose first line names these columns."""
+    first = "".join(source.head()[:1])
+    if has_all(names, first.split("\t")):
+        return "tsv"
+    is_prose = re.search(r"[,;] ", first)
+    return "csv" if not is_prose and has_all(names, re.split('[,;"]', first)) else None
+
+
+def _from_table(source: Source, layout: str, pairs: bool | None) -> Iterator[Query]:
+    assert source.path is not None
+    table = open_table(source.path, layout, source.encoding, [source.text, source.text_pair])
+    if not table.names:
+        return
+    columns = _text_columns(source, table, pairs)
+    for line, values in table.select(columns, source.header):
+        # As written, with any outer spaces, because offsets count the characters of the input.
+        texts = [cell_text(value, "the text", table.file, line) for value in values]
+        yield Query(texts, place(table.file, line))
+
+
+def _text_columns(source: Source, table: Table, pairs: bool | None) -> dict[str, str]:
+    given = {"text": source.text, "text_pair": source.text_pair}
+    columns = {setting: column for setting, column in given.items() if column is not None}
+    if source.text is not None:
+        if all(map(is_position, columns.values())):
+            if len(table.names) == len(columns) <= max(map(int, columns.values())):
+                order = sorted(columns.values(), key=int)  # the table has lost its other columns
+                return {setting: str(order.index(column)) for setting, column in columns.items()}
+            return columns
+        if has_all(columns.values(), table.names):
+            return columns
+    text, pair = first_present(_TEXT_NAMES, table.names), first_present(_PAIR_NAMES, table.names)
+    if text and pairs in (None, bool(pair)) and (source.inherited or source.text is None):
+        return {"text": text} | ({"text_pair": pair} if pair else {})
+    if source.text is not None:
+        return columns  # the header may stand further down, and if not, `select` has the message
+    raise InputError(
+        f"Name the column of {table.file} to read with text=, and the second of a pair with "
+        f"text_pair=. Found {listing(table.names)}. For plain lines, add format=text."
+    )

@@ -1,0 +1,189 @@
+"""A class or a number for each text, or for each pair of texts."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from preprocessing.draft import Draft
+from preprocessing.errors import InputError
+from preprocessing.labels import as_number, in_order, listed, unknown_label
+from preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from preprocessing.readers.columns import listing
+from preprocessing.readers.files import find_files, place
+from preprocessing.readers.formats import detect_format
+from preprocessing.readers.tables import open_table, read_table
+from preprocessing.sequences import fitted
+from preprocessing.split import named_field
+from preprocessing.stages.labelled import Encoded, Info, LabelledStage
+from preprocessing.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+_CLASSES_SHOWN = 12
+
+
+class Labelled(NamedTuple):
+    texts: list[str]  # one, or the two of a pair
+    label: str
+    file: str = ""
+    line: int = 0
+
+
+def value_of(label: str, where: str = "") -> float:
+    """A real-valued label."""
+    value = as_number(label, decimal_comma=True)
+    if value is None:
+        raise InputError(
+            f"{where}: the label {label[:40]!r} is not a number, and the labels are read as real "
+            "values. Mend it, or prepare with labels=classes."
+        )
+    return value
+
+
+@dataclass(kw_only=True)
+class ClassificationStage(LabelledStage):
+    task: ClassVar[str] = "classification"
+    record_type: ClassVar[type] = Labelled
+    valid_schema: ClassVar[pa.Schema] = pa.schema(
+        [("texts", pa.list_(pa.string())), ("label", pa.string())]
+    )
+
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+    labels: str = "auto"
+    positive: str | None = None
+
+    def check(self) -> None:
+        super().check()
+        self.check_choice("labels", ("auto", "classes", "real"))
+
+    def to_train_on(self, draft: Draft) -> Iterator[Labelled]:
+        counts: Counter[str] = Counter()
+        places: dict[str, str] = {}  # where each label first stands
+        for record in self._read(self.input or ""):
+            texts, label, file, line = record
+            if not label or not all(texts):
+                draft.drop("blank" if label else "no_label", file, line, texts=texts, label=label)
+                continue
+            counts[label] += 1
+            if label not in places:
+                places[label] = place(file, line)
+            yield record
+        if counts:
+            describe = self._describe_values if self._is_real(places) else self._describe_classes
+            describe(draft, counts, places)
+
+    def to_score(self, pattern: str, info: Info) -> Iterator[Labelled]:
+        known = set(info["labels"] or ())
+        for record in self._read(pattern):
+            if record.label not in known:
+                where = place(record.file, record.line)
+                if not record.label:
+                    raise InputError(f"{where} has no label, so it cannot be scored.")
+                if known:
+                    raise unknown_label(where, record.label, info["labels"])
+                value_of(record.label, where)
+            yield record
+
+    def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
+        if (theirs["labels"] is None) != (ours["labels"] is None):
+            kinds = ["classes" if info["labels"] else "real values" for info in (theirs, ours)]
+            raise InputError(f"{where} has {kinds[0]} as labels, and the model gives {kinds[1]}.")
+        for label in theirs["labels"] or ():
+            if label not in ours["labels"]:
+                raise unknown_label(where, label, ours["labels"])
+
+    def texts(self, record: Labelled) -> list[str]:
+        return record.texts
+
+    def target_fields(self, info: Info) -> list[pa.Field]:
+        if info["labels"] is None:
+            return [pa.field("label", pa.float64())]
+        return [named_field("label", pa.int32(), info["labels"])]
+
+    def encode(self, vocabulary: Vocabulary, info: Info, records: list[Labelled]) -> Encoded:
+        numbers = {label: number for number, label in enumerate(info["labels"] or ())}
+        sides = zip(*(record.texts for record in records), strict=True)
+        encoded = Encoded()
+        for record, *parts in zip(records, *map(vocabulary.encode, sides), strict=True):
+            ids, cut = fitted(vocabulary, parts, self.max_length)
+            encoded.add(ids, numbers[record.label] if numbers else value_of(record.label))
+            encoded.changed["records_cut_to_max_length"] += cut
+        return encoded
+
+    def _read(self, pattern: str) -> Iterator[Labelled]:
+        if self.text is None or self.label is None:
+            path = find_files(pattern)[0]
+            table = open_table(path, detect_format(path, self.format, self.encoding), self.encoding)
+            raise InputError(
+                f"Name the columns of {path} with text= and label=, and text_pair= for pairs. "
+                f"Found {listing(table.names)}."
+            )
+        pair = {} if self.text_pair is None else {"text_pair": self.text_pair}
+        columns = {"text": self.text, **pair, "label": self.label}
+        if len(set(columns.values())) < len(columns):
+            raise InputError(f"{'=, '.join(columns)}= must each name a column of its own.")
+        for (*texts, label), file, line in read_table(
+            pattern, columns, format=self.format, header=self.header, encoding=self.encoding
+        ):
+            if max(map(len, texts)) > MAX_SENTENCE_CHARACTERS:
+                raise InputError(
+                    f"{place(file, line)}: the text is longer than the limit of "
+                    f"{MAX_SENTENCE_CHARACTERS:,} characters. Shorten it: BERT reads only the "
+                    "first max_length tokens."
+                )
+            yield Labelled(texts, label, file, line)
+
+    def _is_real(self, places: dict[str, str]) -> bool:
+        if self.labels != "auto":
+            return self.labels == "real"
+        if any((as_number(label) or 0) % 1 for label in places):
+            return True
+        with_comma = [label for label in places if "," in label]
+        if with_comma and all(as_number(label, decimal_comma=True) is not None for label in places):
+            raise InputError(
+                f"{places[with_comma[0]]}: the label {with_comma[0]!r} may be a number with a "
+                "decimal comma, or a class. Add labels=real or labels=classes."
+            )
+        return False
+
+    def _describe_values(self, draft: Draft, counts: Counter[str], places: dict[str, str]) -> None:
+        if self.positive is not None:
+            raise InputError("positive= names a class, and these labels are real values.")
+        values = np.array([value_of(label, places[label]) for label in counts])
+        if values.min() == values.max():
+            raise InputError(f"Every label of {self.input} is {values[0]:g}: nothing to learn.")
+        values = np.sort(values.repeat(list(counts.values())))
+        self.labels = "real"
+        draft.info = {"labels": None, "mean": values.mean(), "deviation": values.std()}
+        draft.notes.append(f"Labels: real values from {values[0]:g} to {values[-1]:g}")
+
+    def _describe_classes(self, draft: Draft, counts: Counter[str], places: dict[str, str]) -> None:
+        labels = in_order(counts)
+        if len(labels) < 2:
+            raise InputError(
+                f"Every row of {self.input} has the label {labels[0]!r}. A classifier needs at "
+                "least two classes: check label=."
+            )
+        if self.positive is not None and (self.positive not in labels or len(labels) > 2):
+            raise InputError(
+                f"positive={self.positive} must be one of two classes. {self.input} has: "
+                f"{listed(labels)}."
+            )
+        spellings: dict[object, str] = {}
+        for label in labels:
+            value = as_number(label)
+            first = spellings.setdefault(label.casefold() if value is None else value, label)
+            if first != label:
+                log.warning(f"{places[label]}: {label!r} and {first!r} count as two classes.")
+        self.labels = "classes"
+        draft.info = {"labels": labels, "label_counts": [counts[label] for label in labels]}
+        shown = [f"{label[:40]} ({counts[label]:,})" for label in labels[:_CLASSES_SHOWN]]
+        more = f", and {len(labels) - len(shown):,} more" * (len(labels) > len(shown))
+        draft.notes.append(f"Classes: {', '.join(shown)}{more}")

@@ -1,0 +1,176 @@
+"""What the stages of BERT's downstream tasks share.
+
+Training records are stored as ids. Validation records are stored as they were written, and scored
+through the code that predicts, so that a score holds for what a user gets.
+"""
+
+from abc import abstractmethod
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from preprocessing.arrays import Array
+from preprocessing.draft import Draft, warn_of_unknown_tokens
+from preprocessing.errors import InputError
+from preprocessing.parallel import ordered_map
+from preprocessing.progress import track
+from preprocessing.selection import among, choose_validation, sample, text_key, validation_count
+from preprocessing.sequences import segment_ids
+from preprocessing.split import Split, token_field
+from preprocessing.spool import Record, Spool
+from preprocessing.stages.base import Stage
+from preprocessing.vocabulary import Vocabulary
+from preprocessing.vocabulary_training import SAMPLE_CHARACTERS, count_words
+
+# The record of a stage. It is no type parameter, because OmegaConf takes a generic class for a dict.
+R: TypeAlias = Any
+Info = dict[str, Any]  # what the training data showed, such as its labels
+
+
+@dataclass
+class Encoded:
+    """Training records: their ids, and the values of the stage's `target_fields`."""
+
+    tokens: list[list[int]] = field(default_factory=list)
+    targets: list[tuple[Any, ...]] = field(default_factory=list)
+    changed: Counter[str] = field(default_factory=Counter)
+
+    def add(self, tokens: list[int], *targets: Any) -> None:
+        self.tokens.append(tokens)
+        self.targets.append(targets)
+
+
+@dataclass(kw_only=True)
+class LabelledStage(Stage):
+    record_type: ClassVar[Any]  # R, a NamedTuple of plain values
+    valid_schema: ClassVar[pa.Schema]  # the fields of R that scoring needs; the rest have defaults
+
+    @abstractmethod
+    def to_train_on(self, draft: Draft) -> Iterator[R]:
+        """The usable records of the input. Drops the others, and ends by filling `draft.info`."""
+
+    @abstractmethod
+    def to_score(self, pattern: str, info: Info) -> Iterator[R]:
+        """Every record of validation or test files. One that cannot be scored is refused."""
+
+    @abstractmethod
+    def texts(self, record: R) -> list[str]:
+        """Its texts, which a split keeps on one side: all of them, or else at least the first."""
+
+    @abstractmethod
+    def target_fields(self, info: Info) -> list[pa.Field]: ...
+
+    @abstractmethod
+    def encode(self, vocabulary: Vocabulary, info: Info, records: list[R]) -> Encoded: ...
+
+    def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
+        """Refuse a prepared folder whose labels a model with `ours` cannot be scored on."""
+
+    @classmethod
+    def stored(cls, split: Split, indices: Array) -> list[R]:
+        """Records of a validation split."""
+        names = cls.valid_schema.names
+        rows = zip(*(split.values(name, indices) for name in names), strict=True)
+        return [cls.record_type(**dict(zip(names, row, strict=True))) for row in rows]
+
+    def build(self, draft: Draft) -> None:
+        records, keys = self._spooled(draft, "train", self.to_train_on(draft))
+        draft.rows_read += draft.dropped.total()
+        if not keys.size:
+            raise self.nothing_left(draft)
+        if self.valid_input is None:
+            in_valid = self._split_off(keys)
+            in_train, valid = ~in_valid, records.records(in_valid)
+        else:
+            given, its_keys = self._spooled(
+                draft, "valid", self.to_score(self.valid_input, draft.info)
+            )
+            if not its_keys.size:
+                raise InputError(f"{self.valid_input} is empty: it holds nothing to score.")
+            if seen := int(among(its_keys.sum(1), keys.sum(1)).sum()):
+                draft.notes.append(f"Validation records whose text is also trained on: {seen:,}")
+            in_train, valid = np.ones(len(keys), bool), given.records()
+        vocabulary = self._vocabulary(records, in_train)
+        draft.set_vocabulary(vocabulary)
+        self._write_train(draft, vocabulary, records, in_train)
+        self._write_valid(draft, vocabulary, [self.record_type(*record) for record in valid])
+
+    def _spooled(self, draft: Draft, name: str, records: Iterable[R]) -> tuple[Spool, Array]:
+        """The records, and the (records, texts) keys of their texts."""
+        spool, keys, count = draft.spool(name), array("Q"), 0
+        for record in track(records, "Reading"):
+            texts = self.texts(record)
+            spool.append(tuple(record), sum(map(len, texts)))
+            keys.extend(map(text_key, texts))
+            count += 1
+        draft.rows_read += count
+        draft.rows_kept += count
+        return spool, np.asarray(keys).reshape(count, len(keys) // max(1, count))
+
+    def _split_off(self, keys: Array) -> Array:
+        total, width = keys.shape
+        count = validation_count(total, self.valid_size)
+        if count >= total:
+            raise InputError(f"valid_size= asks for {count:,} of {total:,} records. Ask for fewer.")
+        # Each text stands as a record of its own, tied to its partner: so a text that is first in
+        # one pair and second in another links the two.
+        owners = np.arange(total).repeat(width)
+        in_valid = choose_validation([keys.ravel(), owners], count * width, self.seed)[::width]
+        if in_valid.sum() < count / 2:  # shared texts tie most of the records together
+            in_valid = choose_validation([keys[:, 0]], count, self.seed)
+        if not in_valid.any():
+            self.warn_of_no_split()
+        return in_valid
+
+    def _vocabulary(self, records: Spool, in_train: Array) -> Vocabulary:
+        share = min(1, SAMPLE_CHARACTERS / max(1, records.characters))
+        sampled = sample(in_train, share, self.seed)
+
+        def texts() -> Iterator[str]:
+            for chunk in records.chunks(sampled):  # many questions share a context
+                yield from dict.fromkeys(t for r in chunk for t in self.texts(self.record_type(*r)))
+
+        words = 0 if self.vocabulary else round(sum(map(count_words, texts())) / share)
+        return self.bert_vocabulary(texts(), words)
+
+    def _encode_chunk(self, vocabulary: Vocabulary, info: Info, chunk: list[Record]) -> Encoded:
+        return self.encode(vocabulary, info, [self.record_type(*record) for record in chunk])
+
+    def _write_train(
+        self, draft: Draft, vocabulary: Vocabulary, records: Spool, in_train: Array
+    ) -> None:
+        inputs = [token_field("tokens"), pa.field("segment_ids", pa.list_(pa.int8()))]
+        schema = pa.schema([*inputs, *self.target_fields(draft.info)])
+        writer = draft.split("train", schema)
+        chunks = ordered_map(
+            partial(self._encode_chunk, vocabulary, draft.info),
+            records.chunks(in_train),
+            self.worker_count(records.characters),
+        )
+        for chunk in track(chunks, "Encoding", records.chunk_count):
+            segments = [segment_ids(vocabulary, ids) for ids in chunk.tokens]
+            columns = [chunk.tokens, segments, *zip(*chunk.targets, strict=True)]
+            lengths = [len(ids) for ids in chunk.tokens]
+            writer.write(dict(zip(schema.names, columns, strict=False)), lengths)
+            draft.count_tokens(np.fromiter(chain.from_iterable(chunk.tokens), np.int32))
+            draft.changed += chunk.changed
+        (counts,) = draft.token_counts.values()
+        unknown = int(counts[vocabulary.unk_id])
+        known = int(np.delete(counts, vocabulary.special_ids).sum())
+        warn_of_unknown_tokens(self.input or "", unknown, known + unknown)
+
+    def _write_valid(self, draft: Draft, vocabulary: Vocabulary, records: list[R]) -> None:
+        ids, lengths = vocabulary.encode_flat([" ".join(self.texts(r)) for r in records])
+        columns = {name: [getattr(r, name) for r in records] for name in self.valid_schema.names}
+        draft.split("valid", self.valid_schema).write(columns, lengths + 2)
+        if self.valid_input is not None:
+            warn_of_unknown_tokens(
+                self.valid_input, int((ids == vocabulary.unk_id).sum()), len(ids)
+            )

@@ -1,0 +1,87 @@
+"""Overlapping windows over a text that is longer than BERT's input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+from preprocessing.errors import InputError
+from preprocessing.sequences import framed
+from preprocessing.vocabulary import Vocabulary
+
+QUESTION_TOKENS, ANSWER_TOKENS = 64, 30  # the default limits, as in BERT's own SQuAD script
+
+
+class ContextWindow(NamedTuple):
+    """`[CLS] question [SEP] context[start:end] [SEP]`"""
+
+    ids: list[int]
+    start: int
+    end: int
+
+    @property
+    def shift(self) -> int:
+        """Token t of the context stands at `ids[t + shift]`."""
+        return len(self.ids) - 1 - self.end
+
+
+class WordWindow(NamedTuple):
+    ids: list[int]
+    positions: list[int]  # of the first pieces of the words that this window tags
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextWindows:
+    max_length: int
+    max_question: int
+    stride: int | None  # tokens from one window's start to the next
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "ContextWindows":
+        length, stride = settings["max_length"], settings.get("stride")
+        question = settings.get("max_question") or min(QUESTION_TOKENS, (length - 3) // 2)
+        room = length - 3 - question
+        if room < 1:
+            raise InputError(
+                f"max_question={question} leaves no room for the context in max_length={length}."
+            )
+        if stride is not None and stride > room:
+            raise InputError(
+                f"stride={stride} would skip text: after a question of {question} tokens, a window "
+                f"of max_length={length} holds {room} tokens of the context. Use stride={room} or "
+                "less, or leave it out."
+            )
+        return cls(max_length=length, max_question=question, stride=stride)
+
+    def __call__(
+        self, vocabulary: Vocabulary, question: list[int], context: list[int]
+    ) -> list[ContextWindow]:
+        question = question[: self.max_question]
+        room = self.max_length - 3 - len(question)
+        stride = self.stride or room - min(self.max_length // 3, room // 2)
+        return [
+            ContextWindow(framed(vocabulary, question, context[start:end]), start, end)
+            for start, end in _bounds(len(context), room, stride)
+        ]
+
+
+def word_windows(vocabulary: Vocabulary, words: Sequence[str], max_length: int) -> list[WordWindow]:
+    """Each word is tagged once, in the window where it stands farthest from a cut."""
+    room = max_length - 2
+    pieces = [ids[:room] or [vocabulary.unk_id] for ids in vocabulary.encode(words)]
+    ids = list(chain.from_iterable(pieces))
+    firsts = list(accumulate(map(len, pieces), initial=0))[:-1]
+    bounds, windows, taken = _bounds(len(ids), room, max(1, room // 2)), [], 0
+    for (start, end), following in zip(bounds, [*bounds[1:], (len(ids), 0)], strict=True):
+        handover, positions = (end + following[0]) // 2, []  # the middle of the overlap
+        while taken < len(firsts) and firsts[taken] < handover:
+            positions.append(firsts[taken] - start + 1)
+            taken += 1
+        if positions:
+            windows.append(WordWindow(framed(vocabulary, ids[start:end]), positions))
+    return windows
+
+
+def _bounds(length: int, room: int, stride: int) -> list[tuple[int, int]]:
+    starts = range(0, max(0, length - room) + stride, stride)
+    return [(start, min(start + room, length)) for start in starts]
