@@ -42,7 +42,7 @@ VERBS = [  # English, the German third person, and the German plural and infinit
 ]
 MODALS = [("can", "kann", "können"), ("must", "muss", "müssen")]
 ADVERBS = [("today", "heute"), ("now", "jetzt"), ("sometimes", "manchmal")]
-# By English article and gender: the German article and the adjective's ending, as subject and object.
+# By English article and gender: the German article and adjective ending, as subject and object.
 DECLENSION = {
     ("the", "m"): [("der", "e"), ("den", "en")],
     ("the", "f"): [("die", "e"), ("die", "e")],

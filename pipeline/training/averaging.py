@@ -8,6 +8,8 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from pipeline.training.sharding import laid_out_like, whole
+
 
 class Averaging(Callback):
     """Step t enters with weight 1 / (1 + share * (t - 1)).
@@ -25,8 +27,9 @@ class Averaging(Callback):
         self._step = trainer.global_step
         if self.share:
             self._weights = list(pl_module.parameters())
-            averages = self._averages or self._weights
-            self._averages = [each.detach().to(pl_module.device, copy=True) for each in averages]
+            loaded = (each.to(pl_module.device) for each in self._averages)
+            averages = list(map(laid_out_like, self._weights, loaded)) or self._weights
+            self._averages = [each.detach().clone() for each in averages]
 
     @torch.no_grad()
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
@@ -50,7 +53,7 @@ class Averaging(Callback):
             self._swap()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"averages": self._averages}
+        return {"averages": whole(self._averages)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._averages = state_dict["averages"]

@@ -86,7 +86,7 @@ class Saving(Callback):
                 self._handlers[number] = signal.signal(number, self._note_signal)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        # After an interval's last step the save waits for the validation, which a resume would skip.
+        # After an interval's last step the save waits for validation, which a resume would skip.
         if trainer.global_step > self._step and not trainer.is_last_batch:
             self._step = trainer.global_step
             overdue = time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES

@@ -12,6 +12,7 @@ from torch.optim import SGD, AdamW, Optimizer
 
 from pipeline.training.hardware import has_fast_bf16
 from pipeline.training.settings import OptimizerSettings, ScheduleSettings
+from pipeline.training.sharding import laid_out_like, whole
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
 NARROWEST_FOR_MUON = 16  # a head with a few classes is left to AdamW
@@ -68,10 +69,11 @@ class Muon(AdamW):
             if weight.grad is not None:
                 by_shape[weight.shape].append(weight)
         for shape, weights in by_shape.items():
-            updates = orthogonalised(self._look_ahead(weights, group["momentum"]))
+            directions = orthogonalised(self._look_ahead(weights, group["momentum"]))
+            updates = list(map(laid_out_like, weights, directions.unbind()))
             torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
             size = 0.2 * max(shape) ** 0.5
-            torch._foreach_add_(weights, updates.unbind(), alpha=-group["lr"] * size)
+            torch._foreach_add_(weights, updates, alpha=-group["lr"] * size)
             for weight in weights:
                 weight.grad = None  # so that AdamW passes it by
         super().step()
@@ -85,7 +87,7 @@ class Muon(AdamW):
         buffers = [self.state[weight]["momentum"] for weight in weights]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         torch._foreach_lerp_(buffers, gradients, 1 - momentum)
-        return torch.stack(gradients).lerp_(torch.stack(buffers), momentum)
+        return torch.stack(whole(torch._foreach_lerp(gradients, buffers, momentum)))
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor
 from pipeline.interchange.files import write_text
 from pipeline.tasks.base import Task
 from pipeline.training.data import Data
+from pipeline.training.sharding import whole
 from preprocessing.errors import InputError
 
 WARM_UP_STEPS = 3  # of each start, left out of the speed
@@ -80,7 +81,7 @@ class Recording(Callback):
         self._losses += pooled.tolist()
         self._shares = []
         failed = [i for i, loss in enumerate(self._losses) if not math.isfinite(loss)]
-        sound = torch.nn.utils.get_total_norm(self.task.parameters(), foreach=True).isfinite()
+        sound = whole(torch.nn.utils.get_total_norm(self.task.parameters())).isfinite()
         # With fp16 the scaler skips a bad step, so the weights may be sound and the loss not.
         if not sound or len(failed) == len(self._losses) >= self.log_every:
             step = self._step - len(self._losses) + 1 + failed[0] if failed else self._step

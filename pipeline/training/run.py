@@ -31,6 +31,7 @@ from pipeline.training.recording import Recording
 from pipeline.training.run_folder import RunFolder
 from pipeline.training.selection import Selection
 from pipeline.training.settings import Settings
+from pipeline.training.sharding import recompute_activations
 from pipeline.training.trainer import build_trainer, explaining_failures
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedFolder
@@ -46,6 +47,7 @@ class Run:
     def __init__(self, given: Settings, task_type: type[Task], prepared: PreparedFolder) -> None:
         given.check()
         self.given, self.prepared, self.folder = given, prepared, RunFolder(given.out)
+        self.task_type = task_type
         self.earlier = self.folder.earlier_checkpoint(asdict(given), prepared.fingerprint)
         resolved = None if self.earlier is None else self.earlier["run"]["resolved"]
         init = None if resolved else self._load_init()
@@ -75,6 +77,8 @@ class Run:
         self.task = task_type(task_type.new_model(prepared, settings.model, init), **options)
         self.weights = sum(weight.numel() for weight in self.task.parameters())
         follow_machine(settings, self.weights)
+        if settings.trainer["activation_checkpointing"]:
+            recompute_activations(self.task.network)
         # A fused optimizer would be handed fp16's gradients still scaled, and clipping with it.
         fused = settings.trainer["precision"] != "16-mixed"
         self.task.make_optimizer = partial(
@@ -180,7 +184,7 @@ class Run:
         if self.data.valid is not None:
             model = load_model(self.folder.model)
             model.network.to(device)
-            scores = type(self.task)(model).score_split(self.prepared, self.data.valid.split)
+            scores = self.task_type(model).score_split(self.prepared, self.data.valid.split)
         draw_curves(rows, self.task.monitor, self.folder.curves)
         metrics = scores | {
             "train_loss": rows[-1]["train_loss"],

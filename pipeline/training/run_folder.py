@@ -17,6 +17,7 @@ _MAY_CHANGE = (
     *("data", "out", "overwrite", "workers", "micro_batch_tokens", "checkpoint_every", "log_every"),
     *("callbacks", "loggers", "trainer.max_steps", "trainer.max_epochs", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy"),
+    "trainer.activation_checkpointing",
 )
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."
 
@@ -78,7 +79,8 @@ class RunFolder:
         with reporting_failure_to_write(self.path):
             if found and not overwrite and not self._died_before_saving(config):
                 raise InputError(
-                    f"{self.path} holds {found[0].name}, and no checkpoint to go on from. {_WAY_OUT}"
+                    f"{self.path} holds {found[0].name}, and no checkpoint to go on from. "
+                    + _WAY_OUT
                 )
             for path in found:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -10,6 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pipeline.interchange.folder import save_model
 from pipeline.tasks.base import Task
 from pipeline.training.averaging import Averaging
+from pipeline.training.sharding import whole
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,9 @@ class Selection(Callback):
         if merit > self.merit or not self.best_step:
             self.merit, self.best_step = merit, step
             with self.averaging.applied():
+                weights = whole(self.task.network.state_dict())
                 if trainer.is_global_zero:
-                    save_model(self.task.model, self.path)
+                    save_model(self.task.model, self.path, weights)
         elif self.patience is not None and step - self.best_step >= self.patience:
             log.info(f"Stopping early: no better {monitor} since step {self.best_step:,}.")
             trainer.should_stop = True

@@ -15,9 +15,10 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from pipeline.training.checkpoints import SafeCheckpointIO
 from pipeline.training.settings import Settings
+from pipeline.training.sharding import ShardedStrategy
 from preprocessing.errors import InputError
 
-_HANDLED_BY_THE_RUN = ("max_epochs", "gradient_clip_val")
+_HANDLED_BY_THE_RUN = ("max_epochs", "gradient_clip_val", "activation_checkpointing")
 _ADVICE_THAT_DOES_NOT_APPLY = (
     ".*does not have many workers",
     ".*LeafSpec",
@@ -55,6 +56,8 @@ def build_trainer(
         arguments["strategy"] = "ddp"
     if arguments["strategy"] == "ddp":
         arguments["strategy"] = DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True)
+    elif arguments["strategy"] == "fsdp":
+        arguments["strategy"] = ShardedStrategy()
     try:
         return Trainer(
             **arguments, callbacks=callbacks, logger=loggers, plugins=[SafeCheckpointIO()]

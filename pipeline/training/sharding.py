@@ -1,0 +1,98 @@
+"""Saving memory: weights and optimizer state sharded over the ranks, and recomputed activations.
+
+Files always hold whole tensors, so a run can go on under another strategy or number of ranks.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from lightning_utilities.core.apply_func import apply_to_collection
+from pytorch_lightning.strategies import DDPStrategy
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.optim import Optimizer
+from torch.utils.checkpoint import checkpoint
+
+from pipeline.networks.blocks import DecoderBlock, EncoderBlock
+
+T = TypeVar("T")
+
+
+def whole(tensors: T) -> T:
+    """A tensor, or a nest of them, with shards gathered. Every rank must call it."""
+    return cast(T, apply_to_collection(tensors, DTensor, DTensor.full_tensor))
+
+
+def laid_out_like(weight: Tensor, tensor: Tensor) -> Tensor:
+    """This rank's shard of a whole tensor, if the weight is sharded."""
+    if not isinstance(weight, DTensor):
+        return tensor
+    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)
+
+
+def recompute_activations(network: nn.Module) -> None:
+    """Keep only each block's input for the backward pass."""
+    for block in _blocks(network):
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+
+class ShardedStrategy(DDPStrategy):
+    """FSDP on DDP's launcher and checkpoint path. Lightning's FSDPStrategy needs a GPU."""
+
+    def configure_ddp(self) -> None:
+        task = self.lightning_module
+        assert task is not None
+        mesh = init_device_mesh(self.root_device.type, (self.world_size,))
+        for block in _blocks(task):
+            fully_shard(block, mesh=mesh)
+        # The loss reads the embeddings outside the network's forward, so it is the outer unit.
+        fully_shard(task, mesh=mesh)
+        register_fsdp_forward_method(task, "losses")
+
+    @contextmanager
+    def block_backward_sync(self) -> Iterator[None]:
+        self._root.set_requires_gradient_sync(False)
+        try:
+            yield
+        finally:
+            self._root.set_requires_gradient_sync(True)
+
+    def on_validation_start(self) -> None:
+        """Ranks decode for unequal numbers of steps, so no step may need the others."""
+        for unit in self._units:
+            unit.set_reshard_after_forward(False, recurse=False)
+            unit.unshard()
+
+    def on_validation_end(self) -> None:
+        for unit in self._units:
+            unit.set_reshard_after_forward(unit is not self._root, recurse=False)
+            unit.reshard()
+
+    def lightning_module_state_dict(self) -> dict[str, Any]:
+        return whole(super().lightning_module_state_dict())
+
+    def optimizer_state(self, optimizer: Optimizer) -> dict[str, Tensor]:
+        return whole(super().optimizer_state(optimizer))
+
+    def load_optimizer_state_dict(self, checkpoint: Any) -> None:
+        super().load_optimizer_state_dict(checkpoint)
+        for weight, state in self.optimizers[0].state.items():
+            for key in sorted(state.keys() - {"step"}):
+                state[key] = laid_out_like(weight, state[key])
+
+    @property
+    def _root(self) -> FSDPModule:
+        return cast(FSDPModule, self.lightning_module)
+
+    @property
+    def _units(self) -> list[FSDPModule]:
+        modules = cast(nn.Module, self._root).modules()
+        return [module for module in modules if isinstance(module, FSDPModule)]
+
+
+def _blocks(network: nn.Module) -> list[nn.Module]:
+    return [each for each in network.modules() if isinstance(each, EncoderBlock | DecoderBlock)]

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+import sacrebleu
+
+from pipeline.inference.scores import Scorer
+
+
+def test_scores_equal_sacrebleus_on_the_written_file(heedful, trained, texts, tmp_path):
+    sources, references = (
+        (texts / f"test.{side}").read_text(encoding="utf-8").splitlines() for side in ("en", "de")
+    )
+    sources += ["", "dog " * 400, "My cat."]
+    references += ["Leer.", "Hund " * 400, "Zoë 🦉 Katze."]
+    for name, lines in ("source", sources), ("target", references):
+        (tmp_path / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    model = f"checkpoint={trained('transformer')}"
+    outputs = heedful("translate", model, f"input={tmp_path}/source").split("\n")[:-1]
+    files = f"source={tmp_path}/source", f"target={tmp_path}/target"
+    scores, bleu = json.loads(heedful("evaluate", model, *files)), sacrebleu.BLEU()
+    assert scores["bleu"] == bleu.corpus_score(outputs, [references]).score > 0
+    assert scores["chrf"] == sacrebleu.corpus_chrf(outputs, [references]).score
+    assert scores["signature"] == str(bleu.get_signature())
+    assert scores["bleu_interval"][0] < scores["bleu"] < scores["bleu_interval"][1]
+
+
+def test_the_validation_split_scores_as_metrics_json_says(heedful, trained, pair_data):
+    scores = json.loads(heedful("evaluate", f"checkpoint={trained('gru')}", f"data={pair_data}"))
+    stored = json.loads((trained("gru") / "metrics.json").read_text())
+    assert all(scores[key] == stored[key] for key in ("bleu", "chrf", "signature", "loss"))
+
+
+def test_a_baseline_gets_its_own_score_and_a_paired_test(heedful, trained, texts):
+    def scores(model, *more):
+        files = f"source={texts}/test.en", f"target={texts}/test.de"
+        return json.loads(heedful("evaluate", f"checkpoint={trained(model)}", *files, *more))
+
+    baseline = f"baseline={trained('gru')}"
+    assert scores("transformer", baseline)["baseline_bleu"] == scores("gru")["bleu"]
+    assert scores("gru", baseline)["p_value"] == 1
+
+
+def test_a_clear_gain_is_significant():
+    references = [f"the number of this line is {n}" for n in range(40)]
+    worse = [f"the count of this line is {n + n % 2}" for n in range(40)]
+    assert Scorer(references).uncertainty(references, worse)["p_value"] < 0.01
+
+
+@pytest.mark.parametrize(
+    ("text", "tokenizer"),
+    [("It's 5 o'clock, Zoë.", "13a"), ("我们试试看！", "zh"), ("これはペンです。", "char")],
+)
+def test_the_reference_itself_scores_100_with_the_tokeniser_of_its_script(text, tokenizer):
+    scores = Scorer([text]).scores([text])
+    assert scores["bleu"] == pytest.approx(100)
+    assert f"tok:{tokenizer}" in scores["signature"]
+
+
+def test_tokenised_references_get_a_warning(heedful, trained, tmp_path):
+    (tmp_path / "pairs.tsv").write_text("A dog.\tEin Hund .\nA cat.\tEine Katze .\n")
+    settings = f"input={tmp_path}/pairs.tsv", "source_column=0", "target_column=1"
+    result = heedful.attempt("evaluate", f"checkpoint={trained('gru')}", *settings)
+    assert result.status == 0 and "look tokenised" in result.err

@@ -1,0 +1,104 @@
+import json
+import os
+import pty
+import subprocess
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+both = pytest.mark.parametrize("model", ["transformer", "gru"])
+
+
+@pytest.fixture
+def translate(heedful, trained, tmp_path):
+    def run(model, text, *settings):
+        (tmp_path / "in.txt").write_bytes(text.encode())
+        arguments = f"checkpoint={trained(model)}", f"input={tmp_path}/in.txt", *settings
+        result = heedful.attempt("translate", *arguments)
+        assert result.status == 0, result.err
+        return result.out.split("\n")[:-1], result.err
+
+    return run
+
+
+@both
+def test_odd_lines_each_get_a_line(translate, model):
+    lines, _ = translate(model, "hello\n\n \n\u200b\nzqxv 🦉\na\u2028b\x85c\n")
+    assert [bool(line) for line in lines] == [True, False, False, False, True, True]
+    assert translate(model, "")[0] == []
+
+
+@both
+def test_a_huge_line_is_cut_with_a_warning_and_changes_no_other(translate, model):
+    short = "The dog sees my cat.\n"
+    lines, warning = translate(model, short + "dog " * 5_000 + "\n" + short)
+    assert "in.txt, line 2" in warning
+    assert [lines[0], lines[2]] == translate(model, short)[0] * 2
+
+
+@both
+def test_output_is_the_same_alone_batched_and_reversed(translate, model):
+    texts = ["dog\n", "Now the small dog sees my cat.\n", "my cat sees " * 20 + "\n"]
+
+    def best(lines, *settings):
+        printed = translate(model, "".join(lines), "n_best=1", *settings)[0]
+        return [json.loads(line)["translations"][0] for line in printed]
+
+    alone = [pytest.approx(best([text])[0], abs=1e-5) for text in texts]
+    assert best(texts) == best(texts, "lines_at_once=2") == alone
+    assert best(texts[::-1]) == alone[::-1] != best(texts)
+
+
+@both
+def test_n_best_scores_are_those_of_scoring_the_pairs(translate, model, tmp_path):
+    source = "The dog sees my cat.\n"
+    found = json.loads(translate(model, source, "n_best=3")[0][0])["translations"]
+    scores = [each["score"] for each in found]
+    assert len(scores) == 3 and scores == sorted(scores, reverse=True)
+    (tmp_path / "target").write_text(found[0]["text"] + "\nHund Hund Hund\n", encoding="utf-8")
+    best, nonsense = map(json.loads, translate(model, source * 2, f"target={tmp_path}/target")[0])
+    assert best["score"] == pytest.approx(scores[0], abs=1e-4)
+    assert nonsense["score"] < best["score"]
+
+
+@pytest.mark.parametrize(("model", "maps"), [("transformer", (2, 4)), ("gru", (1, 1))])
+def test_attention_is_written_for_each_line(translate, model, maps, tmp_path):
+    translate(model, "The dog sees my cat.\n\n$\\x$ 你好\n", f"attention={tmp_path}/maps")
+    for number in 1, 2, 3:
+        content = json.loads((tmp_path / f"maps/{number}.json").read_text(encoding="utf-8"))
+        weights = np.array(content["weights"])
+        assert weights.shape == (*maps, len(content["target"]), len(content["source"]))
+        np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-3)
+        assert imread(tmp_path / f"maps/{number}.png").std() > 0
+
+
+def test_a_terminal_gets_each_answer_before_the_next_line(heedful, trained, translate):
+    keyboard, terminal = pty.openpty()
+    command = [*heedful.program, "translate", f"checkpoint={trained('gru')}"]
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE) as process:
+        os.write(keyboard, b"The dog sees my cat.\n")
+        answer = process.stdout.readline().decode()
+        os.write(keyboard, b"\x04")
+    assert process.returncode == 0
+    assert [answer.strip()] == translate("gru", "The dog sees my cat.\n")[0]
+
+
+def test_the_input_is_never_replaced_and_a_failure_keeps_the_old_output(heedful, trained, tmp_path):
+    text, out = tmp_path / "in.txt", tmp_path / "out.txt"
+    text.write_bytes(b"dog\n" * 3 + b"th\xe9\n")
+    out.write_text("earlier")
+    command = "translate", f"checkpoint={trained('gru')}", f"input={text}"
+    assert "would replace the input" in heedful.refuses(*command, f"output={text}")
+    assert "encoding=" in heedful.refuses(*command, f"output={out}", "lines_at_once=1")
+    assert out.read_text() == "earlier"
+
+
+def test_embeddings_are_exported_with_a_label_for_each_vector(heedful, trained, tmp_path):
+    from safetensors.numpy import load_file
+
+    heedful("export", f"checkpoint={trained('gru')}", "format=embeddings", f"out={tmp_path}")
+    table = load_file(trained("gru") / "model/model.safetensors")["embeddings.target.weight"]
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "vectors.tsv"), table, rtol=1e-6)
+    labels = (tmp_path / "metadata.tsv").read_text(encoding="utf-8").split("\n")[:-1]
+    assert len(labels) == len(table) and all(label.strip() for label in labels)

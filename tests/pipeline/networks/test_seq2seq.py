@@ -1,0 +1,77 @@
+"""What must hold for every translator."""
+
+import pytest
+import torch
+
+from pipeline.interchange.model import build_network
+from pipeline.networks.packed import Packed
+from pipeline.networks.precision import rounded_up
+
+TRANSFORMER = {"network": "transformer", "heads": 2, "feed_forward": 12}
+TRANSFORMER |= {"encoder_layers": 2, "decoder_layers": 2}
+RECURRENT = {"network": "recurrent", "state_width": 6}
+VARIANTS = {
+    "pre-norm": TRANSFORMER,
+    "post-norm, untied": TRANSFORMER | {"pre_norm": False, "tied": False},
+    "bahdanau": RECURRENT,
+    "conditional lstm": RECURRENT | {"attention": "conditional", "cell": "lstm", "layers": 2},
+    "dot": RECURRENT | {"attention": "dot", "source_vocab_size": 12},
+    "general lstm": RECURRENT | {"attention": "general", "cell": "lstm", "bidirectional": False},
+    "concat, no feeding": RECURRENT | {"attention": "concat", "input_feeding": False, "layers": 2},
+}
+SOURCES = [[1, 5, 2], [1, *[4, 7, 9] * 8, 2], [1, 2], [1, 6, 6, 8, 2]]
+TARGETS = [[1, 3, 4, 5, 6], [1, 9], [1, *[8, 7] * 6], [1]]
+
+
+@pytest.fixture(params=VARIANTS)
+def network(request):
+    torch.manual_seed(0)
+    return build_network(VARIANTS[request.param] | {"vocab_size": 10, "width": 8}).double().eval()
+
+
+def states(network, sources, targets):
+    return network(Packed.from_lists(sources), Packed.from_lists(targets))
+
+
+def test_a_packed_batch_equals_one_pair_at_a_time(network):
+    alone = [states(network, [s], [t]) for s, t in zip(SOURCES, TARGETS, strict=True)]
+    torch.testing.assert_close(states(network, SOURCES, TARGETS), torch.cat(alone))
+
+
+def test_the_decoder_sees_what_is_to_its_left_and_nothing_to_its_right(network):
+    first, second = (states(network, SOURCES[:1], [[1, 3, token, 5, 6]]) for token in (4, 9))
+    assert torch.equal(first[:2], second[:2])
+    assert (first[2:] - second[2:]).abs().amax(1).min() > 1e-6
+
+
+def test_stepping_with_reordered_hypotheses_equals_teacher_forcing(network):
+    state, sentences = network.encode(Packed.from_lists(SOURCES)), list(range(4))
+    prefixes = [[[1]] for _ in sentences]
+    for kept, parents in [
+        ([0, 1, 2, 3], [[0, 0]] * 4),
+        ([0, 1, 3], [[1, 0], [1, 1], [0, 1]]),
+        ([0, 1, 2], [[1, 0], [0, 0], [1, 0]]),
+        ([1], [[1, 0]]),
+    ]:
+        logits, state = network.step(torch.tensor(prefixes)[:, :, -1], state)
+        for sentence, hypotheses, found in zip(sentences, prefixes, logits, strict=True):
+            last = [states(network, [SOURCES[sentence]], [each])[-1] for each in hypotheses]
+            torch.testing.assert_close(found, network.embeddings.logits(torch.stack(last)))
+        state = network.reorder(state, torch.tensor(kept), torch.tensor(parents))
+        sentences = [sentences[row] for row in kept]
+        prefixes = [
+            [[*prefixes[row][parent], 3 + row + 2 * k] for k, parent in enumerate(of_row)]
+            for row, of_row in zip(kept, parents, strict=True)
+        ]
+
+
+def test_every_weight_gets_a_finite_gradient_in_bf16_and_the_filler_changes_nothing(network):
+    network.float()
+    exact = states(network, SOURCES, TARGETS)
+    with torch.autocast("cpu", torch.bfloat16):
+        batch = [rounded_up(Packed.from_lists(side)) for side in (SOURCES, TARGETS)]
+        found = network(*batch)[: len(exact)].float()
+    assert [len(side.tokens) for side in batch] == [64, 32]
+    torch.testing.assert_close(found, exact, atol=0.15, rtol=0)
+    network.embeddings.logits(found).square().sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in network.parameters())

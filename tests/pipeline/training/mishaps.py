@@ -1,0 +1,62 @@
+"""Callbacks that make something happen at a step."""
+
+import os
+import signal
+from pathlib import Path
+
+import torch
+from pytorch_lightning import Callback
+
+
+class Signal(Callback):
+    """The last rank alone gets the signal, during the step. With `marker`, only the first time."""
+
+    def __init__(self, step, name="SIGTERM", marker=None):
+        self.step, self.number, self.marker = step, getattr(signal, name), marker and Path(marker)
+
+    def on_train_batch_start(self, trainer, *_):
+        due = trainer.global_step + 1 == self.step and trainer.global_rank == trainer.world_size - 1
+        if due and not (self.marker and self.marker.exists()):
+            if self.marker:
+                self.marker.touch()
+            os.kill(os.getpid(), self.number)
+
+
+class Fault(Callback):
+    def __init__(self, step, kind):
+        self.step, self.kind = step, kind
+
+    def on_train_batch_start(self, trainer, task, *_):
+        if trainer.global_step + 1 != self.step:
+            return
+        if self.kind == "memory":
+            torch.empty(1 << 60, dtype=torch.uint8)
+        elif self.kind == "divergence":
+            next(task.parameters()).data.fill_(torch.nan)
+        elif self.kind == "disk":
+            Path(trainer.default_root_dir, "checkpoints/.last.ckpt.partial").symlink_to("/dev/full")
+
+
+class Traffic(Callback):
+    """Writes how often gradients were reduced, and the share of the state that this rank holds."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+
+    def on_train_start(self, trainer, task):
+        self.profile = torch.profiler.profile(
+            activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
+        )
+        self.profile.start()
+
+    def on_train_end(self, trainer, task):
+        self.profile.stop()
+        reductions = sum(
+            event.name == "gloo:all_reduce" and event.input_shapes[0] > [100]
+            for event in self.profile.events()
+        )
+        state = [value for each in trainer.optimizers[0].state.values() for value in each.values()]
+        tensors = [*task.parameters(), *state]
+        held = sum(getattr(each, "_local_tensor", each).numel() for each in tensors)
+        if trainer.is_global_zero:
+            self.path.write_text(f"{reductions} {held / sum(each.numel() for each in tensors)}")

@@ -1,0 +1,102 @@
+"""Any number of ranks and micro-batches gives the result of one process."""
+
+import subprocess
+
+import pytest
+
+PLAIN = "optimizer=sgd model.dropout=0 trainer.max_steps=20 validate_every=10 log_every=5"
+TASKS = ["transformer", "gru", "bert"]
+LAYOUTS = {
+    "accumulated": (1, "micro_batch_tokens=40"),
+    "2 ranks": (2, ""),
+    "3 ranks, accumulated": (3, "micro_batch_tokens=20"),
+    "sharded": (2, "trainer=fsdp micro_batch_tokens=40 trainer.activation_checkpointing=true"),
+}
+
+
+@pytest.fixture(scope="module")
+def train(heedful, pair_data, instance_data):
+    def command(task, out, settings):
+        data = instance_data if task == "bert" else pair_data
+        small = heedful.small(task)
+        return [
+            "train",
+            f"data={data}",
+            f"out={out}",
+            *small,
+            "batch_tokens=120",
+            *settings.split(),
+        ]
+
+    return command
+
+
+def test_every_task_ends_with_the_same_weights(heedful, train, torchrun, outcome, tmp_path):
+    for task in TASKS:
+        heedful(*train(task, tmp_path / task, PLAIN))
+    for ranks in 1, 2, 3:
+        commands = [
+            train(task, tmp_path / layout / task, f"{PLAIN} trainer.devices={ranks} {settings}")
+            for layout, (count, settings) in LAYOUTS.items()
+            for task in TASKS
+            if count == ranks
+        ]
+        if ranks == 1:
+            statuses = [heedful.attempt(*command).status for command in commands]
+        else:
+            statuses = torchrun.in_turn(ranks, commands)
+        assert set(statuses) == {0}
+    for task in TASKS:
+        alone = outcome(tmp_path / task)
+        assert (
+            max((alone.weights[f"network.{k}"] - v).abs().max() for k, v in alone.model.items())
+            > 1e-3
+        )
+        for layout in LAYOUTS:
+            outcome(tmp_path / layout / task).assert_close(alone)
+
+
+def test_gradients_are_reduced_once_a_step_and_fsdp_halves_the_state(train, torchrun, tmp_path):
+    layouts = [(name, tokens) for name in ("ddp", "fsdp") for tokens in (60, 20)]
+    commands = [
+        train(
+            "bert",
+            tmp_path / f"{name}{tokens}",
+            f"trainer={name} micro_batch_tokens={tokens} trainer.devices=2 trainer.max_steps=3 "
+            f"+callbacks.x._target_=mishaps.Traffic +callbacks.x.path={tmp_path}/{name}{tokens}.txt",
+        )
+        for name, tokens in layouts
+    ]
+    assert torchrun.in_turn(2, commands) == [0] * 4
+    found = [(tmp_path / f"{name}{tokens}.txt").read_text().split() for name, tokens in layouts]
+    reductions, shares = ([float(value) for value in each] for each in zip(*found, strict=True))
+    assert reductions[0] == reductions[1] == 3 and reductions[2] == reductions[3] >= 3
+    assert shares == pytest.approx([1, 1, 0.5, 0.5], abs=0.01)
+
+
+def test_two_nodes_share_one_run(heedful, train, torchrun, outcome, tmp_path):
+    heedful(*train("gru", tmp_path / "alone", PLAIN))
+    launcher = torchrun.command(1, "--nnodes=2")
+    command = train("gru", tmp_path / "nodes", f"{PLAIN} trainer.num_nodes=2")
+    nodes = [
+        subprocess.Popen([*launcher, f"--node-rank={node}", "-m", "heedful", *command])
+        for node in (0, 1)
+    ]
+    assert [node.wait(200) for node in nodes] == [0, 0]
+    outcome(tmp_path / "nodes").assert_close(outcome(tmp_path / "alone"))
+
+
+def test_a_sweep_starts_its_own_ranks_from_relative_paths(heedful, outcome, texts, tmp_path):
+    files = f"source={texts}/train.en", f"target={texts}/train.de"
+    heedful("prepare", "task=translation", *files, "valid_size=1", f"out={tmp_path}/données (v2)")
+    command = ["train", "data=données (v2)", *heedful.small("gru"), "trainer.max_steps=3"]
+    settings = [
+        "out=a,b=1",
+        "optimizer=sgd",
+        "model.dropout=0",
+        "trainer.devices=1,2",
+        "--multirun",
+    ]
+    subprocess.run([*heedful.program, *command, *settings], cwd=tmp_path, check=True, timeout=200)
+    one, two = (outcome(tmp_path / f"a,b=1/trainer.devices={n}") for n in (1, 2))
+    two.assert_close(one)

@@ -1,0 +1,162 @@
+"""A stopped run ends as the unbroken one does, and a fault keeps the last good checkpoint."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from pipeline.training.run_folder import RunFolder
+
+# Dropout, Muon and averaging are on, and a pass over the instances takes under 10 steps.
+RUN = "trainer.max_steps=24 validate_every=8 log_every=3 batch_tokens=800 model.dropout=0.1"
+
+
+def stop(step, name="SIGTERM"):
+    return [f"+callbacks.x.{each}" for each in ("_target_=mishaps.Signal", f"{step=}", f"{name=}")]
+
+
+def fault(step, kind):
+    return [f"+callbacks.x.{each}" for each in ("_target_=mishaps.Fault", f"{step=}", f"{kind=}")]
+
+
+def saved_step(run):
+    return torch.load(run / "checkpoints/last.ckpt", weights_only=True)["global_step"]
+
+
+@pytest.fixture(scope="module")
+def train(heedful, pair_data, instance_data):
+    def command(out, *settings, model="bert"):
+        data = instance_data if model == "bert" else pair_data
+        return [
+            "train",
+            f"data={data}",
+            f"out={out}",
+            *heedful.small(model),
+            *RUN.split(),
+            *settings,
+        ]
+
+    return command
+
+
+@pytest.fixture(scope="module")
+def unbroken(heedful, train, tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken")
+    heedful(*train(run))
+    return run
+
+
+@pytest.mark.parametrize("model", ["bert", "transformer", "gru"])
+def test_stops_anywhere_change_no_bit(heedful, train, outcome, model, tmp_path):
+    whole, broken = (
+        train(tmp_path / out, "micro_batch_tokens=500", model=model) for out in ("whole", "broken")
+    )
+    heedful(*whole)
+    for step, name, status in (1, "SIGINT", 130), (8, "SIGTERM", 143), (13, "SIGUSR1", 138):
+        assert heedful.attempt(*broken, *stop(step, name)).status == status
+        assert saved_step(tmp_path / "broken") == step
+    assert heedful.attempt(*broken, *stop(24)).status == 143
+    heedful(*broken)
+    outcome(tmp_path / "broken").assert_identical(outcome(tmp_path / "whole"))
+
+
+def test_two_ranks_resume_exactly_and_in_another_layout(
+    heedful, train, torchrun, outcome, tmp_path
+):
+    commands = []
+    for name in "ddp", "fsdp":
+        two = f"trainer={name}", "trainer.devices=2"
+        commands += [
+            train(tmp_path / name, *two),
+            train(tmp_path / f"{name}-broken", *two, *stop(11)),
+        ]
+        commands += [train(tmp_path / f"{name}-broken", *two)]
+    plain = "optimizer=sgd", "optimizer.momentum=0.5", "model.dropout=0"
+    heedful(*train(tmp_path / "alone", *plain))
+    moving = train(tmp_path / "moved", *plain)
+    assert heedful.attempt(*moving, *stop(5)).status == 143
+    commands += [[*moving, "trainer=fsdp", "trainer.devices=2", *stop(10)]]
+    commands += [[*moving, "trainer.devices=2", *stop(17)]]
+    assert torchrun.in_turn(2, commands) == [0, 143, 0, 0, 143, 0, 143, 143]
+    heedful(*moving)
+    for name in "ddp", "fsdp":
+        outcome(tmp_path / f"{name}-broken").assert_identical(outcome(tmp_path / name))
+    outcome(tmp_path / "fsdp").assert_close(outcome(tmp_path / "ddp"))
+    outcome(tmp_path / "moved").assert_close(outcome(tmp_path / "alone"))
+
+
+def test_torchrun_carries_on_after_a_rank_is_killed(train, torchrun, outcome, tmp_path):
+    killed = *stop(12, "SIGKILL"), f"+callbacks.x.marker={tmp_path}/killed"
+    command = train(tmp_path / "run", "trainer.devices=2", *killed)
+    launcher = torchrun.command(2, "--max-restarts=1", "-m", "heedful")
+    done = subprocess.run([*launcher, *command], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and "Going on from step 8" in done.stderr, done.stderr[-4000:]
+    assert [row["step"] for row in outcome(tmp_path / "run").rows] == [
+        3,
+        6,
+        8,
+        9,
+        12,
+        15,
+        16,
+        18,
+        21,
+        24,
+    ]
+
+
+def test_a_finished_run_is_left_alone_or_made_longer(heedful, train, outcome, unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    heedful(*train(run))
+    outcome(run).assert_identical(outcome(unbroken))
+    assert "made longer but not cut" in heedful.refuses(*train(run, "trainer.max_steps=9"))
+    assert "optimizer.lr" in heedful.refuses(*train(run, "optimizer.lr=0.5"))
+    heedful(*train(run, "trainer.max_steps=32"))
+    rows = outcome(unbroken).rows
+    assert outcome(run).step == 32 and outcome(run).rows[: len(rows)] == rows
+    heedful(*train(run, "optimizer.lr=0.001", "overwrite=true"))
+    assert outcome(run).step == 24
+
+
+def test_patience_counts_across_a_stop(heedful, train, outcome, tmp_path):
+    command = train(tmp_path, "optimizer.lr=0", "validate_every=2", "patience=6", "average=0")
+    assert heedful.attempt(*command, *stop(5)).status == 143
+    heedful(*command)
+    heedful(*command)
+    assert (outcome(tmp_path).step, outcome(tmp_path).metrics["best_step"]) == (8, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("memory", "micro_batch_tokens=400"),
+        ("divergence", "not finite from step 11"),
+        pytest.param(
+            "disk",
+            "No space left",
+            marks=pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full"),
+        ),
+    ],
+)
+def test_a_fault_is_named_and_nothing_is_lost(
+    heedful, train, outcome, unbroken, kind, message, tmp_path
+):
+    assert message in heedful.refuses(*train(tmp_path, *fault(11, kind)))
+    assert saved_step(tmp_path) == 8
+    heedful(*train(tmp_path))
+    outcome(tmp_path).assert_identical(outcome(unbroken))
+
+
+def test_a_checkpoint_cut_in_half_is_named_and_kept(heedful, train, unbroken, tmp_path):
+    checkpoint = shutil.copytree(unbroken, tmp_path / "run") / "checkpoints/last.ckpt"
+    half = checkpoint.read_bytes()[: checkpoint.stat().st_size // 2]
+    checkpoint.write_bytes(half)
+    assert f"{checkpoint} is damaged" in heedful.refuses(*train(tmp_path / "run"))
+    assert checkpoint.read_bytes() == half
+
+
+def test_a_second_run_in_the_folder_is_refused(heedful, train, tmp_path):
+    with RunFolder(tmp_path).locked():
+        assert "Another run" in heedful.refuses(*train(tmp_path, "overwrite=true"))
