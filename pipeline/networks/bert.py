@@ -8,6 +8,7 @@ from pipeline.networks.blocks import BlockShape, EncoderBlock
 from pipeline.networks.dropout import Dropout
 from pipeline.networks.kernels import Layout
 from pipeline.networks.packed import Ints, Packed, as_indices
+from pipeline.networks.precision import ROUND_TOKENS, rounded_up
 
 DEVIATION = 0.02
 LOCAL_FREQUENCIES = 16
@@ -74,16 +75,21 @@ class Bert(nn.Module):
         """
         x = self.words(batch.tokens) + self.positions(batch.positions) + self.segments(segments)
         states: Tensor = self.dropout(self.norm(x))
-        layout = Layout(batch.lengths, batch.lengths, self.heads, x.device, record=record)
+        lengths = (rounded_up(batch) if record is None else batch).lengths
+        if filler := int(lengths.sum()) - len(x):
+            states = nn.functional.pad(states, (0, 0, 0, filler))
+        layout = Layout(lengths, lengths, self.heads, x.device, record=record)
         *lower, last = self.blocks
         for block in lower:
             states = block(states, layout)
         if rows is None:
             final: Tensor = last(states, layout)
-            return final
+            return final[: len(x)]
         ascending, asked = np.unique(rows, return_inverse=True)
-        counts = np.diff(np.searchsorted(ascending, np.cumsum(batch.lengths)), prepend=0)
-        layout = Layout(counts, batch.lengths, self.heads, x.device)
+        if filler and len(ascending):  # the last layer's shapes are to be round as well
+            ascending = np.pad(ascending, (0, -len(ascending) % ROUND_TOKENS), "edge")
+        counts = np.diff(np.searchsorted(ascending, np.cumsum(lengths)), prepend=0)
+        layout = Layout(counts, lengths, self.heads, x.device)
         final = last(states, layout, as_indices(ascending, x.device))
         return final.index_select(0, as_indices(asked, x.device))
 

@@ -69,8 +69,8 @@ class BertForClassification(nn.Module):
         return self.logits(self.bert(batch, segments, starts_of(batch.lengths)))
 
     def logits(self, first: Tensor) -> Tensor:
-        outputs: Tensor = self.classifier(self.dropout(self.pooler(first).tanh()))
-        return outputs.to(self.classifier.bias.dtype) * self.deviation + self.mean
+        pooled = self.dropout(_unmixed(self.pooler, first).tanh())
+        return _unmixed(self.classifier, pooled) * self.deviation + self.mean
 
 
 class BertForSpans(nn.Module):
@@ -84,9 +84,11 @@ class BertForSpans(nn.Module):
 
     def forward(self, batch: Packed, segments: Tensor) -> Tensor:
         """(B, S, 2) log probabilities within each sequence, and -inf past its end."""
-        logits, padding = pad(self.span(self.bert(batch, segments)), batch.lengths)
-        logits = logits.masked_fill(padding[:, :, None], -torch.inf)
-        return logits.log_softmax(1, dtype=self.span.bias.dtype)
+        logits, padding = pad(self.logits(self.bert(batch, segments)), batch.lengths)
+        return logits.masked_fill(padding[:, :, None], -torch.inf).log_softmax(1)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return _unmixed(self.span, states)
 
 
 class BertForTagging(nn.Module):
@@ -99,8 +101,10 @@ class BertForTagging(nn.Module):
 
     def forward(self, batch: Packed, segments: Tensor, words: Ints) -> Tensor:
         """(W, outputs) logits of the rows `words`, each the first piece of a word."""
-        logits: Tensor = self.classifier(self.dropout(self.bert(batch, segments, words)))
-        return logits.to(self.classifier.bias.dtype)
+        return self.logits(self.bert(batch, segments, words))
+
+    def logits(self, states: Tensor) -> Tensor:
+        return _unmixed(self.classifier, self.dropout(states))
 
 
 class BertWithoutHead(nn.Module):
@@ -110,3 +114,10 @@ class BertWithoutHead(nn.Module):
         super().__init__()
         self.bert = Bert(**encoder)
         self.pooler = nn.Linear(self.bert.width, self.bert.width) if pooler else None
+
+
+def _unmixed(layer: nn.Linear, x: Tensor) -> Tensor:
+    """A head is too small to gain from half precision, and its logits keep their digits."""
+    with torch.autocast(x.device.type, enabled=False):
+        output: Tensor = layer(x.to(layer.bias.dtype))
+    return output

@@ -35,6 +35,7 @@ class ClassificationExamples(LabelledExamples):
 
 class ClassificationTask(LabelledTask):
     stage = ClassificationStage
+    rates = (1e-4, 3e-5, 2e-5)  # one label for a whole text is soon learnt by heart
     network: BertForClassification
 
     def __init__(self, model: Model, *, class_weights: str | list[float] | None = None) -> None:

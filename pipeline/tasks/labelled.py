@@ -18,6 +18,7 @@ from preprocessing.stages.labelled import LabelledStage
 
 RECORDS_IN_A_STEP = 32
 FEWEST_STEPS = 250  # a new head needs about so many, however small the data
+WIDTHS = (128, 768, 1_024)  # of BERT-Tiny, BERT-base and BERT-large
 _SCORED_AT_ONCE = 512
 
 
@@ -38,6 +39,7 @@ class LabelledTask(BertTask):
     """`judge` takes a list of the stage's records, from a validation split or from a file."""
 
     stage: ClassVar[type[LabelledStage]]
+    rates: ClassVar[tuple[float, ...]] = (5e-4, 5e-5, 3e-5)  # for fine-tuning, at those WIDTHS
 
     @classmethod
     def suggest(
@@ -46,12 +48,13 @@ class LabelledTask(BertTask):
         tokens = int(data.train.lengths.sum(dtype=np.int64))
         in_a_step = min(RECORDS_IN_A_STEP * tokens / len(data.train), tokens / 16)
         batch_tokens = power_of_two(in_a_step, 128, 4_096)
-        narrowness = min(1, 128 / architecture["width"])
+        width = architecture["width"]
+        tuning_rate = np.exp(np.interp(np.log(width), np.log(WIDTHS), np.log(cls.rates)))
         return Suggestion(
             batch_tokens=batch_tokens,
             epochs=np.clip(math.ceil(FEWEST_STEPS * batch_tokens / tokens), 3, 20).item(),
             dropout=0.1,
-            lr=3e-4 * narrowness**1.25 if tuning else 1e-3 * narrowness,
+            lr=float(f"{tuning_rate:.2g}") if tuning else 1e-3 * min(1, 128 / width),
             weight_decay=0.01,
         )
 

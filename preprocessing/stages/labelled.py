@@ -29,7 +29,7 @@ from preprocessing.stages.base import Stage
 from preprocessing.vocabulary import Vocabulary
 from preprocessing.vocabulary_training import SAMPLE_CHARACTERS, count_words
 
-# The record of a stage. It is no type parameter, because OmegaConf takes a generic class for a dict.
+# The record of a stage. Not a type parameter: OmegaConf would take a generic class for a dict.
 R: TypeAlias = Any
 Info = dict[str, Any]  # what the training data showed, such as its labels
 
