@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from lightning_utilities.core.apply_func import apply_to_collection
-from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
@@ -18,6 +17,7 @@ from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
 from pipeline.networks.blocks import DecoderBlock, EncoderBlock
+from pipeline.training.ranks import RestartableDDP
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ def recompute_activations(network: nn.Module) -> None:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
-class ShardedStrategy(DDPStrategy):
+class ShardedStrategy(RestartableDDP):
     """FSDP on DDP's launcher and checkpoint path. Lightning's FSDPStrategy needs a GPU."""
 
     def configure_ddp(self) -> None:

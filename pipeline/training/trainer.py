@@ -11,9 +11,9 @@ import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.strategies import DDPStrategy
 
 from pipeline.training.checkpoints import SafeCheckpointIO
+from pipeline.training.ranks import RestartableDDP
 from pipeline.training.settings import Settings
 from pipeline.training.sharding import ShardedStrategy
 from preprocessing.errors import InputError
@@ -55,7 +55,7 @@ def build_trainer(
     if arguments["strategy"] == "auto" and not (alone and arguments["num_nodes"] == 1):
         arguments["strategy"] = "ddp"
     if arguments["strategy"] == "ddp":
-        arguments["strategy"] = DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True)
+        arguments["strategy"] = RestartableDDP()
     elif arguments["strategy"] == "fsdp":
         arguments["strategy"] = ShardedStrategy()
     try:

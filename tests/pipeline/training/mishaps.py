@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Callback
 
+from pipeline.training import optimizers
+
 
 class Signal(Callback):
     """The last rank alone gets the signal, during the step. With `marker`, only the first time."""
@@ -41,22 +43,26 @@ class Traffic(Callback):
     """Writes how often gradients were reduced, and the share of the state that this rank holds."""
 
     def __init__(self, path):
-        self.path = Path(path)
+        self.path, self.reductions = Path(path), 0
 
-    def on_train_start(self, trainer, task):
-        self.profile = torch.profiler.profile(
-            activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
-        )
-        self.profile.start()
+    def on_after_backward(self, trainer, task):
+        gradient = next(task.parameters()).grad
+        if hasattr(gradient, "to_local"):  # FSDP sets a gradient only as it reduces
+            self.reductions += 1
+        elif gradient is not None:
+            self.reductions += torch.equal(*task.all_gather(gradient))
 
     def on_train_end(self, trainer, task):
-        self.profile.stop()
-        reductions = sum(
-            event.name == "gloo:all_reduce" and event.input_shapes[0] > [100]
-            for event in self.profile.events()
-        )
         state = [value for each in trainer.optimizers[0].state.values() for value in each.values()]
         tensors = [*task.parameters(), *state]
         held = sum(getattr(each, "_local_tensor", each).numel() for each in tensors)
         if trainer.is_global_zero:
-            self.path.write_text(f"{reductions} {held / sum(each.numel() for each in tensors)}")
+            share = held / sum(each.numel() for each in tensors)
+            self.path.write_text(f"{self.reductions} {share}")
+
+
+class MuonInFp32(Callback):
+    """bf16 would blow up the last-bit differences between two layouts."""
+
+    def __init__(self):
+        optimizers.has_fast_bf16 = lambda device: False

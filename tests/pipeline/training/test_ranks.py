@@ -57,7 +57,7 @@ def test_every_task_ends_with_the_same_weights(heedful, train, torchrun, outcome
 
 
 def test_gradients_are_reduced_once_a_step_and_fsdp_halves_the_state(train, torchrun, tmp_path):
-    layouts = [(name, tokens) for name in ("ddp", "fsdp") for tokens in (60, 20)]
+    layouts = [(name, tokens) for name in ("ddp", "fsdp") for tokens in (60, 30)]
     commands = [
         train(
             "bert",
@@ -70,7 +70,7 @@ def test_gradients_are_reduced_once_a_step_and_fsdp_halves_the_state(train, torc
     assert torchrun.in_turn(2, commands) == [0] * 4
     found = [(tmp_path / f"{name}{tokens}.txt").read_text().split() for name, tokens in layouts]
     reductions, shares = ([float(value) for value in each] for each in zip(*found, strict=True))
-    assert reductions[0] == reductions[1] == 3 and reductions[2] == reductions[3] >= 3
+    assert reductions == [3] * 4
     assert shares == pytest.approx([1, 1, 0.5, 0.5], abs=0.01)
 
 

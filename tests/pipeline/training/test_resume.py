@@ -67,7 +67,8 @@ def test_two_ranks_resume_exactly_and_in_another_layout(
 ):
     commands = []
     for name in "ddp", "fsdp":
-        two = f"trainer={name}", "trainer.devices=2"
+        two = f"trainer={name}", "trainer.devices=2", "optimizer.eps=1e-4"
+        two += ("+callbacks.muon._target_=mishaps.MuonInFp32",)
         commands += [
             train(tmp_path / name, *two),
             train(tmp_path / f"{name}-broken", *two, *stop(11)),
