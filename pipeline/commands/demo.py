@@ -50,9 +50,7 @@ def _translation() -> None:
         run = f"runs/{name}"
         _heedful(f"train data=data/pairs out={run} {model} {QUICKLY} validate_every=80")
         outputs = _heedful(f"translate checkpoint={run} input={text}.test.en").splitlines()
-        for source, output, reference in list(zip(sources, outputs, references, strict=True))[
-            :SHOWN
-        ]:
+        for source, output, reference in zip(sources[:SHOWN], outputs, references, strict=False):
             verdict = "correct" if output == reference else f"should be: {reference}"
             print(f"  {source}\n    -> {output}  ({verdict})")
         correct = sum(map(str.__eq__, outputs, references))
@@ -66,8 +64,8 @@ def _pretraining() -> None:
     settings = "input=text/python-topics.txt vocab_size=1000 max_length=48"
     print(_heedful(f"prepare task=pretraining {settings} out=data/topics"), end="")
     print(_heedful("inspect data=data/topics limit=1"), end="")
-    settings = "model=bert_tiny trainer.max_steps=150 batch_tokens=1024 validate_every=30"
-    _heedful(f"train data=data/topics out=runs/bert {settings}")
+    settings = "trainer.max_steps=400 batch_tokens=1024 optimizer.lr=0.005 validate_every=80"
+    _heedful(f"train data=data/topics out=runs/bert model=bert_tiny {settings}")
     rows = csv.DictReader(_lines(Path("runs/bert/metrics.csv")))
     losses = [f"{float(row['valid_mask_loss']):.2f}" for row in rows if row["valid_mask_loss"]]
     report = json.loads(Path("data/topics/report.json").read_text(encoding="utf-8"))
