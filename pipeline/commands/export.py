@@ -9,10 +9,12 @@ from pipeline.interchange.embeddings import export_embeddings
 from pipeline.interchange.folder import load_model
 from pipeline.interchange.huggingface_export import export_huggingface
 from pipeline.interchange.model import Model
+from pipeline.interchange.onnx_export import export_onnx
 from preprocessing.errors import InputError
 
 EXPORTS: dict[str, Callable[[Model, Path], None]] = {
     "huggingface": export_huggingface,
+    "onnx": export_onnx,
     "embeddings": export_embeddings,
 }
 

@@ -1,0 +1,51 @@
+"""A fine-tuned BERT as an ONNX graph, for batches of any size and length."""
+
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from pipeline.interchange.files import replacing
+from pipeline.interchange.huggingface_export import describe, write_json, write_tokenizer
+from pipeline.interchange.model import Model
+from pipeline.networks.heads import BertForSpans
+from pipeline.networks.padded import FineTuned, PaddedBert
+from preprocessing.errors import InputError
+
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_LARGEST_BYTES = 2**31 - 2**24  # of the weights in one file, by protobuf's limit
+
+
+def export_onnx(model: Model, out: Path) -> None:
+    """model.onnx, with the tokenizer and a config.json that names the labels."""
+    network = model.network
+    if not isinstance(network, FineTuned):
+        raise InputError(
+            f"format=onnx takes a BERT that is fine-tuned to classify, answer or tag, and "
+            f"{model.origin} is a {model.task} model."
+        )
+    if sum(weight.nbytes for weight in network.parameters()) > _LARGEST_BYTES:
+        raise InputError(f"{model.origin} has more weights than the 2 GB that an ONNX file holds.")
+    if find_spec("onnxscript") is None:
+        raise InputError("format=onnx needs an extra: pip install 'heedful[onnx]'")
+    length = torch.export.Dim("length", max=network.bert.positions.num_embeddings)
+    shape = {0: torch.export.Dim("batch"), 1: length}
+    example = tuple(torch.full((2, 3), value, dtype=torch.int64) for value in (0, 1, 0))
+    answers = isinstance(network, BertForSpans)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators of other packages
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            PaddedBert(network).eval(),
+            example,
+            input_names=INPUTS,
+            output_names=["start_logits", "end_logits"] if answers else ["logits"],
+            dynamic_shapes=(shape,) * len(INPUTS),
+            verbose=False,
+        )
+    assert program is not None
+    with replacing(out / "model.onnx") as partial:
+        partial.write_bytes(program.model_proto.SerializeToString())
+    write_tokenizer(model, out)
+    write_json(out / "config.json", describe(model))

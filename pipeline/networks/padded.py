@@ -1,0 +1,33 @@
+"""A fine-tuned BERT on a padded batch, as other runtimes expect one. It shares the weights."""
+
+from torch import Tensor, arange, nn
+
+from pipeline.networks.blocks import EncoderBlock
+from pipeline.networks.heads import BertForClassification, BertForSpans, BertForTagging
+
+FineTuned = BertForClassification | BertForSpans | BertForTagging
+
+
+class PaddedBert(nn.Module):
+    """For inference. The arguments are those of transformers, each (B, S)."""
+
+    def __init__(self, network: FineTuned) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor
+    ) -> tuple[Tensor, ...]:
+        """(B, classes), (B, S, tags), or (B, S) logits of the start and of the end."""
+        bert, padding = self.network.bert, attention_mask == 0
+        positions = bert.positions(arange(input_ids.size(1), device=input_ids.device))
+        x = bert.norm(bert.words(input_ids) + positions + bert.segments(token_type_ids))
+        for block in bert.blocks:
+            assert isinstance(block, EncoderBlock)
+            mixed = block.attention.read(x, block.attention.cache(x), padding)
+            x = block.around_attention.leave(x, mixed)
+            x = block.around_feed_forward.leave(x, block.feed_forward(x))
+        if isinstance(self.network, BertForClassification):
+            return (self.network.logits(x[:, 0]),)
+        logits = self.network.logits(x)
+        return logits.unbind(-1) if isinstance(self.network, BertForSpans) else (logits,)
