@@ -1,11 +1,13 @@
 """Small synthetic corpora and trained models, shared by the tests of the pipeline."""
 
+import json
 import os
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 from itertools import islice
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import pytest
@@ -15,13 +17,19 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 
 from pipeline.commands.main import main
-from pipeline.demo.grammar import pairs
+from pipeline.demo.grammar import ADJECTIVES, NOUNS, pairs
 
 SMALL = {
     "transformer": "model=transformer_tiny model.width=32 model.feed_forward=48 "
     "model.encoder_layers=1 model.decoder_layers=2",
     "gru": "model=gru model.width=24 model.state_width=32",
     "bert": "model=bert_tiny model.width=32 model.feed_forward=48",
+}
+TASKS = {
+    "classification": "task=classification text=text label=animal",
+    "regression": "task=classification text=first text_pair=second label=score",
+    "squad": "task=squad",
+    "tagging": "task=tagging",
 }
 
 
@@ -109,3 +117,105 @@ def trained(heedful, pair_data, instance_data, tmp_path_factory):
         return runs / model
 
     return run_of
+
+
+def synthetic_lines(name, count, seed):
+    """Data that a small BERT can learn, with few enough words for one small vocabulary."""
+    random, sentences = Random(seed), (english.rstrip(".") for english, _ in pairs(seed))
+    nouns = {noun.english + ending for noun in NOUNS for ending in ("", "s")}
+    adjectives = {english for english, _ in ADJECTIVES}
+    if name in ("classification", "regression"):
+        yield "text\tanimal" if name == "classification" else "first\tsecond\tscore"
+    for number, sentence in enumerate(islice(sentences, count)):
+        words = sentence.split()
+        if name == "classification":
+            animal = random.choice(["ant", "bee", "fly"])
+            yield f"{sentence} and the {animal}\t{animal}"
+        elif name == "regression":
+            size, score = random.choice([("tiny", 1000.5), ("fair", 2000), ("huge", 3000)])
+            yield f"{sentence}\t{size} {words[-1]}\t{score}"
+        elif name == "squad":
+            answer = f"Route {random.randint(1, 9)}"
+            parts = [sentence, *islice(sentences, random.randint(0, 5))]
+            parts.insert(random.randint(0, len(parts)), answer)
+            context = ". ".join(parts)
+            answers = [{"text": answer, "answer_start": context.index(answer)}]
+            question = f"Which way {' '.join(words[-2:])} {number}?"
+            entry = {"id": f"q{number}", "question": question, "context": context}
+            yield json.dumps(entry | {"answers": answers})
+        else:
+            for word in words:
+                kind = "B-ANIMAL" if word in nouns else "B-LOOK" if word in adjectives else "O"
+                yield f"{word}\t{kind}"
+            yield "Route\tB-ROAD\n7\tI-ROAD\n" if number % 2 else ""
+
+
+@pytest.fixture(scope="session")
+def task_texts(tmp_path_factory):
+    """NAME.train and NAME.valid for each of TASKS, and a vocab.txt for all of them."""
+    folder = tmp_path_factory.mktemp("task-texts")
+    for name in TASKS:
+        for seed, (split, count) in enumerate({"train": 120, "valid": 7}.items()):
+            lines = "\n".join(synthetic_lines(name, count, seed))
+            (folder / f"{name}.{split}").write_text(lines + "\n", encoding="utf-8")
+    words = "the my and ant bee fly tiny fair huge route which way we laugh because can must today"
+    letters = "abcdefghijklmnopqrstuvwxyz0123456789"
+    entries = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words.split(), *".,?$[]你好"]
+    entries += [*(noun.english for noun in NOUNS), *(english for english, _ in ADJECTIVES)]
+    entries += ["see", "hear", "love", "find", "call", *letters, *(f"##{c}" for c in letters)]
+    (folder / "vocab.txt").write_text("\n".join(entries) + "\n", encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def task_data(heedful, task_texts, tmp_path_factory):
+    """The prepared folder for "classification", "regression", "squad" or "tagging"."""
+    folder = tmp_path_factory.mktemp("task-data")
+
+    def data_of(name):
+        if not (folder / name).exists():
+            files = f"input={task_texts / name}.train", f"valid_input={task_texts / name}.valid"
+            settings = f"vocabulary={task_texts}/vocab.txt", "max_length=48", *TASKS[name].split()
+            heedful("prepare", *files, *settings, f"out={folder / name}")
+        return folder / name
+
+    return data_of
+
+
+@pytest.fixture(scope="session")
+def tuned(heedful, task_data, tmp_path_factory):
+    """The run folder of a small BERT that has learnt one of TASKS. Do not change it."""
+    runs = tmp_path_factory.mktemp("tuned")
+
+    def run_of(name):
+        if not (runs / name).exists():
+            files = f"data={task_data(name)}", f"out={runs / name}"
+            settings = "trainer.max_steps=70", "batch_tokens=400", "model.dropout=0"
+            optimizer = "optimizer=muon", "optimizer.lr=0.01"
+            heedful("train", *files, *heedful.small("bert"), *settings, *optimizer)
+        return runs / name
+
+    return run_of
+
+
+@pytest.fixture
+def their_bert(task_texts, tmp_path):
+    """A small random model of a transformers class, and the folder that it was saved to."""
+
+    def saved(class_name, **settings):
+        import torch
+        import transformers
+
+        entries = (task_texts / "vocab.txt").read_bytes()
+        sizes = {"hidden_size": 12, "num_attention_heads": 3, "intermediate_size": 20}
+        sizes |= {"num_hidden_layers": 2, "max_position_embeddings": 48}
+        config = transformers.BertConfig(**{"vocab_size": entries.count(b"\n")} | sizes | settings)
+        torch.manual_seed(0)
+        network = getattr(transformers, class_name)(config).eval()
+        for weight in network.parameters():  # norms and biases too, so that a swap of two shows
+            weight.data += 0.3 * torch.randn_like(weight)
+        network.save_pretrained(tmp_path / class_name)
+        (tmp_path / class_name / "vocab.txt").write_bytes(entries)
+        return network, tmp_path / class_name
+
+    return saved

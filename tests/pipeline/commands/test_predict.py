@@ -1,0 +1,98 @@
+import io
+import json
+
+import pytest
+
+from pipeline.inference.predictor import Predictor
+
+TEXTS = ["the dog, and the bee", "my cat and the ant"]
+PAIRS = [("the dog", "huge cat"), ("my owl", "tiny cow")]
+WORDS = [["the", "dog"], ["#", "Route", "7"]]
+ASKED = [("Which way?", " a. Route 3")]
+SQUAD = {"data": [{"paragraphs": [{"context": ASKED[0][1], "qas": [{"question": "Which way?"}]}]}]}
+
+
+@pytest.fixture
+def piped(monkeypatch):
+    return lambda text: monkeypatch.setattr(
+        "sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode()))
+    )
+
+
+def objects(output):
+    return [json.loads(line) for line in output.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "name, file, content, inputs",
+    [
+        ("classification", "a.txt", "{}\r\n\r\n{}".format(*TEXTS), [TEXTS[0], "", TEXTS[1]]),
+        ("classification", "a.txt", "animal\ttext\nx\t{}\n\t{}\n".format(*TEXTS), TEXTS),
+        ("classification", "a.csv", '\ufeffid,Text\n1,"{}"\n2,{}\n'.format(*TEXTS), TEXTS),
+        ("classification", "a.tsv", "sentence\n{}\n{}\n".format(*TEXTS), TEXTS),
+        ("classification", "a.jsonl", "\n".join(json.dumps({"text": t}) for t in TEXTS), TEXTS),
+        ("regression", "a.txt", "the dog\thuge cat\nmy owl\ttiny cow\n", PAIRS),
+        ("regression", "a.csv", "second;first\nhuge cat;the dog\ntiny cow;my owl\n", PAIRS),
+        ("squad", "a.json", json.dumps(SQUAD), ASKED),
+        (
+            "squad",
+            "a.jsonl",
+            json.dumps({"question": "Which way?", "context": " a. Route 3"}),
+            ASKED,
+        ),
+        ("squad", "a.txt", "Which way?\t a. Route 3\n", ASKED),
+        ("tagging", "a.txt", "the dog\n Route 7\n", ["the dog", " Route 7"]),
+        ("tagging", "a.jsonl", '{"text": " Route 7"}\n', [" Route 7"]),
+        ("tagging", "a.txt", "the O\ndog B-ANIMAL\n\n# O\nRoute B-ROAD\n7 I-ROAD", WORDS),
+        ("tagging", "a.jsonl", "\n".join(json.dumps({"tokens": each}) for each in WORDS), WORDS),
+    ],
+)
+def test_each_form_of_input_gives_the_predictions_of_its_texts_from_a_file_or_a_pipe(
+    heedful, tuned, tmp_path, piped, name, file, content, inputs
+):
+    expected = Predictor.load(tuned(name)).predict(inputs)
+    (tmp_path / file).write_bytes(content.encode())
+    command = "predict", f"checkpoint={tuned(name)}"
+    assert objects(heedful(*command, f"input={tmp_path / file}")) == expected
+    piped(content)
+    assert objects(heedful(*command)) == expected
+
+
+def test_the_objects_have_the_documented_keys(heedful, tuned, trained, piped):
+    piped("the dog can see my cat and the bee\n")
+    (found,) = objects(heedful("predict", f"checkpoint={tuned('classification')}"))
+    assert found["label"] == "bee" and list(found["probabilities"]) == ["ant", "bee", "fly"]
+    piped("the [MASK] can [MASK]\twe laugh\n")
+    (found,) = objects(heedful("predict", f"checkpoint={trained('bert')}", "top=2", "format=text"))
+    assert [[list(each) for each in mask] for mask in found["masks"]] == [
+        [["token", "probability"]] * 2
+    ] * 2
+    assert 0 < found["is_next"] < 1
+    piped("the dog\n")
+    (found,) = objects(heedful("predict", f"checkpoint={tuned('tagging')}", "embed=true"))
+    assert found == {"embedding": Predictor.load(tuned("tagging")).embed(["the dog"])[0].tolist()}
+
+
+def test_a_cut_text_is_named_and_max_length_makes_room(heedful, tuned, piped):
+    command = "predict", f"checkpoint={tuned('classification')}"
+    piped("a\n" + "dog " * 60)
+    assert "Standard input, line 2 has 60 tokens" in heedful.attempt(*command).err
+    piped("a\n" + "dog " * 60)
+    assert heedful.attempt(*command, "max_length=64")[::2] == (0, "")
+    assert "between 5 and 512" in heedful.refuses(*command, "max_length=513")
+
+
+def test_a_faulty_line_leaves_the_output_as_it_was(heedful, tuned, piped, tmp_path):
+    output = tmp_path / "out.jsonl"
+    output.write_text("earlier")
+    command = "predict", f"checkpoint={tuned('regression')}", f"output={output}"
+    piped("a\tb\nc\n")
+    assert "Standard input, line 2 has 0 tabs" in heedful.refuses(*command, "lines_at_once=1")
+    assert "would replace the input" in heedful.refuses(*command, f"input={output}")
+    assert output.read_text() == "earlier"
+
+
+def test_a_column_that_was_asked_for_is_never_swapped_for_another(heedful, tuned, tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\n1,a\n")
+    command = "predict", f"checkpoint={tuned('classification')}", f"input={tmp_path}/a.csv"
+    assert "text=body is not among the columns" in heedful.refuses(*command, "text=body")

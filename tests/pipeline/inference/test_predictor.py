@@ -1,0 +1,112 @@
+import itertools
+
+import pytest
+import torch
+
+from pipeline.inference.answerer import Answerer, best_span
+from pipeline.inference.predictor import Predictor
+from pipeline.interchange.folder import load_model
+from preprocessing.errors import InputError
+from preprocessing.readers.queries import Query
+
+
+@pytest.mark.parametrize("length, longest", [(1, 30), (5, 1), (9, 4), (7, 30)])
+def test_the_best_span_is_that_of_trying_all(length, longest):
+    torch.manual_seed(length)
+    for scores in torch.randn(20, length, 2):
+        spans = itertools.combinations_with_replacement(range(length), 2)
+        tried = [(float(scores[a, 0] + scores[b, 1]), a, b) for a, b in spans if b - a < longest]
+        assert best_span(scores, longest) == max(tried)
+
+
+def pointing_at(answerer, first, last):
+    """Make the network favour these tokens wherever they stand, and [CLS] most of all."""
+    ids = [answerer.vocabulary.tokenizer.token_to_id(token) for token in (first, last)]
+
+    def forward(packed, segments):
+        rows = packed.tokens.split(packed.lengths.tolist())
+        tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        logits = 9.0 * (tokens[:, :, None] == torch.tensor(ids))
+        logits[:, 0] = 10
+        return logits.log_softmax(1)
+
+    answerer.model.network.forward = forward
+
+
+@pytest.mark.parametrize(
+    "before, answer, after, tokens",
+    [
+        ("  🦉 ", "Zoe\u0308", "\u00a0paid  $40.", ("z", "##e")),
+        ("  🦉 Zoe\u0308\u00a0", "paid  $40", ".", ("p", "##0")),
+        ("再见，", "你好", "。", ("你", "好")),
+        *(("dog " * n, "Bee and FLY", " cat" * 70, ("bee", "fly")) for n in (0, 20, 21, 22, 150)),
+    ],
+)
+def test_an_answer_is_a_slice_of_the_context_from_any_window(tuned, before, answer, after, tokens):
+    answerer = Answerer(load_model(tuned("squad")))
+    pointing_at(answerer, *tokens)
+    question = f"{answer} " * 99  # too long, and it holds the favoured tokens too
+    (found,) = answerer.predict([Query([question, before + answer + after])])
+    assert found["answer"] == answer
+    assert (found["start"], found["end"]) == (len(before), len(before + answer))
+
+
+def test_each_question_gets_one_prediction_even_with_no_context(tuned):
+    asked = [("Which way?", ""), {"id": "x", "question": "", "context": "a. Route 3"}]
+    empty, found = Predictor.load(tuned("squad")).predict(asked)
+    assert empty == {"id": "1", "answer": "", "start": 0, "end": 0, "score": 0}
+    assert found["id"] == "x" and found["answer"] == "a. Route 3"[found["start"] : found["end"]]
+
+
+def test_entities_have_offsets_into_the_raw_text(tuned):
+    text = " \u200b the  DOGS can see my cat Route\u00a07"
+    found, blank = Predictor.load(tuned("tagging")).predict([text, " "])
+    assert found["words"] == ["the", "DOGS", "can", "see", "my", "cat", "Route", "7"]
+    assert [tuple(entity.values()) for entity in found["entities"]] == [
+        (kind, part, text.index(part), text.index(part) + len(part))
+        for kind, part in (("ANIMAL", "DOGS"), ("ANIMAL", "cat"), ("ROAD", "Route\u00a07"))
+    ]
+    assert blank == {"words": [], "tags": [], "entities": []}
+
+
+def test_every_word_is_tagged_however_invisible_or_far_along(tuned):
+    words = ["the", "dog", "\u200b", "\x97", "#", "my", "cat", "can"] * 75
+    (found,) = Predictor.load(tuned("tagging")).predict([words])
+    assert found["words"] == words and len(found["tags"]) == 600
+    animals = [
+        tag for word, tag in zip(words, found["tags"], strict=True) if word in ("dog", "cat")
+    ]
+    assert animals == ["B-ANIMAL"] * 150
+
+
+def test_only_the_mask_filler_reads_a_special_token_and_only_the_mask(trained, tuned):
+    text = "type [SEP] or [MASK], then [CLS]"
+    (filled,) = Predictor.load(trained("bert")).predict([text])
+    assert len(filled["masks"]) == 1 and "is_next" not in filled
+    spelled = text.replace("[", "[ ").replace("]", " ]")
+    classifier = Predictor.load(tuned("classification"))
+    assert classifier.predict([text]) == classifier.predict([spelled])
+
+
+def test_a_mask_that_is_cut_off_keeps_its_place(trained, caplog):
+    pair = "[MASK] " + "dog " * 50 + "[MASK]", "the [MASK]"
+    found, _ = Predictor.load(trained("bert")).predict([pair, "[MASK]"])
+    assert [len(fillers) for fillers in found["masks"]] == [5, 0, 5]
+    assert "Input 1 has" in caplog.text
+
+
+def test_a_prediction_does_not_depend_on_its_batch(tuned, monkeypatch):
+    monkeypatch.setattr("pipeline.inference.bert_head.CPU_TOKENS", 30)
+    predictor = Predictor.load(tuned("regression"))
+    pairs = [("dog " * n, "tiny " * (n % 4)) for n in (9, 0, 70, 2, 3, 1, 25)]
+    alone = [predictor.predict([pair])[0]["value"] for pair in pairs]
+    assert [each["value"] for each in predictor.predict(pairs)] == pytest.approx(alone, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "inputs, message",
+    [("a text", "a list of inputs"), ([None], "Input 1 is not a text"), (["a"], "pairs of texts")],
+)
+def test_input_of_the_wrong_form_gets_a_message(tuned, inputs, message):
+    with pytest.raises(InputError, match=message):
+        Predictor.load(tuned("regression")).predict(inputs)

@@ -1,0 +1,25 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import transformers
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["BertForSequenceClassification", "BertForTokenClassification", "BertForQuestionAnswering"],
+)
+def test_onnxruntime_gives_the_logits_of_transformers_for_any_batch_and_length(
+    heedful, their_bert, tmp_path, name
+):
+    theirs, folder = their_bert(name, num_hidden_layers=1)
+    heedful("export", f"checkpoint={folder}", "format=onnx", f"out={tmp_path}/out")
+    session = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    for texts in (["a"], ["dog " * 40, "my cat", "", "the owl can see", "7"]):
+        encoded = tokenizer(texts, ["we laugh"] * len(texts), padding=True, return_tensors="pt")
+        with torch.no_grad():
+            expected = theirs(**encoded)
+        found = session.run(list(expected), {key: each.numpy() for key, each in encoded.items()})
+        for ours, wanted in zip(found, expected.values(), strict=True):
+            np.testing.assert_allclose(ours, wanted, atol=1e-4, strict=True)

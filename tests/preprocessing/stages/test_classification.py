@@ -1,0 +1,83 @@
+from random import Random
+
+import pytest
+
+from preprocessing.errors import InputError
+from preprocessing.stages.classification import ClassificationStage
+
+
+@pytest.fixture
+def labelled(write, prepared):
+    def labelled(rows, valid=None, **options):
+        if valid is None:
+            options.setdefault("valid_size", 0)
+        else:
+            options["valid_input"] = write("valid.tsv", "text\tlabel\n" + valid)
+        header = "text\tpair\tlabel\n" if "text_pair" in options else "text\tlabel\n"
+        file = write("train.tsv", header + rows)
+        return prepared(ClassificationStage, input=file, text="text", label="label", **options)
+
+    return labelled
+
+
+@pytest.mark.parametrize(
+    "labels", [["1", "2", "10"], ["-1", "0.0", "+1"], ["007", "NA", "None", "nan", "null"]]
+)
+def test_labels_have_one_order_whatever_the_order_of_the_rows(labelled, records, labels):
+    for seed in range(3):
+        shuffled = Random(seed).sample(labels, len(labels))
+        folder = labelled("".join(f"a\t {label} \r\n" for label in shuffled))
+        assert folder.info["labels"] == labels
+        assert [labels[record["label"]] for record in records(folder)] == shuffled
+
+
+def test_a_fraction_means_regression_unless_told_otherwise(labelled, records):
+    assert [record["label"] for record in records(labelled("a\t3\nb\t0.25\n"))] == [3, 0.25]
+    assert labelled("a\t3\nb\t0.25\n", labels="classes").info["labels"] == ["0.25", "3"]
+    assert [r["label"] for r in records(labelled("a\t3\nb\t0,25\n", labels="real"))] == [3, 0.25]
+
+
+@pytest.mark.parametrize(
+    "rows, options, message",
+    [
+        ("a\tno\nb\tyes\n", {"valid": "c\tno\nd\tmaybe\n"}, r"valid.tsv, line 3.*'maybe'.*no, yes"),
+        ("a\tno\nb\tyes\n", {"valid": "c\t\n"}, "valid.tsv, line 2 has no label"),
+        ("a\tno\nb\tyes\n", {"valid": ""}, "valid.tsv is empty"),
+        ("a\tno\nb\tyes\n", {"positive": "Yes"}, "positive=Yes .* no, yes"),
+        ("a\t0.5\nb\tnan\n", {}, "line 3: the label 'nan' is not a number"),
+        ("a\t0,5\nb\t1\n", {}, "line 2.*labels=real or labels=classes"),
+        ("a\tyes\nb\tyes\n", {}, "at least two classes"),
+        ("", {}, "train.tsv is empty"),
+    ],
+)
+def test_labels_that_cannot_work_get_a_message(labelled, rows, options, message):
+    with pytest.raises(InputError, match=message):
+        labelled(rows, **options)
+
+
+def test_repeats_stay_and_what_is_dropped_or_cut_is_counted(labelled, dropped):
+    rows = f"a\tx\na\tx\n\tx\nb\t\n{'c ' * 9}\ty\n"
+    folder = labelled(rows, valid="a\tx\na\tx\n\ty\n", max_length=8)
+    assert (len(folder.train), len(folder.valid)) == (3, 3)
+    assert [(row["reason"], row["line"]) for row in dropped(folder)] == [
+        ("blank", 4),
+        ("no_label", 5),
+    ]
+    assert folder.report["changed"] == {"records_cut_to_max_length": 1}
+    assert "Validation records whose text is also trained on: 2" in folder.report["notes"]
+
+
+def test_special_tokens_in_a_pair_are_text(labelled, records):
+    record, _ = records(labelled("a [SEP] b\t[MASK]\tx\nc\td\ty\n", text_pair="pair"))
+    specials = [token for token in record["tokens"] if len(token) > 1 and token[0] == "["]
+    assert specials == ["[CLS]", "[SEP]", "[SEP]"]
+    assert record["segment_ids"].index(1) == record["tokens"].index("[SEP]") + 1
+
+
+def test_no_text_is_on_both_sides_of_a_split_in_either_column(labelled, records, bert_entries):
+    rows = "".join(f"w{n}\tw{n ^ 1}\t{n % 2}\n" for n in range(200))
+    vocabulary = bert_entries(*(f"w{n}" for n in range(200)))
+    folder = labelled(rows, text_pair="pair", valid_size=20, vocabulary=vocabulary)
+    held_out = {text for record in records(folder, "valid") for text in record["texts"]}
+    assert len(folder.valid) == 20
+    assert held_out.isdisjoint(token for record in records(folder) for token in record["tokens"])

@@ -1,0 +1,64 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from preprocessing.errors import InputError
+from preprocessing.stages.tagging import TaggingStage
+from preprocessing.vocabulary_import import import_vocabulary
+from preprocessing.windows import word_windows
+
+
+@pytest.fixture
+def tagged(write, prepared):
+    def tagged(content, valid=None, **options):
+        split = {"valid_input": write("valid.conll", valid)} if valid else {"valid_size": 0}
+        return prepared(TaggingStage, input=write("train.conll", content), **split, **options)
+
+    return tagged
+
+
+def first_pieces(folder, records):
+    return [
+        (record["tokens"][at], folder.info["labels"][tag])
+        for record in records(folder)
+        for at, tag in zip(record["tag_positions"], record["tags"], strict=True)
+    ]
+
+
+def test_a_word_with_no_pieces_becomes_unknown_and_keeps_its_tag(tagged, records, bert_entries):
+    content = "-DOCSTART-\tO\n\nOslo\tB-LOC\n\u200b\tO\n\x97\tO\n#\tO\n[SEP]\tO\nwins\tO"
+    folder = tagged(content, vocabulary=bert_entries("os", "##lo", "wins", "#", "[", "sep", "]"))
+    others = [(token, "O") for token in ("[UNK]", "[UNK]", "#", "[", "wins")]
+    assert first_pieces(folder, records) == [("os", "B-LOC"), *others]
+
+
+def test_each_word_of_a_long_sentence_is_trained_on_once(tagged, records, bert_entries):
+    expected = [(f"w{n}", ["NOUN", "VERB", "ADJ"][n % 3]) for n in range(600)]
+    content = "".join(f"{word}{'x' * (n % 4)} {tag}\n" for n, (word, tag) in enumerate(expected))
+    folder = tagged(content, vocabulary=bert_entries("##x", *(word for word, _ in expected)))
+    assert first_pieces(folder, records) == expected
+    assert folder.train.lengths.max() == 128
+
+
+@given(sizes=st.lists(st.integers(1, 12), max_size=40), max_length=st.integers(5, 30))
+def test_windows_tag_each_word_once_and_away_from_their_cuts(bert_entries, sizes, max_length):
+    vocabulary = import_vocabulary(bert_entries("##x", *(f"w{n}" for n in range(40))))
+    words = [f"w{n}" + "x" * (size - 1) for n, size in enumerate(sizes)]
+    windows = word_windows(vocabulary, words, max_length)
+    tagged = [ids[at] for ids, positions in windows for at in positions]
+    assert vocabulary.tokens(tagged) == [f"w{n}" for n in range(len(words))]
+    assert all(len(ids) <= max_length for ids, _ in windows)
+    margin = (max_length - 2) // 4
+    assert all(min(positions) > margin for _, positions in windows[1:])
+    assert all(max(positions) < len(ids) - 1 - margin for ids, positions in windows[:-1])
+
+
+def test_validation_may_use_another_scheme_but_no_other_type(tagged):
+    assert len(tagged("a I-LOC\nb O\n", valid="a B-LOC\nb E-LOC\n").valid) == 1
+    with pytest.raises(InputError, match=r"valid.conll, line 2.*'I-PER'.*I-LOC, O"):
+        tagged("a I-LOC\nb O\n", valid="a O\nb I-PER\n")
+
+
+def test_a_stray_tag_among_entity_tags_gets_a_warning(tagged, caplog):
+    tagged("a B-LOC\nb I-LOC\nc O\nd 0\n")
+    assert "line 4: the tag '0'" in caplog.text
