@@ -1,0 +1,128 @@
+"""Fine-tuning with our defaults, beside transformers' Trainer.
+
+    python benchmarks/bert_finetuning.py DATA sst2 mrpc stsb squad wnut17 --seeds 3
+
+DATA holds sst2/, mrpc/, stsb/, squad-v1.1/ and wnut17/, with the file names below. Both sides train
+on the whole training file, keep their last model and are scored once on the held-out file, so
+neither chooses a model by it. Both train in the same precision, with the same malloc settings.
+Time is the CPU time of this process from raw files to a trained model, or with a GPU the time on
+the wall clock. Prints a JSON object for each run. The peer needs transformers and accelerate.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+import pipeline.training.run  # noqa: F401  (so that no run is timed with its imports)
+from pipeline.commands.main import main as heedful
+from pipeline.training.hardware import default_device, has_fast_bf16, tune_process
+
+
+class DataSet(NamedTuple):
+    task: str
+    train: str
+    test: str
+    columns: dict[str, str]
+
+
+DATA_SETS = {
+    "sst2": DataSet(
+        "classification",
+        "sst2/train.tsv.gz",
+        "sst2/dev.tsv",
+        {"text": "sentence", "label": "label"},
+    ),
+    "mrpc": DataSet(
+        "classification",
+        "mrpc/train.tsv",
+        "mrpc/dev.tsv",
+        {"text": "#1 String", "text_pair": "#2 String", "label": "Quality"},
+    ),
+    "stsb": DataSet(
+        "classification",
+        "stsb/train.tsv",
+        "stsb/dev.tsv",
+        {"text": "sentence1", "text_pair": "sentence2", "label": "score"},
+    ),
+    "squad": DataSet(
+        "squad", "squad-v1.1/train-subset-v1.1.json.gz", "squad-v1.1/dev-v1.1.json.gz", {}
+    ),
+    "wnut17": DataSet("tagging", "wnut17/wnut17train.conll", "wnut17/emerging.test.annotated", {}),
+}
+
+clock: Callable[[], float] = time.perf_counter if torch.cuda.is_available() else time.process_time
+
+
+def command(*arguments: object) -> str:
+    with redirect_stdout(StringIO()) as output:
+        if status := heedful([str(argument) for argument in arguments]):
+            raise SystemExit(status)
+    return output.getvalue()
+
+
+def ours(
+    options: argparse.Namespace, data: DataSet, seed: int, work: Path, *start: str
+) -> dict[str, Any]:
+    began = clock()
+    command(
+        *("prepare", f"task={data.task}", f"input={options.data / data.train}", "valid_size=0"),
+        *(f"{key}={column}" for key, column in data.columns.items()),
+        *(f"vocabulary={options.model}", f"out={work / 'data'}"),
+    )
+    run = f"data={work / 'data'}", f"out={work / 'run'}", f"seed={seed}", "trainer.devices=1"
+    command("train", *run, *(start or [f"init={options.model}"]), *options.set)
+    seconds = clock() - began
+    scores = command("evaluate", f"checkpoint={work / 'run'}", f"input={options.data / data.test}")
+    return {**json.loads(scores), "seconds": seconds}
+
+
+def untrained(options: argparse.Namespace, data: DataSet, seed: int, work: Path) -> dict[str, Any]:
+    return ours(options, data, seed, work, f"model={options.preset}")
+
+
+def peer(options: argparse.Namespace, data: DataSet, seed: int, work: Path) -> dict[str, Any]:
+    from bert_peer import PEERS
+
+    began = clock()
+    trained = PEERS[data.task](options.model, options.data / data.train, data.columns)
+    trained.train(work, seed, options.peer_lr, has_fast_bf16(default_device().type))
+    seconds = clock() - began
+    return {**trained.score(options.data / data.test), "seconds": seconds}
+
+
+SIDES = {"heedful": ours, "transformers": peer, "untrained": untrained}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("sets", nargs="+", choices=DATA_SETS)
+    parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=["heedful", "transformers"])
+    parser.add_argument("--preset", default="bert_tiny", help="the network of the side untrained")
+    parser.add_argument("--peer-lr", type=float, help="in place of the rate of the peer's recipe")
+    parser.add_argument("--set", nargs="+", default=[], help="further settings of heedful train")
+    options = parser.parse_args()
+    tune_process()
+    for name in options.sets:
+        for seed in range(options.seeds):
+            for side in options.sides:
+                with tempfile.TemporaryDirectory() as work:
+                    figures = SIDES[side](options, DATA_SETS[name], seed, Path(work))
+                rounded = {key: round(value, 2) for key, value in figures.items()}
+                print(json.dumps({"set": name, "side": side, "seed": seed} | rounded), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Imported BERTs beside transformers, in fp32 on the CPU.
+
+    python benchmarks/bert_parity.py DATA ids logits instances tags
+
+ids        the token ids of every line of DATA/wikipedia-en
+logits     the largest difference in masked-LM and next-sentence logits, on our instances
+instances  the scores of the published weights on our instances, which checks labels and masks
+tags       the tags of a published tagger on DATA/wikigold/wikigold.conll.txt
+"""
+
+import argparse
+import json
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from bert_peer import Tagging, read_conll
+from seqeval.metrics import f1_score
+
+from pipeline.inference.label_scores import tag_scores
+from pipeline.inference.predictor import Predictor
+from pipeline.interchange.folder import load_model
+from pipeline.networks.packed import starts_of
+from pipeline.tasks.pretraining import PretrainingTask
+from pipeline.training.hardware import tune_process
+from preprocessing.prepare import prepare
+from preprocessing.prepared import PreparedFolder
+from preprocessing.readers.files import find_files
+from preprocessing.readers.lines import read_raw_lines
+from preprocessing.stages.pretraining import PretrainingStage
+from preprocessing.vocabulary_import import import_vocabulary
+
+BERT, TAGGER = "google-bert/bert-base-uncased", "dslim/bert-base-NER"
+COMPARED_INSTANCES = 32
+
+
+class Parity:
+    def __init__(self, options: argparse.Namespace, work: Path) -> None:
+        self.options, self.work = options, work
+        self.wikipedia = str(options.data / "wikipedia-en")
+
+    @cached_property
+    def task(self) -> PretrainingTask:
+        return PretrainingTask(load_model(BERT))
+
+    @cached_property
+    def prepared(self) -> PreparedFolder:
+        out = self.work / "instances"
+        prepare(PretrainingStage(input=self.wikipedia, vocabulary=BERT, out=str(out), workers=1))
+        return PreparedFolder.open(out)
+
+    def ids(self) -> dict[str, Any]:
+        lines = [line for file in find_files(self.wikipedia) for line in read_raw_lines(file)]
+        ours = import_vocabulary(BERT).encode(lines)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(BERT)
+        theirs = tokenizer(lines, add_special_tokens=False, verbose=False)["input_ids"]
+        different = sum(a != b for a, b in zip(ours, theirs, strict=True))
+        return {"lines": len(lines), "tokens": sum(map(len, ours)), "different_lines": different}
+
+    @torch.no_grad()
+    def logits(self) -> dict[str, Any]:
+        """Ours in one packed batch, theirs one instance at a time."""
+        network, split = self.task.network, self.prepared.train
+        indices = np.linspace(0, len(split) - 1, COMPARED_INSTANCES).astype(np.int64)
+        batch = self.task.examples(self.prepared, split, seed=0).to_judge(indices)
+        every_row = np.arange(len(batch.segments))
+        states, pairs = network(batch.packed, batch.segments, every_row)
+        peer, gaps = transformers.AutoModelForPreTraining.from_pretrained(BERT), []
+        lengths = batch.packed.lengths
+        for n, (start, length) in enumerate(zip(starts_of(lengths), lengths, strict=True)):
+            rows = slice(start, start + length)
+            theirs = peer(
+                batch.packed.tokens[None, rows], token_type_ids=batch.segments[None, rows]
+            )
+            words = network.word_logits(states[rows]) - theirs.prediction_logits[0]
+            gaps.append(
+                [words.abs().max(), (pairs[n] - theirs.seq_relationship_logits).abs().max()]
+            )
+        mlm, nsp = np.max(gaps, 0).tolist()
+        return {"tokens": len(every_row), "largest_mlm_gap": mlm, "largest_nsp_gap": nsp}
+
+    def instances(self) -> dict[str, Any]:
+        split = self.prepared.train
+        indices = np.linspace(0, len(split) - 1, self.options.records).astype(np.int64)
+        examples, judged = self.task.examples(self.prepared, split, seed=0), []
+        with torch.no_grad():
+            for chunk in np.array_split(indices, max(1, len(indices) // 16)):
+                judged += self.task.judge(examples.to_judge(chunk), final=True)
+        return {"instances": len(judged)} | self.task.metrics(judged)
+
+    def tags(self) -> dict[str, Any]:
+        file = self.options.data / "wikigold" / "wikigold.conll.txt"
+        words, tags = (side[: self.options.records] for side in read_conll(file))
+        ours = [each["tags"] for each in Predictor.load(TAGGER, device="cpu").predict(words)]
+        peer = Tagging(TAGGER, file, {})
+        peer.network = transformers.AutoModelForTokenClassification.from_pretrained(TAGGER)
+        theirs = peer.tags(words)
+        return {
+            "sentences": len(words),
+            "words": sum(map(len, words)),
+            "different_sentences": sum(a != b for a, b in zip(ours, theirs, strict=True)),
+            "f1": tag_scores(list(zip(tags, ours, strict=True)), by_entity=True)["f1"],
+            "seqeval_f1_of_theirs": 100 * f1_score(tags, theirs),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="+", choices=("ids", "logits", "instances", "tags"))
+    parser.add_argument("--records", type=int, default=500, help="instances, and tagged sentences")
+    options = parser.parse_args()
+    tune_process()
+    with tempfile.TemporaryDirectory() as work:
+        parity = Parity(options, Path(work))
+        for part in options.parts:
+            print(json.dumps({"part": part} | getattr(parity, part)()), flush=True)
+
+
+if __name__ == "__main__":
+    main()
