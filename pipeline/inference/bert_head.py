@@ -43,7 +43,7 @@ class Encoder:
         self.max_length: int = model.settings["max_length"]
 
     def read(self, source: Source) -> Iterator[Query]:
-        return read_texts(source, pairs=None)
+        return read_texts(source.or_columns_of(self.model.settings), pairs=None)
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         """The input for each query, or its first window."""

@@ -80,9 +80,10 @@ def _queries(inputs: Iterable[Input]) -> list[Query]:
         texts: Any = [given] if isinstance(given, str) else given
         if isinstance(given, Mapping):
             texts, id_ = [given.get("question"), given.get("context")], given.get("id", id_)
-        if not isinstance(texts, Iterable) or not all(isinstance(text, str) for text in texts):
+        texts = list(texts) if isinstance(texts, Iterable) else [texts]
+        if not all(isinstance(text, str) for text in texts):
             raise InputError(
                 f"{where} is not a text, a list of texts, or a mapping with question and context."
             )
-        queries.append(Query(list(texts), where, id_, is_split=not isinstance(given, str)))
+        queries.append(Query(texts, where, id_, is_split=not isinstance(given, str)))
     return queries

@@ -91,7 +91,7 @@ class Bert(nn.Module):
         counts = np.diff(np.searchsorted(ascending, np.cumsum(lengths)), prepend=0)
         layout = Layout(counts, lengths, self.heads, x.device)
         final = last(states, layout, as_indices(ascending, x.device))
-        return final.index_select(0, as_indices(asked, x.device))
+        return torch.index_select(final, 0, as_indices(asked, x.device))
 
     @torch.no_grad()
     def _start_local(self) -> None:

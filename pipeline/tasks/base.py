@@ -1,11 +1,8 @@
 """What every task provides, and how Lightning drives it."""
 
 import dataclasses
-import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +14,6 @@ from torch import Tensor, nn
 from pipeline.interchange.model import Model, build_network
 from pipeline.networks.packed import Ints, starts_of
 from preprocessing.errors import InputError
-from preprocessing.prepare import prepare
 from preprocessing.prepared import PreparedFolder
 from preprocessing.progress import track
 from preprocessing.split import Split
@@ -156,11 +152,11 @@ class Task(LightningModule, ABC):
             judged += self.judge(batch, final=True)
         return self.metrics(judged)
 
+    @abstractmethod
     def evaluate(self, data: PreparedFolder | None, **options: Any) -> dict[str, Any]:
         """Score the validation split of `data`, or raw files that the stage's `options` name."""
-        if data is None:
-            with self._prepared(options) as made:
-                return self.score_split(made, made.train)
+
+    def score_validation(self, data: PreparedFolder, options: dict[str, Any]) -> dict[str, Any]:
         if options:
             raise InputError(f"{next(iter(options))}= does not apply to {data.task} data=.")
         assert data.valid is not None
@@ -175,16 +171,6 @@ class Task(LightningModule, ABC):
             raise InputError(f"{unknown[0]}= does not apply to a {self.model.task} model.")
         settings = {key: value for key, value in self.model.settings.items() if key in known}
         return settings | {"format": None, "encoding": None} | options
-
-    @contextmanager
-    def _prepared(self, options: dict[str, Any]) -> Iterator[PreparedFolder]:
-        settings = self.stage_settings(options)
-        with tempfile.TemporaryDirectory() as work:
-            vocabulary, out = Path(work, "tokenizer.json"), Path(work, "data")
-            self.model.vocabulary.save(vocabulary)
-            settings |= {"vocabulary": str(vocabulary), "out": str(out), "valid_size": 0}
-            prepare(self.stage(**settings))
-            yield PreparedFolder.open(out)
 
     # Lightning's hooks
 

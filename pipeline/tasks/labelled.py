@@ -65,7 +65,7 @@ class LabelledTask(BertTask):
     def evaluate(self, data: PreparedFolder | None, **options: Any) -> dict[str, Any]:
         """Every record of a file is scored, however blank or long."""
         if data is not None:
-            return super().evaluate(data, **options)
+            return self.score_validation(data, options)
         stage, judged = self.stage(**self.stage_settings(options)), []
         stage.check_inputs()
         records = iter(track(stage.to_score(stage.input or "", self.model.info), "Scoring"))

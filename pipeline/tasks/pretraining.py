@@ -1,5 +1,7 @@
 """BERT's masked-LM and next-sentence pretraining."""
 
+import tempfile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from pipeline.tasks.base import Examples, Suggestion, power_of_two
 from pipeline.tasks.bert import BertTask
 from preprocessing.errors import InputError
 from preprocessing.masking import Masker
+from preprocessing.prepare import prepare
 from preprocessing.prepared import PreparedFolder
 from preprocessing.split import Split
 from preprocessing.stages.pretraining import PretrainingStage
@@ -82,6 +85,20 @@ class PretrainingTask(BertTask):
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return PretrainingExamples(split, Masker.of(data), seed, self.fresh_masks)
+
+    def evaluate(self, data: PreparedFolder | None, **options: Any) -> dict[str, Any]:
+        """Raw text becomes instances first, as the model's own data did."""
+        if data is not None:
+            return self.score_validation(data, options)
+        with tempfile.TemporaryDirectory() as work:
+            vocabulary, out = Path(work, "tokenizer.json"), Path(work, "data")
+            self.model.vocabulary.save(vocabulary)
+            fixed = {"vocabulary": str(vocabulary), "out": str(out), "valid_size": 0}
+            stage = PretrainingStage(**self.stage_settings(options) | fixed | {"dupe_factor": 1})
+            stage.keeps_duplicates = True
+            prepare(stage)
+            made = PreparedFolder.open(out)
+            return self.score_split(made, made.train)
 
     def score_split(self, data: PreparedFolder, split: Split) -> dict[str, Any]:
         if (longest := int(split.lengths.max())) > self.model.architecture["max_positions"]:

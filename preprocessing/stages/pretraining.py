@@ -61,6 +61,7 @@ class PretrainingStage(Stage):
     mask_share: float = 0.15
     whole_word: bool = False
     next_sentence: bool = True
+    keeps_duplicates = False  # no setting: it is for `evaluate`, which scores every document
 
     def check(self) -> None:
         super().check()
@@ -112,7 +113,7 @@ class PretrainingStage(Stage):
 
     def _clean(self, draft: Draft, corpus: _Corpus, valid: _Corpus | None) -> Array:
         blank = corpus.keys == document_key("")  # dropped later, with all that has no tokens
-        kept: Array = ~repeats(corpus.keys) | blank
+        kept: Array = ~repeats(corpus.keys) | blank | self.keeps_duplicates
         _drop(draft, "duplicate", corpus.parts.records(~kept))
         if self.exclude is not None:
             excluded = (document_key(document.text) for document in self._documents(self.exclude))
