@@ -93,7 +93,8 @@ def peer(options: argparse.Namespace, data: DataSet, seed: int, work: Path) -> d
 
     began = clock()
     trained = PEERS[data.task](options.model, options.data / data.train, data.columns)
-    trained.train(work, seed, options.peer_lr, has_fast_bf16(default_device().type))
+    bf16 = has_fast_bf16(default_device().type) and not options.peer_fp32
+    trained.train(work, seed, options.peer_lr, bf16)
     seconds = clock() - began
     return {**trained.score(options.data / data.test), "seconds": seconds}
 
@@ -112,6 +113,7 @@ def main() -> None:
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=["heedful", "transformers"])
     parser.add_argument("--preset", default="bert_tiny", help="the network of the side untrained")
     parser.add_argument("--peer-lr", type=float, help="in place of the rate of the peer's recipe")
+    parser.add_argument("--peer-fp32", action="store_true", help="even where we train in bf16")
     parser.add_argument("--set", nargs="+", default=[], help="further settings of heedful train")
     options = parser.parse_args()
     tune_process()

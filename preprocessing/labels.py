@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ class Entity(NamedTuple):
 
 
 def as_number(label: str, *, decimal_comma: bool = False) -> float | None:
-    label = label.replace("\u2212", "-")
+    label = unicodedata.normalize("NFKC", label).replace("\u2212", "-")
     if decimal_comma:
         label = label.replace(",", ".")
     return float(label) if _NUMBER.fullmatch(label) and math.isfinite(float(label)) else None

@@ -43,6 +43,10 @@ class Settings:
 
 
 def run(line: CommandLine) -> None:
+    print(json.dumps(scores_of(line)))
+
+
+def scores_of(line: CommandLine) -> dict[str, Any]:
     settings = line.settings(Settings)
     ways = [settings.data, settings.input, settings.source or settings.target]
     if sum(way is not None for way in ways) != 1:
@@ -63,4 +67,4 @@ def run(line: CommandLine) -> None:
         raise InputError(f"{data.path} is {data.task} data, and the model is for {model.task}.")
     if data is not None and data.valid is None:
         raise InputError(f"{data.path} has no validation split. Give files to score instead.")
-    print(json.dumps(task.evaluate(data, **options)))
+    return task.evaluate(data, **options)

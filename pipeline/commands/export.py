@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.commands.config import CommandLine
+from pipeline.interchange.ctranslate2_export import export_ctranslate2
 from pipeline.interchange.embeddings import export_embeddings
 from pipeline.interchange.folder import load_model
 from pipeline.interchange.huggingface_export import export_huggingface
@@ -15,6 +16,7 @@ from preprocessing.errors import InputError
 EXPORTS: dict[str, Callable[[Model, Path], None]] = {
     "huggingface": export_huggingface,
     "onnx": export_onnx,
+    "ctranslate2": export_ctranslate2,
     "embeddings": export_embeddings,
 }
 

@@ -141,12 +141,13 @@ def _guess_sentences(source: Source, tags: Collection[str]) -> str:
 
 
 def _with_header(source: Source, names: list[str]) -> str | None:
-    """The format of a file whose first line names these columns."""
-    first = "".join(source.head()[:1])
-    if has_all(names, first.split("\t")):
-        return "tsv"
-    is_prose = re.search(r"[,;] ", first)
-    return "csv" if not is_prose and has_all(names, re.split('[,;"]', first)) else None
+    """The format of a file whose first line, or the one below a title, names these columns."""
+    for number, line in enumerate(source.head()[:2]):
+        for layout, separator in (("tsv", "\t"), ("csv", '[,;"]')):
+            cells = re.split(separator, line)
+            if has_all(names, cells) and (number == 0 or len(cells) > 1):
+                return layout
+    return None
 
 
 def _from_table(source: Source, layout: str, pairs: bool | None) -> Iterator[Query]:

@@ -1,6 +1,7 @@
 """A class or a number for each text, or for each pair of texts."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from preprocessing.vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 
 _CLASSES_SHOWN = 12
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 class Labelled(NamedTuple):
@@ -145,8 +147,9 @@ class ClassificationStage(LabelledStage):
             return self.labels == "real"
         if any((as_number(label) or 0) % 1 for label in places):
             return True
-        with_comma = [label for label in places if "," in label]
-        if with_comma and all(as_number(label, decimal_comma=True) is not None for label in places):
+        numbers = [label for label in places if as_number(label, decimal_comma=True) is not None]
+        with_comma = [label for label in numbers if "," in label]
+        if with_comma and 2 * len(numbers) > len(places):
             raise InputError(
                 f"{places[with_comma[0]]}: the label {with_comma[0]!r} may be a number with a "
                 "decimal comma, or a class. Add labels=real or labels=classes."
@@ -157,6 +160,12 @@ class ClassificationStage(LabelledStage):
         if self.positive is not None:
             raise InputError("positive= names a class, and these labels are real values.")
         values = np.array([value_of(label, places[label]) for label in counts])
+        with_comma = [label for label in counts if "," in label]
+        if with_comma and all(map(_THOUSANDS.fullmatch, with_comma)):
+            raise InputError(
+                f"{places[with_comma[0]]}: the comma in {with_comma[0]!r} may mark thousands or "
+                "decimals. Write the labels with a decimal point and no other separator."
+            )
         if values.min() == values.max():
             raise InputError(f"Every label of {self.input} is {values[0]:g}: nothing to learn.")
         values = np.sort(values.repeat(list(counts.values())))
@@ -176,14 +185,21 @@ class ClassificationStage(LabelledStage):
                 f"positive={self.positive} must be one of two classes. {self.input} has: "
                 f"{listed(labels)}."
             )
-        spellings: dict[object, str] = {}
-        for label in labels:
-            value = as_number(label)
-            first = spellings.setdefault(label.casefold() if value is None else value, label)
-            if first != label:
-                log.warning(f"{places[label]}: {label!r} and {first!r} count as two classes.")
+        _warn_of_slips(labels, places)
         self.labels = "classes"
         draft.info = {"labels": labels, "label_counts": [counts[label] for label in labels]}
         shown = [f"{label[:40]} ({counts[label]:,})" for label in labels[:_CLASSES_SHOWN]]
         more = f", and {len(labels) - len(shown):,} more" * (len(labels) > len(shown))
         draft.notes.append(f"Classes: {', '.join(shown)}{more}")
+
+
+def _warn_of_slips(labels: list[str], places: dict[str, str]) -> None:
+    spellings: dict[object, str] = {}
+    for label in labels:
+        value = as_number(label)
+        first = spellings.setdefault(label.casefold() if value is None else value, label)
+        if first != label:
+            log.warning(f"{places[label]}: {label!r} and {first!r} count as two classes.")
+    words = [label for label in labels if as_number(label) is None]
+    if words and 2 * len(words) < len(labels):
+        log.warning(f"{places[words[0]]}: {words[0]!r} counts as a class, among numbers.")

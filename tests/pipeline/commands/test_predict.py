@@ -29,6 +29,7 @@ def objects(output):
         ("classification", "a.txt", "{}\r\n\r\n{}".format(*TEXTS), [TEXTS[0], "", TEXTS[1]]),
         ("classification", "a.txt", "animal\ttext\nx\t{}\n\t{}\n".format(*TEXTS), TEXTS),
         ("classification", "a.csv", '\ufeffid,Text\n1,"{}"\n2,{}\n'.format(*TEXTS), TEXTS),
+        ("classification", "a.txt", 'Reviews\nid, text\n1,"{}"\n2,{}\n'.format(*TEXTS), TEXTS),
         ("classification", "a.tsv", "sentence\n{}\n{}\n".format(*TEXTS), TEXTS),
         ("classification", "a.jsonl", "\n".join(json.dumps({"text": t}) for t in TEXTS), TEXTS),
         ("regression", "a.txt", "the dog\thuge cat\nmy owl\ttiny cow\n", PAIRS),

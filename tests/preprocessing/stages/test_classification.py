@@ -46,6 +46,8 @@ def test_a_fraction_means_regression_unless_told_otherwise(labelled, records):
         ("a\tno\nb\tyes\n", {"positive": "Yes"}, "positive=Yes .* no, yes"),
         ("a\t0.5\nb\tnan\n", {}, "line 3: the label 'nan' is not a number"),
         ("a\t0,5\nb\t1\n", {}, "line 2.*labels=real or labels=classes"),
+        ("a\t0,5\nb\t1\nc\t1.200,5\n", {}, "line 2.*labels=real or labels=classes"),
+        ("a\t950\nb\t1,200\n", {"labels": "real"}, "line 3.*thousands or decimals"),
         ("a\tyes\nb\tyes\n", {}, "at least two classes"),
         ("", {}, "train.tsv is empty"),
     ],
@@ -53,6 +55,12 @@ def test_a_fraction_means_regression_unless_told_otherwise(labelled, records):
 def test_labels_that_cannot_work_get_a_message(labelled, rows, options, message):
     with pytest.raises(InputError, match=message):
         labelled(rows, **options)
+
+
+@pytest.mark.parametrize("slip", ["1.0", "\uff11", "n/a"])
+def test_a_class_that_looks_like_a_slip_gets_a_warning(labelled, caplog, slip):
+    assert len(labelled(f"a\t0\nb\t1\nc\t{slip}\n").info["labels"]) == 3
+    assert f"line 4: '{slip}'" in caplog.text
 
 
 def test_repeats_stay_and_what_is_dropped_or_cut_is_counted(labelled, dropped):
