@@ -1,1 +1,27 @@
-"""From raw text to trained attention models. The command line is the public interface."""
+"""From raw text to trained attention models. These names and the command line are public."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["InputError", "Predictor", "Translator", "evaluate", "prepare", "train"]
+
+if TYPE_CHECKING:
+    from pipeline.commands.functions import evaluate, prepare, train
+    from pipeline.inference.predictor import Predictor
+    from pipeline.inference.text_translator import Translator
+    from preprocessing.errors import InputError
+else:  # on first use, because `python -m heedful --help` must not wait for torch
+    _HOMES = {
+        "InputError": "preprocessing.errors",
+        "Predictor": "pipeline.inference.predictor",
+        "Translator": "pipeline.inference.text_translator",
+        **dict.fromkeys(("evaluate", "prepare", "train"), "pipeline.commands.functions"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'heedful' has no attribute {name!r}")
+        return getattr(_import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

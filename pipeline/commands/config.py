@@ -5,11 +5,13 @@ import difflib
 import re
 import typing
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
@@ -64,7 +66,7 @@ class CommandLine:
         if self.config_dir is not None:
             choices.append(f"hydra.searchpath=['file://{self.config_dir}']")
         overrides = [_override(key, value) for key, value in typed.items()]
-        with initialize_config_dir(str(CONF), version_base="1.3"):
+        with _our_hydra():
             try:
                 return _plain(compose(self.verb, choices + overrides))
             except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -136,6 +138,17 @@ def task_config(task: str) -> dict[str, Any]:
     if task not in presets("task"):
         raise InputError(f"This heedful has no task '{task}'. Upgrade heedful.")
     return dict(yaml.safe_load((CONF / "task" / f"{task}.yaml").read_text(encoding="utf-8")))
+
+
+@contextmanager
+def _our_hydra() -> Iterator[None]:
+    """Hydra is a singleton, which a program that calls us may be using."""
+    theirs, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    try:
+        with initialize_config_dir(str(CONF), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
 
 
 def _override(key: str, value: str) -> str:

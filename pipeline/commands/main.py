@@ -16,7 +16,7 @@ MULTIRUN = ("--multirun", "-m")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. sys.argv stays whole: DDP starts ranks from it."""
-    _log_to_standard_error()
+    log_to_standard_error()
     try:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except InputError as error:
@@ -70,7 +70,7 @@ class _StandardError(logging.Handler):
             print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
-def _log_to_standard_error() -> None:
+def log_to_standard_error() -> None:
     for name in ("pipeline", "preprocessing"):
         logger = logging.getLogger(name)
         logger.setLevel(logging.INFO)

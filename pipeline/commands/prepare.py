@@ -8,16 +8,21 @@ from pipeline.commands.config import CommandLine, literal_keys, parse_value
 from pipeline.commands.usage import presets
 from preprocessing.errors import InputError
 from preprocessing.prepare import prepare
+from preprocessing.stages.base import Stage
 
 _CHOICES = ("task", "experiment")
 
 
 def run(line: CommandLine) -> None:
+    print(prepare(stage_of(line)))
+
+
+def stage_of(line: CommandLine) -> Stage:
     typed = {key: value for key, value in line.values.items() if key not in _CHOICES}
     config = line.compose(without=typed).get("prepare", {})
     if "_target_" not in config:
         raise InputError(f"`heedful prepare` needs task=, one of: {', '.join(presets('task'))}.")
-    stage = get_class(config.pop("_target_"))
+    stage: type[Stage] = get_class(config.pop("_target_"))
     # The stage's fields are the settings, and hold their defaults.
     names, literal = [field.name for field in dataclasses.fields(stage)], literal_keys(stage)
     for key, value in typed.items():
@@ -27,4 +32,4 @@ def run(line: CommandLine) -> None:
             config[key] = parse_value(key, value)
     if "vocabulary" in typed and "vocab_size" not in typed:
         config.pop("vocab_size", None)  # an experiment's
-    print(prepare(line.typed(stage, config)))
+    return line.typed(stage, config)

@@ -8,6 +8,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import get_class, instantiate
 
 from pipeline.commands.config import CommandLine, literal_keys, task_config
+from pipeline.training.interrupted import Interrupted
 from pipeline.training.settings import Settings
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedFolder
@@ -16,27 +17,29 @@ _LENGTHS = ("max_steps", "max_epochs")
 
 
 def run(line: CommandLine) -> int:
+    try:
+        metrics = metrics_of(line)
+    except Interrupted as ending:
+        print(ending, file=sys.stderr)
+        return ending.status
+    if metrics is not None:
+        print(json.dumps(metrics))
+    return 0
+
+
+def metrics_of(line: CommandLine) -> dict[str, Any] | None:
     if "data" not in line.values:
         line.compose("task=translation", without=literal_keys(Settings))  # names a misspelt key
         raise InputError("`heedful train` needs data=, a folder that `heedful prepare` made.")
     prepared = PreparedFolder.open(line.values["data"])
     settings = _settings(line, prepared.task)
 
-    from pipeline.training.checkpoints import Stopped
     from pipeline.training.hardware import tune_process
     from pipeline.training.run import Run
-    from pipeline.training.trainer import RankLost
 
     tune_process()
     training = Run(settings, get_class(settings.task["_target_"]), prepared)
-    try:
-        metrics = training.train(_built(settings.callbacks), _built(settings.loggers))
-    except (Stopped, RankLost) as ending:
-        print(ending, file=sys.stderr)
-        return ending.status if isinstance(ending, Stopped) else 1
-    if metrics is not None:
-        print(json.dumps(metrics))
-    return 0
+    return training.train(_built(settings.callbacks), _built(settings.loggers))
 
 
 def _settings(line: CommandLine, task: str) -> Settings:

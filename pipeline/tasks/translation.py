@@ -134,8 +134,9 @@ class TranslationTask(Task):
     ) -> dict[str, Any]:
         """Every line is scored, however blank or long: nothing goes through the stage."""
         search = Search(**{k: options.pop(k) for k in ("beam", "length_penalty") if k in options})
+        origins: list[Origin] = []
         if data is not None and data.valid is not None:
-            name, origins = str(data.path), []
+            name = str(data.path)
             texts = TranslationExamples(data.valid).to_judge(np.arange(len(data.valid)))
         else:
             name = options.get("target") or options.get("input", "")

@@ -13,22 +13,13 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import CheckpointIO
 
 from pipeline.interchange.files import replacing
+from pipeline.training.interrupted import Interrupted
 from pipeline.training.recording import Recording
 from preprocessing.errors import InputError
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN_SAVES = 600  # unless checkpoint_every says otherwise
 _STOP_SIGNALS = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGUSR1")]
-
-
-class Stopped(Exception):
-    """A signal ended the run, and its checkpoint is saved."""
-
-    def __init__(self, step: int, signal_number: int) -> None:
-        super().__init__(
-            f"Stopped and saved at step {step:,}. The same command goes on from there."
-        )
-        self.status = 128 + signal_number
 
 
 def read_checkpoint(path: Path, *, lazily: bool = False) -> dict[str, Any]:
@@ -129,4 +120,5 @@ class Saving(Callback):
             trainer.save_checkpoint(self.path)
             self._saved_at = time.monotonic()
         if flags[0]:
-            raise Stopped(trainer.global_step, int(flags[0]))
+            status = 128 + int(flags[0])
+            raise Interrupted(f"Stopped and saved at step {trainer.global_step:,}.", status)

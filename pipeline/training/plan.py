@@ -50,4 +50,4 @@ def slice_of(records: Ints, lengths: Ints, index: int, slices: int) -> Ints:
     """One of `slices` runs of the records, all with about as many tokens. It may be empty."""
     tokens = lengths[records].astype(np.int64)
     middles = 2 * starts_of(tokens) + tokens
-    return records[middles * slices // max(1, 2 * tokens.sum()) == index]
+    return records[np.flatnonzero(middles * slices // max(1, 2 * tokens.sum()) == index)]

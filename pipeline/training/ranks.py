@@ -6,6 +6,8 @@ import uuid
 
 import torch.distributed as dist
 from pytorch_lightning.strategies import DDPStrategy
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
 
 class RestartableDDP(DDPStrategy):
@@ -16,10 +18,10 @@ class RestartableDDP(DDPStrategy):
 
     def setup_distributed(self) -> None:
         if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and not dist.is_initialized():
-            store, rank, ranks = next(dist.rendezvous("env://"))
+            store, rank, ranks = next(rendezvous("env://"))
             dist.init_process_group(
                 self._get_process_group_backend(),
-                store=dist.PrefixStore(_name_of_this_start(store, rank, ranks), store),
+                store=PrefixStore(_name_of_this_start(store, rank, ranks), store),
                 rank=rank,
                 world_size=ranks,
                 device_id=self.root_device if self.root_device.type == "cuda" else None,
@@ -27,7 +29,7 @@ class RestartableDDP(DDPStrategy):
         super().setup_distributed()
 
 
-def _name_of_this_start(store: dist.Store, rank: int, ranks: int) -> str:
+def _name_of_this_start(store: Store, rank: int, ranks: int) -> str:
     """A new name that all ranks agree on. Nodes need not agree on the count of restarts."""
     own = uuid.uuid4().hex
     if rank:

@@ -13,6 +13,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 
 from pipeline.training.checkpoints import SafeCheckpointIO
+from pipeline.training.interrupted import Interrupted
 from pipeline.training.ranks import RestartableDDP
 from pipeline.training.settings import Settings
 from pipeline.training.sharding import ShardedStrategy
@@ -27,10 +28,6 @@ _ADVICE_THAT_DOES_NOT_APPLY = (
 )
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
 _RANK_LOST = re.compile("Connection (closed|reset) by peer|Broken pipe")
-
-
-class RankLost(Exception):
-    """Another process of the run has ended."""
 
 
 def build_trainer(
@@ -81,7 +78,5 @@ def explaining_failures(settings: Settings) -> Iterator[None]:
                     "it goes on from the last checkpoint, and the steps stay the same."
                 ) from error
             if _RANK_LOST.search(str(error)):
-                raise RankLost(
-                    "Another rank has ended. The same command goes on from the last checkpoint."
-                ) from error
+                raise Interrupted("Another rank has ended.", 1) from error
             raise

@@ -63,7 +63,8 @@ def test_gradients_are_reduced_once_a_step_and_fsdp_halves_the_state(train, torc
             "bert",
             tmp_path / f"{name}{tokens}",
             f"trainer={name} micro_batch_tokens={tokens} trainer.devices=2 trainer.max_steps=3 "
-            f"+callbacks.x._target_=mishaps.Traffic +callbacks.x.path={tmp_path}/{name}{tokens}.txt",
+            f"+callbacks.x._target_=mishaps.Traffic "
+            f"+callbacks.x.path={tmp_path}/{name}{tokens}.txt",
         )
         for name, tokens in layouts
     ]

@@ -1,0 +1,99 @@
+"""The Transformer, as a folder that `ctranslate2.Translator` opens."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.interchange.files import reporting_failure_to_write
+from pipeline.interchange.model import Model
+from pipeline.networks.blocks import DecoderBlock, EncoderBlock
+from pipeline.networks.transformer import Transformer, sinusoids
+from preprocessing.errors import InputError
+from preprocessing.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE
+
+POSITIONS = 1_024  # the longest input that CTranslate2 takes by default
+NEVER = -1e4  # a logit's bias, for the tokens that our search bans
+
+
+def export_ctranslate2(model: Model, out: Path) -> None:
+    network, shape = model.network, model.architecture
+    if not isinstance(network, Transformer):
+        raise InputError(
+            f"CTranslate2 runs Transformer translators, and {model.origin} is a "
+            f"{shape['network']} network."
+        )
+    try:
+        from ctranslate2.specs import TransformerSpec
+    except ImportError:
+        raise InputError("This export needs: pip install 'heedful[ctranslate2]'") from None
+    layers = shape["encoder_layers"], shape["decoder_layers"]
+    spec = TransformerSpec.from_config(layers, shape["heads"], pre_norm=shape["pre_norm"])
+    with torch.no_grad():
+        _set_weights(spec, model, network)
+    source, target = model.vocabulary, model.target_vocabulary
+    spec.register_source_vocabulary(source.tokens(range(len(source))))
+    spec.register_target_vocabulary(target.tokens(range(len(target))))
+    config = spec.config
+    config.bos_token, config.eos_token = target.tokens([target.start_id, target.end_id])
+    config.decoder_start_token, config.unk_token = target.tokens([target.start_id, target.unk_id])
+    config.add_source_bos = config.add_source_eos = True
+    spec.validate()
+    spec.optimize()
+    with reporting_failure_to_write(out):
+        out.mkdir(parents=True, exist_ok=True)
+        spec.save(str(out))
+        source.save(out / TOKENIZER_FILE)
+        if target is not source:
+            target.save(out / TARGET_TOKENIZER_FILE)
+
+
+def _set_weights(spec: Any, model: Model, network: Transformer) -> None:
+    tables, vocabulary = network.embeddings, model.target_vocabulary
+    spec.encoder.embeddings[0].weight = _array(tables.source_weight)
+    spec.decoder.embeddings.weight = _array(tables.target.weight)
+    spec.decoder.projection.weight = _array(tables.output_weight)
+    spec.decoder.projection.bias = _array(tables.output_bias)
+    spec.decoder.projection.bias[[vocabulary.pad_id, vocabulary.start_id]] = NEVER
+    # CTranslate2's own table has all sines first, where ours interleaves them with the cosines.
+    positions = sinusoids(max(POSITIONS, model.settings["max_length"]), tables.output_weight)
+    for side, blocks, norm in (
+        (spec.encoder, network.encoder, network.encoder_norm),
+        (spec.decoder, network.decoder, network.decoder_norm),
+    ):
+        side.position_encodings.encodings = _array(positions)
+        if isinstance(norm, nn.LayerNorm):
+            _set_norm(side, norm)
+        for layer, block in zip(side.layer, blocks, strict=True):
+            assert isinstance(block, EncoderBlock | DecoderBlock)
+            _set_block(layer, block)
+
+
+def _set_block(layer: Any, block: EncoderBlock | DecoderBlock) -> None:
+    own = block.attention
+    _set_linear(layer.self_attention.linear[0], own.query, own.key, own.value)
+    _set_linear(layer.self_attention.linear[1], own.output)
+    _set_norm(layer.self_attention, block.around_attention.norm)
+    if isinstance(block, DecoderBlock):
+        cross = block.cross_attention
+        _set_linear(layer.attention.linear[0], cross.query)
+        _set_linear(layer.attention.linear[1], cross.key, cross.value)
+        _set_linear(layer.attention.linear[2], cross.output)
+        _set_norm(layer.attention, block.around_cross.norm)
+    _set_linear(layer.ffn.linear_0, block.feed_forward.expand)
+    _set_linear(layer.ffn.linear_1, block.feed_forward.contract)
+    _set_norm(layer.ffn, block.around_feed_forward.norm)
+
+
+def _set_linear(spec: Any, *parts: nn.Linear) -> None:
+    spec.weight = _array(torch.cat([part.weight for part in parts]))
+    spec.bias = _array(torch.cat([part.bias for part in parts]))
+
+
+def _set_norm(owner: Any, norm: nn.LayerNorm) -> None:
+    owner.layer_norm.gamma, owner.layer_norm.beta = _array(norm.weight), _array(norm.bias)
+
+
+def _array(tensor: Tensor) -> Any:
+    return tensor.detach().numpy().copy()

@@ -1,0 +1,9 @@
+"""The end of a run that is nobody's mistake."""
+
+
+class Interrupted(Exception):
+    """A signal came, or another rank ended. `status` is for the process to exit with."""
+
+    def __init__(self, what: str, status: int) -> None:
+        super().__init__(f"{what} The same command goes on from the last checkpoint.")
+        self.status = status
