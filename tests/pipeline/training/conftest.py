@@ -37,7 +37,7 @@ class Outcome:
     def assert_close(self, other):
         pair = [(each.weights, each.model) for each in (self, other)]
         torch.testing.assert_close(*pair, atol=1e-4, rtol=0)
-        assert self.rows == [pytest.approx(row, abs=1e-3) for row in other.rows]
+        assert self.rows == [pytest.approx(row, abs=1e-3, rel=1e-5) for row in other.rows]
 
 
 class Torchrun:

@@ -5,20 +5,21 @@ import subprocess
 import pytest
 
 PLAIN = "optimizer=sgd model.dropout=0 trainer.max_steps=20 validate_every=10 log_every=5"
-TASKS = ["transformer", "gru", "bert"]
+TASKS = ["transformer", "gru", "bert", "classification", "regression", "squad", "tagging"]
 LAYOUTS = {
     "accumulated": (1, "micro_batch_tokens=40"),
     "2 ranks": (2, ""),
-    "3 ranks, accumulated": (3, "micro_batch_tokens=20"),
-    "sharded": (2, "trainer=fsdp micro_batch_tokens=40 trainer.activation_checkpointing=true"),
+    "3 ranks, accumulated": (3, "micro_batch_tokens=25"),
+    "sharded": (2, "trainer=fsdp micro_batch_tokens=30 trainer.activation_checkpointing=true"),
 }
 
 
 @pytest.fixture(scope="module")
-def train(heedful, pair_data, instance_data):
+def train(heedful, pair_data, instance_data, task_data):
     def command(task, out, settings):
-        data = instance_data if task == "bert" else pair_data
-        small = heedful.small(task)
+        own = {"transformer": pair_data, "gru": pair_data, "bert": instance_data}
+        data = own.get(task) or task_data(task)
+        small = heedful.small(task if task in own else "bert")
         return [
             "train",
             f"data={data}",
