@@ -5,6 +5,7 @@ import dataclasses
 from hydra.utils import get_class
 
 from pipeline.commands.config import CommandLine, literal_keys, parse_value
+from pipeline.commands.output import writing
 from pipeline.commands.usage import presets
 from preprocessing.errors import InputError
 from preprocessing.prepare import prepare
@@ -14,7 +15,9 @@ _CHOICES = ("task", "experiment")
 
 
 def run(line: CommandLine) -> None:
-    print(prepare(stage_of(line)))
+    summary = prepare(stage_of(line))
+    with writing(None) as out:  # it names the user's labels, which may be in any script
+        print(summary, file=out)
 
 
 def stage_of(line: CommandLine) -> Stage:
