@@ -11,6 +11,8 @@ tags       the tags of a published tagger on DATA/wikigold/wikigold.conll.txt
 import argparse
 import json
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,8 +26,7 @@ from seqeval.metrics import f1_score
 from pipeline.inference.label_scores import tag_scores
 from pipeline.inference.predictor import Predictor
 from pipeline.interchange.folder import load_model
-from pipeline.networks.packed import starts_of
-from pipeline.tasks.pretraining import PretrainingTask
+from pipeline.tasks.pretraining import Instances, PretrainingTask
 from pipeline.training.hardware import tune_process
 from preprocessing.prepare import prepare
 from preprocessing.prepared import PreparedFolder
@@ -63,25 +64,39 @@ class Parity:
 
     @torch.no_grad()
     def logits(self) -> dict[str, Any]:
-        """Ours in one packed batch, theirs one instance at a time."""
-        network, split = self.task.network, self.prepared.train
+        """Each instance alone in transformers is the reference.
+
+        A batch rounds differently from a single instance, so the gap is given for both. The gap
+        between their own two attention kernels shows how much rounding alone makes.
+        """
+        split, auto = self.prepared.train, transformers.AutoModelForPreTraining
+        examples, peer = (
+            self.task.examples(self.prepared, split, seed=0),
+            auto.from_pretrained(BERT),
+        )
+        eager = auto.from_pretrained(BERT, attn_implementation="eager")
         indices = np.linspace(0, len(split) - 1, COMPARED_INSTANCES).astype(np.int64)
-        batch = self.task.examples(self.prepared, split, seed=0).to_judge(indices)
-        every_row = np.arange(len(batch.segments))
-        states, pairs = network(batch.packed, batch.segments, every_row)
-        peer, gaps = transformers.AutoModelForPreTraining.from_pretrained(BERT), []
-        lengths = batch.packed.lengths
-        for n, (start, length) in enumerate(zip(starts_of(lengths), lengths, strict=True)):
-            rows = slice(start, start + length)
-            theirs = peer(
-                batch.packed.tokens[None, rows], token_type_ids=batch.segments[None, rows]
-            )
-            words = network.word_logits(states[rows]) - theirs.prediction_logits[0]
-            gaps.append(
-                [words.abs().max(), (pairs[n] - theirs.seq_relationship_logits).abs().max()]
-            )
-        mlm, nsp = np.max(gaps, 0).tolist()
-        return {"tokens": len(every_row), "largest_mlm_gap": mlm, "largest_nsp_gap": nsp}
+        gaps = defaultdict(list)
+        for index, packed in zip(indices, self._logits(examples.to_judge(indices)), strict=True):
+            one = examples.to_judge(index[None])
+            inputs = {"input_ids": one.packed.tokens[None], "token_type_ids": one.segments[None]}
+            reference = peer(**inputs).to_tuple()
+            found = {
+                "ours_alone": next(self._logits(one)),
+                "ours_packed": packed,
+                "theirs_eager": eager(**inputs).to_tuple(),
+            }
+            for name, pair in found.items():
+                for head, logits, wanted in zip(("mlm", "nsp"), pair, reference, strict=True):
+                    gaps[f"{name}_{head}"].append((logits - wanted).abs().max().item())
+        return {"instances": len(indices)} | {name: max(each) for name, each in gaps.items()}
+
+    def _logits(self, batch: Instances) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Of each instance: the masked-LM logits at every token, and the next-sentence logits."""
+        network = self.task.network
+        states, pairs = network(batch.packed, batch.segments, np.arange(len(batch.segments)))
+        words = map(network.word_logits, states.split(batch.packed.lengths.tolist()))
+        return zip(words, pairs, strict=True)
 
     def instances(self) -> dict[str, Any]:
         split = self.prepared.train

@@ -73,7 +73,8 @@ class Bert(nn.Module):
 
         A head reads few rows, so the last layer runs queries and feed-forward on those only.
         """
-        x = self.words(batch.tokens) + self.positions(batch.positions) + self.segments(segments)
+        # Added in the order of the published code, since rounding grows through the layers.
+        x = self.words(batch.tokens) + self.segments(segments) + self.positions(batch.positions)
         states: Tensor = self.dropout(self.norm(x))
         lengths = (rounded_up(batch) if record is None else batch).lengths
         if filler := int(lengths.sum()) - len(x):

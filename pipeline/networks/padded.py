@@ -21,7 +21,7 @@ class PaddedBert(nn.Module):
         """(B, classes), (B, S, tags), or (B, S) logits of the start and of the end."""
         bert, padding = self.network.bert, attention_mask == 0
         positions = bert.positions(arange(input_ids.size(1), device=input_ids.device))
-        x = bert.norm(bert.words(input_ids) + positions + bert.segments(token_type_ids))
+        x = bert.norm(bert.words(input_ids) + bert.segments(token_type_ids) + positions)
         for block in bert.blocks:
             assert isinstance(block, EncoderBlock)
             mixed = block.attention.read(x, block.attention.cache(x), padding)
