@@ -100,6 +100,14 @@ def test_the_scores_follow_from_the_logits_of_transformers(heedful, their_bert, 
     assert "nsp" not in heedful("evaluate", f"checkpoint={folder}", f"data={singles}")
 
 
+def test_raw_text_is_scored_with_its_repeated_documents(heedful, trained, tmp_path):
+    (tmp_path / "twice.txt").write_text(
+        "The dog sees.\nWe laugh.\n\n" * 2
+    )  # one would give no pair
+    scores = heedful("evaluate", f"checkpoint={trained('bert')}", f"input={tmp_path}/twice.txt")
+    assert "nsp_accuracy" in json.loads(scores)
+
+
 @pytest.mark.parametrize("fresh", [True, False])
 def test_later_passes_get_fresh_masks_unless_told_not_to(their_bert, instances, fresh):
     data, task = instances(), PretrainingTask(load_model(their_bert("BertForPreTraining")[1]))
