@@ -93,8 +93,9 @@ class PretrainingTask(BertTask):
         with tempfile.TemporaryDirectory() as work:
             vocabulary, out = Path(work, "tokenizer.json"), Path(work, "data")
             self.model.vocabulary.save(vocabulary)
-            fixed = {"vocabulary": str(vocabulary), "out": str(out), "valid_size": 0}
-            stage = PretrainingStage(**self.stage_settings(options) | fixed | {"dupe_factor": 1})
+            settings = self.stage_settings(options)
+            settings.update(vocabulary=str(vocabulary), out=str(out), valid_size=0, dupe_factor=1)
+            stage = PretrainingStage(**settings)
             stage.keeps_duplicates = True
             prepare(stage)
             made = PreparedFolder.open(out)
