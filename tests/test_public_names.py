@@ -8,6 +8,7 @@ import heedful as public
 
 def test_the_public_names_are_few_and_all_exist():
     names = {"InputError", "Predictor", "Translator", "evaluate", "prepare", "train"}
+    names |= {"Packed", "Seq2Seq", "lightning_modules"}
     assert set(dir(public)) == set(public.__all__) == names
     assert all(getattr(public, name).__doc__ for name in names)
     assert not hasattr(public, "Task")

@@ -17,6 +17,7 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from pipeline.commands.presets import unknown_preset
 from pipeline.commands.usage import CONF, presets
 from preprocessing.errors import InputError
 
@@ -118,9 +119,7 @@ class CommandLine:
         if self.config_dir is not None:
             known += [path.stem for path in (self.config_dir / group).glob("*.yaml")]
         if name is not None and name not in known and (group, name) != ("experiment", "null"):
-            nearest = difflib.get_close_matches(name, known, n=1)
-            hint = f" Did you mean {nearest[0]}?" if nearest else ""
-            raise InputError(f"{group}={name} is unknown.{hint} Choose from: {', '.join(known)}.")
+            raise unknown_preset(group, name, known)
 
 
 def literal_keys(schema: type) -> list[str]:
@@ -131,13 +130,6 @@ def literal_keys(schema: type) -> list[str]:
 
 def parse_value(key: str, value: str) -> Any:
     return OverridesParser.create().parse_override(_override(key, value)).value()
-
-
-def task_config(task: str) -> dict[str, Any]:
-    """The file in conf/task that ties a task's name to its stage and its module."""
-    if task not in presets("task"):
-        raise InputError(f"This heedful has no task '{task}'. Upgrade heedful.")
-    return dict(yaml.safe_load((CONF / "task" / f"{task}.yaml").read_text(encoding="utf-8")))
 
 
 @contextmanager

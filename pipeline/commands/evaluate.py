@@ -6,8 +6,9 @@ from typing import Any
 
 from hydra.utils import get_class
 
-from pipeline.commands.config import CommandLine, task_config
+from pipeline.commands.config import CommandLine
 from pipeline.commands.loading import load_for_use
+from pipeline.commands.presets import read_task
 from pipeline.tasks.base import Task
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedFolder
@@ -54,7 +55,7 @@ def scores_of(line: CommandLine) -> dict[str, Any]:
     model = load_for_use(settings.checkpoint, settings.device)
     model.require_head()
     model.set_max_length(settings.max_length)
-    task: Task = get_class(task_config(model.task)["task"]["_target_"])(model)
+    task: Task = get_class(read_task(model.task)["task"]["_target_"])(model)
     options: dict[str, Any] = {
         key: value
         for key, value in vars(settings).items()

@@ -7,7 +7,8 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import get_class, instantiate
 
-from pipeline.commands.config import CommandLine, literal_keys, task_config
+from pipeline.commands.config import CommandLine, literal_keys
+from pipeline.commands.presets import read_task
 from pipeline.training.interrupted import Interrupted
 from pipeline.training.settings import Settings
 from preprocessing.errors import InputError
@@ -44,7 +45,7 @@ def metrics_of(line: CommandLine) -> dict[str, Any] | None:
 
 def _settings(line: CommandLine, task: str) -> Settings:
     typed = line.values
-    stage = task_config(task)["prepare"]["_target_"]
+    stage = read_task(task)["prepare"]["_target_"]
     config = line.compose(f"task={task}", without=[*literal_keys(Settings), "task"])
     meant_for = config.pop("prepare")["_target_"]
     if meant_for != stage or typed.get("task", task) != task:

@@ -19,7 +19,7 @@ NEVER = -1e4  # a logit's bias, for the tokens that our search bans
 
 def export_ctranslate2(model: Model, out: Path) -> None:
     network, shape = model.network, model.architecture
-    if not isinstance(network, Transformer):
+    if type(network) is not Transformer:  # a subclass may compute something else
         raise InputError(
             f"CTranslate2 runs Transformer translators, and {model.origin} is a "
             f"{shape['network']} network."

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from pipeline.interchange.own_networks import is_own, own_network
 from pipeline.networks import heads
 from pipeline.networks.bert import Bert
 from pipeline.networks.recurrent import Recurrent
@@ -15,7 +16,7 @@ from preprocessing.errors import InputError
 from preprocessing.stages.base import Stage
 from preprocessing.vocabulary import Vocabulary
 
-# A config.json names one of these, and never code to import.
+# A config.json names one of these, or a user's own class.
 NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "recurrent": Recurrent,
     "transformer": Transformer,
@@ -31,7 +32,7 @@ NO_TASK = "encoder"  # the `task` of an imported BERT that has no head of ours
 @dataclass(kw_only=True)
 class Model:
     task: str
-    architecture: dict[str, Any]  # "network", a key of NETWORKS, and that network's arguments
+    architecture: dict[str, Any]  # "network", its name, and that network's arguments
     network: nn.Module
     vocabulary: Vocabulary
     target_vocabulary: Vocabulary  # the same object, unless the two sides have their own
@@ -73,7 +74,8 @@ def build_network(architecture: dict[str, Any]) -> nn.Module:
     for key, value in arguments.items():
         if type(value) is int and value < 1 and key != "dropout":
             raise InputError(f"model.{key}={value} must be at least 1.")
+    build = own_network(name) if is_own(name) else NETWORKS[name]
     try:
-        return NETWORKS[name](**arguments)
+        return build(**arguments)
     except (ValueError, TypeError) as error:
         raise InputError(f"The model's settings do not make a network: {error}") from error

@@ -20,7 +20,7 @@ from pipeline.networks.recurrent_decoders import (
     LuongDecoder,
     RecurrentDecoder,
 )
-from pipeline.networks.seq2seq import Embeddings, Seq2Seq
+from pipeline.networks.seq2seq import Seq2Seq
 
 ATTENTIONS = ("bahdanau", "conditional", "dot", "general", "concat")
 
@@ -73,10 +73,13 @@ class Recurrent(Seq2Seq[RecurrentState]):
         for name, value, known in ("cell", cell, CELLS), ("attention", attention, ATTENTIONS):
             if value not in known:
                 raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}")
-        embeddings = Embeddings(
-            vocab_size=vocab_size, source_vocab_size=source_vocab_size, width=width, tied=tied
+        super().__init__(
+            vocab_size=vocab_size,
+            source_vocab_size=source_vocab_size,
+            width=width,
+            dropout=dropout,
+            tied=tied,
         )
-        super().__init__(embeddings, dropout)
         source_width = state_width * (2 if bidirectional else 1)
         shape = DecoderShape(CELLS[cell], layers, width, state_width, source_width, dropout)
         self.encoder = RecurrentEncoder(shape)

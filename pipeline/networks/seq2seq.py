@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pipeline.networks.dropout import Dropout
 from pipeline.networks.packed import Packed
+from preprocessing.errors import InputError
 
 State = TypeVar("State")
 
@@ -51,9 +52,19 @@ class Embeddings(nn.Module):
 class Seq2Seq(nn.Module, ABC, Generic[State]):
     """A translator. `forward` trains it; `encode`, `step` and `reorder` decode with it."""
 
-    def __init__(self, embeddings: Embeddings, dropout: float) -> None:
+    def __init__(
+        self,
+        *,
+        vocab_size: int,
+        source_vocab_size: int | None,
+        width: int,
+        dropout: float,
+        tied: bool = True,
+    ) -> None:
         super().__init__()
-        self.embeddings = embeddings
+        self.embeddings = Embeddings(
+            vocab_size=vocab_size, source_vocab_size=source_vocab_size, width=width, tied=tied
+        )
         self.dropout = Dropout(dropout)
 
     @abstractmethod
@@ -72,6 +83,6 @@ class Seq2Seq(nn.Module, ABC, Generic[State]):
     def reorder(self, state: State, sentences: Tensor, parents: Tensor) -> State:
         """Keep the ascending (B',) sentences, and of each the (B', K') hypotheses named."""
 
-    @abstractmethod
     def alignment(self, source: Packed, target: Packed) -> Tensor:
         """The (layers, H, L, S) attention of one target sentence to its source."""
+        raise InputError(f"{type(self).__name__} defines no `alignment`, so it has none to draw.")

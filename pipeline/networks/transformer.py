@@ -10,7 +10,7 @@ from pipeline.networks.blocks import BlockShape, Cache, DecoderBlock, EncoderBlo
 from pipeline.networks.kernels import Layout
 from pipeline.networks.packed import Packed, pad
 from pipeline.networks.precision import for_products
-from pipeline.networks.seq2seq import Embeddings, Seq2Seq
+from pipeline.networks.seq2seq import Seq2Seq
 
 
 class TransformerState(NamedTuple):
@@ -44,10 +44,13 @@ class Transformer(Seq2Seq[TransformerState]):
         tied: bool = True,
         dropout: float = 0.1,
     ) -> None:
-        embeddings = Embeddings(
-            vocab_size=vocab_size, source_vocab_size=source_vocab_size, width=width, tied=tied
+        super().__init__(
+            vocab_size=vocab_size,
+            source_vocab_size=source_vocab_size,
+            width=width,
+            dropout=dropout,
+            tied=tied,
         )
-        super().__init__(embeddings, dropout)
         shape = BlockShape(
             width=width,
             heads=heads,

@@ -3,14 +3,17 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities import move_data_to_device
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from pipeline.interchange.folder import save_model
 from pipeline.interchange.model import Model, build_network
 from pipeline.networks.packed import Ints, starts_of
 from preprocessing.errors import InputError
@@ -69,9 +72,10 @@ class Task(LightningModule, ABC):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model, self.network = model, model.network
-        self.make_optimizer: Callable[[nn.Module], torch.optim.Optimizer] = lambda network: (
+        self.make_optimizer: Callable[[nn.Module], OptimizerLRScheduler] = lambda network: (
             torch.optim.AdamW(network.parameters())
         )
+        self.logs_itself = False  # in a run, a callback keeps the log
         self.scores: dict[str, Any] = {}  # of the latest validation
         self._judged: dict[int, Any] = {}
 
@@ -111,6 +115,18 @@ class Task(LightningModule, ABC):
     # A new model
 
     @classmethod
+    def architecture_for(
+        cls, data: PreparedFolder, asked: dict[str, Any], init: Model | None
+    ) -> dict[str, Any]:
+        """From the user's `model` settings, and the checkpoint to start from if there is one."""
+        if init is not None:
+            require_vocabulary(init, data)
+            return cls.architecture(data, cls.inherited_preset(init, asked))
+        if not isinstance(asked.get("network"), str):
+            raise InputError("The model's settings need a network, or a _target_ for your own.")
+        return cls.architecture(data, asked)
+
+    @classmethod
     def new_model(
         cls, data: PreparedFolder, architecture: dict[str, Any], init: Model | None
     ) -> Model:
@@ -141,6 +157,11 @@ class Task(LightningModule, ABC):
                     "The checkpoint sets the architecture: leave the model settings out."
                 )
         return init.architecture
+
+    def save(self, folder: str | Path) -> None:
+        """Write the present weights as a model folder. Only the first rank does."""
+        if self.global_rank == 0:
+            save_model(self.model, Path(folder).expanduser())
 
     # Scoring without a Trainer
 
@@ -181,10 +202,10 @@ class Task(LightningModule, ABC):
         objective, reported = self.losses(batch.data)
         # Lightning averages over ranks and micro-batches, and the weights are made for a sum.
         slices = self.trainer.world_size * self.trainer.accumulate_grad_batches
-        return {
-            "loss": (objective * batch.weights).sum() * slices,
-            "share": (reported.detach() * batch.weights).sum(),
-        }
+        share = (reported.detach() * batch.weights).sum()
+        if self.logs_itself:
+            self.log("train_loss", share * slices, prog_bar=True)
+        return {"loss": (objective * batch.weights).sum() * slices, "share": share}
 
     def validation_step(self, batch: JudgedBatch) -> None:
         if len(batch.indices):
@@ -201,9 +222,9 @@ class Task(LightningModule, ABC):
         metrics = self.metrics([pooled[index] for index in sorted(pooled)])
         self.scores = {key: value for key, value in metrics.items() if isinstance(value, float)}
         named = {f"valid_{key}": value for key, value in self.scores.items()}
-        self.log_dict(named, logger=False, sync_dist=True)  # for callbacks that monitor a score
+        self.log_dict(named, logger=self.logs_itself, sync_dist=True)  # callbacks may monitor them
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         return self.make_optimizer(self.network)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from pipeline.interchange.model import Model
+from pipeline.interchange.own_networks import is_own
 from pipeline.tasks.base import Task
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedFolder
@@ -27,7 +28,7 @@ class BertTask(Task):
     @staticmethod
     def encoder(data: PreparedFolder, preset: dict[str, Any], *, pairs: bool) -> dict[str, Any]:
         """The arguments of `Bert` for this data."""
-        if not preset["network"].startswith("bert"):
+        if not preset["network"].startswith("bert") or is_own(preset["network"]):
             raise InputError(
                 f"{data.path} holds {data.task} data, which needs a BERT: model=bert_tiny, "
                 "bert_mini, bert_small, bert_base or bert_large."

@@ -9,6 +9,7 @@ from torch import Tensor
 from pipeline.inference.scores import Scorer
 from pipeline.inference.translator import Origin, PairScore, Search, Translator
 from pipeline.interchange.model import Model
+from pipeline.interchange.own_networks import is_own
 from pipeline.networks.packed import Ints, Packed
 from pipeline.networks.precision import rounded_up
 from pipeline.networks.vocabulary_loss import vocabulary_loss
@@ -67,11 +68,13 @@ class TranslationTask(Task):
 
     @classmethod
     def architecture(cls, data: PreparedFolder, preset: dict[str, Any]) -> dict[str, Any]:
-        if preset["network"] not in ("recurrent", "transformer"):
+        if preset["network"] not in ("recurrent", "transformer") and not is_own(preset["network"]):
             raise InputError(
                 f"{data.path} holds translation pairs, which need a translator: model=gru, lstm, "
                 "transformer_tiny, transformer_base or transformer_big."
             )
+        if "width" not in preset:
+            raise InputError("A translator's settings need model.width, that of its embeddings.")
         joint = data.vocabulary is data.target_vocabulary
         return preset | {
             "vocab_size": len(data.target_vocabulary),

@@ -1,13 +1,14 @@
 """Each rank's slices of the planned batches, for Lightning."""
 
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from pipeline.networks.packed import Ints
 from pipeline.tasks.base import Examples, JudgedBatch, MicroBatch, judged_batches
@@ -15,14 +16,10 @@ from pipeline.training.plan import Plan, slice_of
 
 
 @dataclass(kw_only=True)
-class Data(LightningDataModule):
-    """A Lightning "epoch" is the steps up to the next validation, wherever the run stands."""
-
+class _Data(LightningDataModule):
     train: Examples
     valid: Examples | None
     plan: Plan
-    steps: int
-    validate_every: int
     one_batch: bool = False
     workers: int = 0
 
@@ -32,14 +29,21 @@ class Data(LightningDataModule):
     def records(self, step: int) -> Ints:
         return self.plan.records(0 if self.one_batch else step)
 
-    def train_dataloader(self) -> DataLoader[Any]:
+    def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
         assert self.trainer is not None
-        first = self.trainer.global_step
-        last = min(self.steps, (first // self.validate_every + 1) * self.validate_every)
+        if self.valid is None:
+            return []
+        batches = _JudgedBatches(self.valid, self.trainer.global_rank, self.trainer.world_size)
+        sampler = DistributedSampler[int](batches, 1, 0, shuffle=False)  # see _Onwards
+        return DataLoader(batches, batch_size=None, sampler=sampler, collate_fn=_as_it_is)
+
+    def _loader(self, first: int, steps: int, *, onwards: bool) -> DataLoader[Any]:
+        assert self.trainer is not None
         batches = _MicroBatches(
             examples=self.train,
             plan=self.plan,
-            steps=range(first, last),
+            first=first,
+            steps=steps,
             one_batch=self.one_batch,
             rank=self.trainer.global_rank,
             ranks=self.trainer.world_size,
@@ -48,33 +52,61 @@ class Data(LightningDataModule):
         return DataLoader(
             batches,
             batch_size=None,
+            sampler=_Onwards(batches, 1, 0) if onwards else None,
             collate_fn=_as_it_is,
             num_workers=self.workers,
             worker_init_fn=_leave_ctrl_c_to_the_trainer,
             pin_memory=self.trainer.strategy.root_device.type == "cuda",
         )
 
-    def val_dataloader(self) -> DataLoader[Any]:
-        assert self.trainer is not None and self.valid is not None
-        batches = _JudgedBatches(self.valid, self.trainer.global_rank, self.trainer.world_size)
-        return DataLoader(batches, batch_size=None, collate_fn=_as_it_is)
+
+@dataclass(kw_only=True)
+class Intervals(_Data):
+    """For a run: an "epoch" is the steps up to the next validation, wherever the run stands."""
+
+    steps: int
+    validate_every: int
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        assert self.trainer is not None
+        first = self.trainer.global_step
+        last = min(self.steps, (first // self.validate_every + 1) * self.validate_every)
+        return self._loader(first, last - first, onwards=False)
+
+
+class Passes(_Data):
+    """For a user's own Trainer: an epoch is a pass over the data."""
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self._loader(0, self.plan.steps_in_a_pass, onwards=True)
+
+
+class _Onwards(DistributedSampler[int]):
+    """Counts on from epoch to epoch.
+
+    The batches are this rank's already, and Lightning leaves a sampler of this class in place.
+    """
+
+    def __iter__(self) -> Iterator[int]:
+        yield from range(self.epoch * len(self), (self.epoch + 1) * len(self))
 
 
 @dataclass(kw_only=True)
 class _MicroBatches(Dataset[MicroBatch]):
     examples: Examples
     plan: Plan
-    steps: range
+    first: int
+    steps: int
     one_batch: bool
     rank: int
     ranks: int
     accumulation: int
 
     def __len__(self) -> int:
-        return len(self.steps) * self.accumulation
+        return self.steps * self.accumulation
 
     def __getitem__(self, index: int) -> MicroBatch:
-        step = self.steps[index // self.accumulation]
+        step = self.first + index // self.accumulation
         planned = 0 if self.one_batch else step
         records = self.plan.records(planned)
         part = self.rank * self.accumulation + index % self.accumulation

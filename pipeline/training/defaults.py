@@ -45,11 +45,7 @@ def follow_data(
 
     suggestion = task.suggest(data, architecture, tuning, None)
     settings.batch_tokens = settings.batch_tokens or max(suggestion.batch_tokens, longest)
-    if settings.batch_tokens < longest:
-        raise InputError(
-            f"batch_tokens={settings.batch_tokens} is less than the longest record of "
-            f"{data.path}, which has {longest:,} tokens. It counts tokens, not sentences."
-        )
+    require_room(settings.batch_tokens, data)
     steps_in_a_pass = math.ceil(tokens / settings.batch_tokens)
     if trainer["max_steps"] is None:
         trainer["max_epochs"] = trainer["max_epochs"] or suggestion.epochs
@@ -62,12 +58,20 @@ def follow_data(
     settings.model = architecture | {"dropout": dropout}
     optimizer.lr = _first(optimizer.lr, suggestion.lr)
     optimizer.weight_decay = _first(optimizer.weight_decay, suggestion.weight_decay)
-    schedule.warmup = math.ceil(schedule.warmup * steps if schedule.warmup < 1 else schedule.warmup)
+    schedule.warmup = schedule.warmup_steps(steps)
     passes_between = math.ceil(steps / steps_in_a_pass / VALIDATIONS)
     interval = min(max(passes_between * steps_in_a_pass, 50), MOST_STEPS_UNVALIDATED)
     settings.validate_every = settings.validate_every or interval
     settings.log_every = settings.log_every or min(50, math.ceil(steps / 50))
     return settings
+
+
+def require_room(batch_tokens: int, data: PreparedFolder) -> None:
+    if batch_tokens < (longest := int(data.train.lengths.max())):
+        raise InputError(
+            f"batch_tokens={batch_tokens} is less than the longest record of "
+            f"{data.path}, which has {longest:,} tokens. It counts tokens, not sentences."
+        )
 
 
 def follow_machine(settings: Settings, weights: int) -> None:

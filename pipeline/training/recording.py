@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pipeline.interchange.files import write_text
 from pipeline.tasks.base import Task
-from pipeline.training.data import Data
+from pipeline.training.data import Intervals
 from pipeline.training.sharding import whole
 from preprocessing.errors import InputError
 
@@ -27,7 +27,7 @@ class Recording(Callback):
     """All rows live in the checkpoint, so the file is unbroken however often the run was."""
 
     def __init__(
-        self, task: Task, data: Data, path: Path, log_every: int, show: Callable[[Row], None]
+        self, task: Task, data: Intervals, path: Path, log_every: int, show: Callable[[Row], None]
     ) -> None:
         self.task, self.data, self.path = task, data, path
         self.log_every, self.show = log_every, show

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,12 @@ from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pipeline.interchange.files import write_text
 from pipeline.interchange.folder import load_model
 from pipeline.interchange.model import Model
-from pipeline.tasks.base import Task, require_vocabulary
+from pipeline.interchange.own_networks import with_target_imported
+from pipeline.tasks.base import Task
 from pipeline.training.averaging import Averaging
 from pipeline.training.checkpoints import Saving, read_checkpoint
 from pipeline.training.curves import draw_curves
-from pipeline.training.data import Data
+from pipeline.training.data import Intervals
 from pipeline.training.defaults import follow_data, follow_machine
 from pipeline.training.optimizers import Stepping, build_optimizer
 from pipeline.training.plan import Plan
@@ -46,6 +47,7 @@ class Run:
 
     def __init__(self, given: Settings, task_type: type[Task], prepared: PreparedFolder) -> None:
         given.check()
+        given = replace(given, model=with_target_imported(given.model))
         self.given, self.prepared, self.folder = given, prepared, RunFolder(given.out)
         self.task_type = task_type
         self.earlier = self.folder.earlier_checkpoint(asdict(given), prepared.fingerprint)
@@ -54,8 +56,7 @@ class Run:
         if resolved:
             architecture = resolved["model"]
         else:
-            preset = task_type.inherited_preset(init, given.model) if init else given.model
-            architecture = task_type.architecture(prepared, preset)
+            architecture = task_type.architecture_for(prepared, given.model, init)
         self.settings = settings = follow_data(given, task_type, prepared, architecture, resolved)
         self.steps: int = settings.trainer["max_steps"]
         if resolved and self.steps < resolved["trainer"]["max_steps"]:
@@ -129,14 +130,13 @@ class Run:
         init = load_model(self.given.init)
         if Path(init.origin).resolve() == self.folder.model.resolve():
             raise InputError(f"out={self.given.out} would replace init=. Choose another out=.")
-        require_vocabulary(init, self.prepared)
         return init
 
-    def _data(self) -> Data:
+    def _data(self) -> Intervals:
         settings, prepared = self.settings, self.prepared
         assert settings.batch_tokens and settings.validate_every and settings.workers is not None
         valid = None if settings.one_batch else prepared.valid
-        return Data(
+        return Intervals(
             train=self.task.examples(prepared, prepared.train, settings.seed),
             valid=None if valid is None else self.task.examples(prepared, valid, settings.seed),
             plan=Plan(prepared.train.lengths, settings.batch_tokens, settings.seed),

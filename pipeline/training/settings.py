@@ -25,6 +25,9 @@ class ScheduleSettings:
     warmup: float
     floor: float = 0.0
 
+    def warmup_steps(self, steps: int) -> int:
+        return math.ceil(self.warmup * steps if self.warmup < 1 else self.warmup)
+
 
 @dataclass(kw_only=True)
 class Settings:

@@ -1,0 +1,43 @@
+"""The files of conf/, read as plain YAML."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from pipeline.commands.usage import CONF, presets
+from preprocessing.errors import InputError
+
+
+def read_preset(group: str, name: str) -> dict[str, Any]:
+    if name not in presets(group):
+        raise unknown_preset(group, name, presets(group))
+    preset = _read(f"{group}/{name}")
+    for base in preset.pop("defaults", [])[:-1]:  # files of its group, and last `_self_`
+        preset = read_preset(group, base) | preset
+    return preset
+
+
+def read_task(name: str) -> dict[str, Any]:
+    """The file that ties a task's name to its stage and its module."""
+    if name not in presets("task"):
+        raise InputError(f"This heedful has no task '{name}'. Upgrade heedful.")
+    return _read(f"task/{name}")
+
+
+def default_preset(group: str, task: str) -> str:
+    """The choice of train.yaml, unless the task's file overrides it."""
+    entries = [*_read("train")["defaults"], *read_task(task).get("defaults", [])]
+    chosen = {key: name for entry in entries if entry != "_self_" for key, name in entry.items()}
+    return str(chosen.get(f"override /{group}", chosen[group]))
+
+
+def unknown_preset(group: str, name: str, known: Sequence[str]) -> InputError:
+    nearest = difflib.get_close_matches(name, known, n=1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return InputError(f"{group}={name} is unknown.{hint} Choose from: {', '.join(known)}.")
+
+
+def _read(name: str) -> dict[str, Any]:
+    return dict(yaml.safe_load((CONF / f"{name}.yaml").read_text(encoding="utf-8")))

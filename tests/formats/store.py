@@ -1,0 +1,78 @@
+"""Store a tiny prepared folder and run of each kind, from synthetic text, as version_N.zip.
+
+    python -m tests.formats.store N
+
+Run it once, when a format gets a new version. A stored archive never changes.
+"""
+
+import json
+import shutil
+import sys
+from contextlib import chdir
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pipeline.demo.grammar import pairs
+from tests.conftest import TASKS, Heedful, synthetic_lines
+
+BERT = "model=bert_tiny model.width=8 model.feed_forward=8 model.layers=1"
+PAIRS = "task=translation input=pairs.tsv"
+KINDS = {  # the settings of prepare and of train
+    "transformer": (
+        f"{PAIRS} vocab_size=400",
+        "model=transformer_tiny model.width=8 model.feed_forward=8 model.encoder_layers=1 "
+        "model.decoder_layers=1",
+    ),
+    "gru": (
+        f"{PAIRS} level=word joint_vocabulary=false",
+        "model=gru model.width=8 model.state_width=8",
+    ),
+    "pretraining": ("task=pretraining input=documents.txt whole_word=true vocab_size=90", BERT),
+    **{
+        name: (f"{task} input={name}.txt vocabulary=data/pretraining", BERT)
+        for name, task in TASKS.items()
+    },
+}
+EXACT = "trainer.accelerator=cpu trainer.precision=32-true model.dropout=0 batch_tokens=200"
+
+
+def write_texts():
+    made = pairs(seed=2)
+    files = {
+        "pairs.tsv": map("\t".join, islice(made, 40)),
+        "documents.txt": ("\n".join(en for en, _ in islice(made, 4)) + "\n" for _ in range(12)),
+        **{f"{name}.txt": synthetic_lines(name, 30, 0) for name in TASKS},
+    }
+    for name, lines in files.items():
+        Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def store(archive):
+    heedful, expected = Heedful(), {}
+    write_texts()
+    for name, (preparing, training) in KINDS.items():
+        heedful("prepare", *preparing.split(), "max_length=64", "valid_size=4", f"out=data/{name}")
+        train = ["train", f"data=data/{name}", *training.split(), *EXACT.split()]
+        heedful(*train, f"out=runs/{name}", "trainer.max_steps=6")
+        shutil.rmtree(f"runs/{name}/tensorboard")  # its file names hold the host's
+        Path(f"runs/{name}/curves.png").unlink()
+        scores = heedful("evaluate", f"checkpoint=runs/{name}", f"data=data/{name}")
+        with TemporaryDirectory() as copy:
+            shutil.copytree(f"runs/{name}", copy, dirs_exist_ok=True)
+            longer = heedful(*train, f"out={copy}", "trainer.max_steps=10")
+        expected[name] = {
+            "train": train,
+            "scores": json.loads(scores),
+            "train_loss_at_step_10": json.loads(longer)["train_loss"],
+        }
+    Path("expected.json").write_text(json.dumps(expected, indent=2), encoding="utf-8")
+    shutil.make_archive(archive, "zip")
+
+
+if __name__ == "__main__":
+    archive = Path(__file__).resolve().with_name(f"version_{sys.argv[1]}")
+    if archive.with_suffix(".zip").exists():
+        sys.exit(f"{archive.name}.zip exists, and must not change.")
+    with TemporaryDirectory() as folder, chdir(folder):
+        store(archive)
