@@ -1,4 +1,4 @@
-"""The manual's examples, run in its order at small size. `console` and `bash` blocks are not run."""
+"""The manual's examples, in its order and at small size. Only sh and python blocks are run."""
 
 import json
 import re
@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from itertools import islice
 from pathlib import Path
+from string import Template
 
 import pytest
 
@@ -57,10 +58,9 @@ def users_folder(tmp_path, monkeypatch, their_bert, tuned):
 def run_commands(heedful, block, monkeypatch):
     variables = {}
     for line in block.splitlines():
-        line = re.sub(r"\$(\w+)", lambda name: variables[name[1]], line)
         if line.startswith("pip install"):
             continue
-        words = shlex.split(line, comments=True)
+        words = shlex.split(Template(line).substitute(variables), comments=True)
         start = words.index("heedful") if "heedful" in words else len(words)
         before, arguments = words[:start], words[start + 1 :]
         typed = before[1] if before[:1] == ["echo"] else ""

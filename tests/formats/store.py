@@ -67,7 +67,7 @@ def store(archive):
             "train_loss_at_step_10": json.loads(longer)["train_loss"],
         }
     Path("expected.json").write_text(json.dumps(expected, indent=2), encoding="utf-8")
-    shutil.make_archive(archive, "zip")
+    shutil.make_archive(str(archive), "zip")
 
 
 if __name__ == "__main__":
