@@ -46,7 +46,8 @@ def test_output_is_the_same_alone_batched_and_reversed(translate, model):
         return [json.loads(line)["translations"][0] for line in printed]
 
     alone = [pytest.approx(best([text])[0], abs=1e-5) for text in texts]
-    assert best(texts) == best(texts, "lines_at_once=2") == alone
+    assert best(texts) == alone
+    assert best(texts, "lines_at_once=2") == alone
     assert best(texts[::-1]) == alone[::-1] != best(texts)
 
 
