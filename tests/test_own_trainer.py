@@ -19,10 +19,10 @@ import heedful
 from pytorch_lightning import Trainer
 
 module, data = heedful.lightning_modules(sys.argv[1], init=sys.argv[2], dropout=0, batch_tokens=900)
+assert "hydra" not in sys.modules  # Lightning's launcher imports it later
 quiet = {"logger": False, "enable_checkpointing": False}
 Trainer(accelerator="cpu", devices=2, max_epochs=2, **quiet).fit(module, datamodule=data)
 module.save(sys.argv[3])
-assert "hydra" not in sys.modules
 """
 
 

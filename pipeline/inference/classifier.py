@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pipeline.inference.bert_head import Head, Prediction
+from pipeline.networks.heads import BertForClassification
 from preprocessing.errors import InputError
 from preprocessing.readers.queries import Query, Source, read_texts
 
@@ -29,10 +30,13 @@ class Classifier(Head):
                     f"{query.where or 'The input'} does not fit this model, which "
                     f"was trained on {'pairs of texts' if self.pairs else 'single texts'}."
                 )
+        network = self.model.network
+        assert isinstance(network, BertForClassification)
+        # fp32 cannot hold labels that lie close together and far from 0, such as times.
         logits = torch.empty(len(queries), self.model.architecture["outputs"], dtype=torch.float64)
         for chosen, inputs in self.batches(self.encode(queries)):
-            logits[chosen] = self.model.network(*inputs).cpu()
-        return logits
+            logits[chosen] = network(*inputs).cpu()
+        return network.in_label_units(logits)
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         logits, labels = self.logits(queries), self.model.info["labels"]

@@ -65,12 +65,15 @@ class BertForClassification(nn.Module):
         init_as_published(nn.ModuleList([self.pooler, self.classifier]))
 
     def forward(self, batch: Packed, segments: Tensor) -> Tensor:
-        """(B, outputs)"""
+        """(B, outputs); for regression, in standard units."""
         return self.logits(self.bert(batch, segments, starts_of(batch.lengths)))
 
     def logits(self, first: Tensor) -> Tensor:
         pooled = self.dropout(_unmixed(self.pooler, first).tanh())
-        return _unmixed(self.classifier, pooled) * self.deviation + self.mean
+        return _unmixed(self.classifier, pooled)
+
+    def in_label_units(self, logits: Tensor) -> Tensor:
+        return logits * self.deviation + self.mean
 
 
 class BertForSpans(nn.Module):

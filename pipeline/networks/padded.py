@@ -28,6 +28,6 @@ class PaddedBert(nn.Module):
             x = block.around_attention.leave(x, mixed)
             x = block.around_feed_forward.leave(x, block.feed_forward(x))
         if isinstance(self.network, BertForClassification):
-            return (self.network.logits(x[:, 0]),)
+            return (self.network.in_label_units(self.network.logits(x[:, 0])),)
         logits = self.network.logits(x)
         return logits.unbind(-1) if isinstance(self.network, BertForSpans) else (logits,)

@@ -29,7 +29,7 @@ class LabelledTexts(NamedTuple):
 
 class ClassificationExamples(LabelledExamples):
     def to_train(self, indices: Ints, pass_index: int) -> LabelledTexts:
-        labels = torch.tensor(self.split.values("label", indices))
+        labels = torch.tensor(np.array(self.split.values("label", indices)))  # values stay fp64
         return LabelledTexts(self.inputs(indices), labels)
 
 
@@ -63,8 +63,9 @@ class ClassificationTask(LabelledTask):
     def losses(self, batch: LabelledTexts) -> tuple[Tensor, Tensor]:
         logits = self.network(*batch.inputs)
         if self.labels is None:
-            squared = (logits[:, 0] - batch.labels).square().sum()[None]
-            return squared / self.network.deviation**2, squared
+            standard = ((batch.labels - self.network.mean) / self.network.deviation).float()
+            squared = (logits[:, 0] - standard).square().sum()[None]
+            return squared, squared * self.network.deviation**2
         plain = weighted = nn.functional.cross_entropy(logits, batch.labels, reduction="none")
         if self.class_weights is not None:
             weighted = plain * plain.new_tensor(self.class_weights)[batch.labels]

@@ -35,6 +35,7 @@ KINDS = {  # the settings of prepare and of train
     },
 }
 EXACT = "trainer.accelerator=cpu trainer.precision=32-true model.dropout=0 batch_tokens=200"
+EXACT += " optimizer.lr=0.03"  # far enough from the start for the scores to rise above rounding
 
 
 def write_texts():

@@ -144,3 +144,19 @@ def test_an_imported_model_is_scored_by_label_name(heedful, their_bert, tmp_path
     assert "text= and label=" in heedful.refuses(*command)
     scores = json.loads(heedful(*command, "text=t", "label=l", "positive=yes"))
     assert (scores["accuracy"], scores["f1"]) == pytest.approx((75, 100 * 6 / 7))
+
+
+def test_real_values_far_from_zero_are_learnt_like_those_near_it(heedful, task_texts, tmp_path):
+    def scores(offset):
+        header, *rows = (task_texts / "regression.train").read_text().splitlines()
+        cells = (row.rpartition("\t") for row in rows)
+        rows = [f"{texts}\t{float(value) + offset}" for texts, _, value in cells]
+        (tmp_path / "a.tsv").write_text("\n".join([header, *rows]))
+        columns = "text=first", "text_pair=second", "label=score", f"input={tmp_path}/a.tsv"
+        data, run = tmp_path / f"data{offset}", f"out={tmp_path}/run{offset}"
+        heedful("prepare", "task=classification", *columns, "valid_size=9", f"out={data}")
+        settings = *heedful.small("bert"), "trainer.max_steps=10", "optimizer.lr=0.01"
+        metrics = json.loads(heedful("train", f"data={data}", run, *settings))
+        return metrics["train_loss"], metrics["loss"]
+
+    assert scores(10**12) == pytest.approx(scores(0), rel=1e-3)

@@ -15,11 +15,13 @@ LAYOUTS = {
 
 
 @pytest.fixture(scope="module")
-def train(heedful, pair_data, instance_data, task_data):
+def train(heedful, pair_data, instance_data, task_data, tuned):
     def command(task, out, settings):
         own = {"transformer": pair_data, "gru": pair_data, "bert": instance_data}
         data = own.get(task) or task_data(task)
         small = heedful.small(task if task in own else "bert")
+        if task == "regression":  # a new network predicts one value, whose correlation is rounding
+            small += [f"init={tuned(task)}", "optimizer.lr=0.01"]
         return [
             "train",
             f"data={data}",
