@@ -39,15 +39,18 @@ def train(data: Path, out: Path, ranks: int, settings: str) -> dict:
 
 
 def speed(data: Path, work: Path) -> dict:
-    settings = "model=bert_mini batch_tokens=8192 trainer.max_steps=13 +trainer.limit_val_batches=0"
-    rounds = [
-        [
-            train(data, work / f"{n}-{ranks}", ranks, settings)["tokens_per_second"]
-            for ranks in (1, 2)
+    """Tokens a second of one rank and of two, for a small step and for the BERT paper's."""
+    results = {}
+    for tokens, steps in {8_192: 11, 32_768: 6}.items():  # the first three are not timed
+        settings = f"model=bert_mini batch_tokens={tokens} trainer.max_steps={steps}"
+        settings += " +trainer.limit_val_batches=0 overwrite=true"
+        rounds = [
+            [train(data, work, ranks, settings)["tokens_per_second"] for ranks in (1, 2)]
+            for _ in range(3)
         ]
-        for n in range(3)
-    ]
-    return {"rounds": rounds, "ratio": statistics.median(two / one for one, two in rounds)}
+        ratio = statistics.median(two / one for one, two in rounds)
+        results[tokens] = {"rounds": rounds, "ratio": ratio}
+    return results
 
 
 def result_of(run: Path) -> tuple[dict, bytes, list]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
@@ -59,6 +60,8 @@ class Muon(AdamW):
     `torch.optim.Muon`, it treats matrices of one shape as a batch, and uses bf16 only where fast.
     """
 
+    shared_by_ranks = False  # whether each rank orthogonalises only its share of the matrices
+
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         with torch.enable_grad():
@@ -69,7 +72,8 @@ class Muon(AdamW):
             if weight.grad is not None:
                 by_shape[weight.shape].append(weight)
         for shape, weights in by_shape.items():
-            directions = orthogonalised(self._look_ahead(weights, group["momentum"]))
+            orthogonalise = orthogonalised_by_ranks if self.shared_by_ranks else orthogonalised
+            directions = orthogonalise(self._look_ahead(weights, group["momentum"]))
             updates = list(map(laid_out_like, weights, directions.unbind()))
             torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
             size = 0.2 * max(shape) ** 0.5
@@ -104,6 +108,16 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return (x.mT if tall else x).to(matrices.dtype).contiguous()
 
 
+def orthogonalised_by_ranks(matrices: Tensor) -> Tensor:
+    """The same in place, where every rank holds the same matrices."""
+    shares = matrices.tensor_split(min(dist.get_world_size(), len(matrices)))
+    if (rank := dist.get_rank()) < len(shares):
+        shares[rank].copy_(orthogonalised(shares[rank]))
+    for sending in [dist.broadcast(each, rank, async_op=True) for rank, each in enumerate(shares)]:
+        sending.wait()
+    return matrices
+
+
 def rate_share(schedule: ScheduleSettings, step: int, steps: int) -> float:
     """The share of the peak rate for `step`, counted from 0. The warm-up is in steps."""
     if step < schedule.warmup:
@@ -119,6 +133,11 @@ class Stepping(Callback):
 
     def __init__(self, lr: float, schedule: ScheduleSettings, steps: int, clip: float) -> None:
         self.lr, self.schedule, self.steps, self.clip = lr, schedule, steps, clip
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if isinstance(optimizer := trainer.optimizers[0], Muon):
+            # A GPU computes a matrix about as fast as it would receive it.
+            optimizer.shared_by_ranks = trainer.world_size > 1 and pl_module.device.type == "cpu"
 
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer

@@ -23,6 +23,7 @@ _HANDLED_BY_THE_RUN = ("max_epochs", "gradient_clip_val", "activation_checkpoint
 _ADVICE_THAT_DOES_NOT_APPLY = (
     ".*does not have many workers",
     ".*LeafSpec",
+    "`broadcast_buffers` is deprecated",  # its successor is newer than our oldest torch
     ".*smaller than the logging interval",
     ".*GPU available but not used",
 )

@@ -59,6 +59,18 @@ def test_every_task_ends_with_the_same_weights(heedful, train, torchrun, outcome
             outcome(tmp_path / layout / task).assert_close(alone)
 
 
+def test_ranks_that_share_muons_work_get_the_result_of_one(
+    heedful, train, torchrun, outcome, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pipeline.training.optimizers.has_fast_bf16", lambda device: False)
+    muon = "model.dropout=0 optimizer.eps=1e-4 trainer.max_steps=8"
+    heedful(*train("bert", tmp_path / "one", muon))
+    muon += " trainer.devices=3 +callbacks.x._target_=mishaps.MuonInFp32"
+    # Of one shape there are fewer matrices than ranks, and of another more.
+    assert torchrun.in_turn(3, [train("bert", tmp_path / "three", muon)]) == [0]
+    outcome(tmp_path / "three").assert_close(outcome(tmp_path / "one"))
+
+
 def test_gradients_are_reduced_once_a_step_and_fsdp_halves_the_state(train, torchrun, tmp_path):
     layouts = [(name, tokens) for name in ("ddp", "fsdp") for tokens in (60, 30)]
     commands = [
