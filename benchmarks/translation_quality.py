@@ -31,8 +31,8 @@ class Run(NamedTuple):
 RUNS = {
     "transformer_4": Run("multi30k", "model=transformer_tiny trainer.max_epochs=4"),
     "gru_4": Run("multi30k", "model=gru trainer.max_epochs=4"),
-    "adamw_4": Run("multi30k", "model=transformer_tiny trainer.max_epochs=4 optimizer=adamw"),
     "first_5000": Run("multi30k_5000", "model=transformer_tiny"),
+    "adamw_5000": Run("multi30k_5000", "model=transformer_tiny optimizer=adamw"),
     "multi30k_transformer": Run("multi30k", experiment="multi30k_transformer"),
     "multi30k_gru": Run("multi30k", experiment="multi30k_gru"),
     "tatoeba_spa": Run("spa", experiment="tatoeba_spa"),
