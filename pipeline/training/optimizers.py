@@ -91,7 +91,9 @@ class Muon(AdamW):
         buffers = [self.state[weight]["momentum"] for weight in weights]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         torch._foreach_lerp_(buffers, gradients, 1 - momentum)
-        return torch.stack(whole(torch._foreach_lerp(gradients, buffers, momentum)))
+        # One by one, because torch 2.11 has no `_foreach_lerp` for sharded tensors.
+        pairs = zip(gradients, buffers, strict=True)
+        return torch.stack(whole([gradient.lerp(buffer, momentum) for gradient, buffer in pairs]))
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
