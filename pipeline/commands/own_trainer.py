@@ -18,7 +18,7 @@ from pipeline.interchange.folder import load_model
 from pipeline.interchange.own_networks import with_target_imported
 from pipeline.tasks.base import Task
 from pipeline.training.data import Passes
-from pipeline.training.defaults import require_room
+from pipeline.training.defaults import batch_tokens_for
 from pipeline.training.optimizers import build_optimizer, rate_share
 from pipeline.training.plan import Plan
 from pipeline.training.settings import OptimizerSettings, ScheduleSettings
@@ -53,8 +53,7 @@ def lightning_modules(
 
     suggested = task_type.suggest(prepared, architecture, start is not None, None)
     architecture = architecture | {"dropout": suggested.dropout if dropout is None else dropout}
-    batch_tokens = batch_tokens or max(suggested.batch_tokens, int(prepared.train.lengths.max()))
-    require_room(batch_tokens, prepared)
+    batch_tokens = batch_tokens_for(prepared, batch_tokens, suggested.batch_tokens)
     optimizer = OptimizerSettings(
         **read_preset("optimizer", default_preset("optimizer", prepared.task))
     )

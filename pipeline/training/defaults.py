@@ -32,7 +32,6 @@ def follow_data(
     settings = copy.deepcopy(given)
     trainer, optimizer, schedule = settings.trainer, settings.optimizer, settings.schedule
     tokens, tuning = int(data.train.lengths.sum(dtype=np.int64)), settings.init is not None
-    longest = int(data.train.lengths.max())
     if earlier is not None:
         settings.batch_tokens = earlier["batch_tokens"]
         settings.validate_every = earlier["validate_every"]
@@ -44,8 +43,7 @@ def follow_data(
             trainer["max_steps"] = earlier["trainer"]["max_steps"]
 
     suggestion = task.suggest(data, architecture, tuning, None)
-    settings.batch_tokens = settings.batch_tokens or max(suggestion.batch_tokens, longest)
-    require_room(settings.batch_tokens, data)
+    settings.batch_tokens = batch_tokens_for(data, settings.batch_tokens, suggestion.batch_tokens)
     steps_in_a_pass = math.ceil(tokens / settings.batch_tokens)
     if trainer["max_steps"] is None:
         trainer["max_epochs"] = trainer["max_epochs"] or suggestion.epochs
@@ -66,12 +64,16 @@ def follow_data(
     return settings
 
 
-def require_room(batch_tokens: int, data: PreparedFolder) -> None:
-    if batch_tokens < (longest := int(data.train.lengths.max())):
+def batch_tokens_for(data: PreparedFolder, given: int | None, suggested: int) -> int:
+    """A step must have room for the longest record."""
+    longest = int(data.train.lengths.max())
+    batch_tokens = given or max(suggested, longest)
+    if batch_tokens < longest:
         raise InputError(
             f"batch_tokens={batch_tokens} is less than the longest record of "
             f"{data.path}, which has {longest:,} tokens. It counts tokens, not sentences."
         )
+    return batch_tokens
 
 
 def follow_machine(settings: Settings, weights: int) -> None:
