@@ -72,6 +72,12 @@ def heedful():
     return Heedful()
 
 
+@pytest.fixture
+def muon_in_fp32(monkeypatch):
+    """On a CPU with bf16, Muon would blow up the last-bit differences between two runs."""
+    monkeypatch.setattr("pipeline.training.optimizers.has_fast_bf16", lambda device: False)
+
+
 @pytest.fixture(scope="session")
 def texts(tmp_path_factory):
     """{train,valid,test}.{en,de}, and documents.txt."""

@@ -16,8 +16,10 @@ QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_checkpointi
 ON_TWO_RANKS = """
 import sys
 import heedful
+from pipeline.training import optimizers
 from pytorch_lightning import Trainer
 
+optimizers.has_fast_bf16 = lambda device: False
 module, data = heedful.lightning_modules(sys.argv[1], init=sys.argv[2], dropout=0, batch_tokens=900)
 assert "hydra" not in sys.modules  # Lightning's launcher imports it later
 quiet = {"logger": False, "enable_checkpointing": False}
@@ -26,6 +28,7 @@ module.save(sys.argv[3])
 """
 
 
+@pytest.mark.usefixtures("muon_in_fp32")
 def test_a_plain_trainer_gives_the_weights_of_the_command(heedful, trained, pair_data, tmp_path):
     init = trained("transformer")
     settings = "trainer.max_epochs=2", "average=0", "model.dropout=0", "batch_tokens=900"

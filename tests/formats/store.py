@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.demo.grammar import pairs
+from pipeline.training import optimizers
 from tests.conftest import TASKS, Heedful, synthetic_lines
 
 BERT = "model=bert_tiny model.width=8 model.feed_forward=8 model.layers=1"
@@ -51,6 +52,7 @@ def write_texts():
 
 def store(archive):
     heedful, expected = Heedful(), {}
+    optimizers.has_fast_bf16 = lambda device: False  # as the test's muon_in_fp32
     write_texts()
     for name, (preparing, training) in KINDS.items():
         heedful("prepare", *preparing.split(), "max_length=64", "valid_size=4", f"out=data/{name}")

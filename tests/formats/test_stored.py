@@ -22,6 +22,7 @@ def expected(request, tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_text())
 
 
+@pytest.mark.usefixtures("muon_in_fp32")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stored_run_scores_and_goes_on_as_it_did(heedful, expected, kind):
     stored = expected[kind]

@@ -60,9 +60,8 @@ def test_every_task_ends_with_the_same_weights(heedful, train, torchrun, outcome
 
 
 def test_ranks_that_share_muons_work_get_the_result_of_one(
-    heedful, train, torchrun, outcome, tmp_path, monkeypatch
+    heedful, train, torchrun, outcome, tmp_path, muon_in_fp32
 ):
-    monkeypatch.setattr("pipeline.training.optimizers.has_fast_bf16", lambda device: False)
     muon = "model.dropout=0 optimizer.eps=1e-4 trainer.max_steps=8"
     heedful(*train("bert", tmp_path / "one", muon))
     muon += " trainer.devices=3 +callbacks.x._target_=mishaps.MuonInFp32"
