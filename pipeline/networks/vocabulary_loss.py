@@ -40,6 +40,12 @@ def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     return [slice(start, start + size) for start in range(0, len(states), size)]
 
 
+def _with_column(matrix: Tensor, column: Tensor) -> Tensor:
+    """With zeros after it, since a GPU's fast products need a multiple of 8 columns."""
+    zeros = matrix.new_zeros(len(matrix), 7)
+    return torch.cat([matrix, column[:, None].to(matrix.dtype), zeros], 1)
+
+
 class _FusedLoss(torch.autograd.Function):
     """The gradient of the logits is softmax - target, so each chunk's is spent at once."""
 
@@ -47,23 +53,28 @@ class _FusedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        x, table, offset = (for_products(each) for each in (states, weight, bias))
+        # The bias is one more column of the table, which spares two passes over the logits.
+        x = _with_column(for_products(states), states.new_ones(len(states)))
+        table, width = _with_column(for_products(weight), bias), weight.size(1)
         # fp16 would round most probabilities to 0; bf16 has the range of fp32.
         wide = bias.dtype if x.dtype == torch.float16 else x.dtype
         of_states = torch.empty_like(states, dtype=weight.dtype)
-        of_weight, of_bias = torch.zeros_like(weight), torch.zeros_like(bias)
+        of_table = torch.zeros_like(table, dtype=weight.dtype)
         plain = bias.new_zeros(())
         with torch.autocast(states.device.type, enabled=False):
             for rows in _chunks(states, weight):
                 label = labels[rows, None]
-                probs = torch.addmm(offset, x[rows], table.T).softmax(1, dtype=wide)
+                probs = (x[rows] @ table.T).softmax(1, dtype=wide)
                 of_label = probs.gather(1, label).to(bias.dtype)
                 plain -= of_label.clamp(min=torch.finfo(wide).tiny).log().sum()
                 of_logits = probs.scatter_(1, label, (of_label - (1 - smoothing)).to(wide))
                 of_logits = of_logits.to(x.dtype)
-                of_bias += of_logits.sum(0)
-                of_states[rows] = of_logits @ table
-                of_weight += of_logits.T @ x[rows]
+                of_states[rows] = of_logits @ table[:, :width]
+                if of_table.dtype == x.dtype:
+                    of_table.addmm_(of_logits.T, x[rows])
+                else:
+                    of_table += of_logits.T @ x[rows]
+            of_weight, of_bias = of_table[:, :width], of_table[:, width]
             smoothed = plain.clone()
             if smoothing:
                 # Smoothing adds s * (label's logit - mean logit), which needs no pass over logits.
