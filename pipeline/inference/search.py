@@ -1,6 +1,7 @@
 """Batched beam search, for any network with the `Seq2Seq` protocol."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -47,7 +48,7 @@ def beam_search(
         log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
         log_probs[:, :, [*banned, end] if length == 1 else list(banned)] = -torch.inf
         # Of 2K candidates at most K end here, which leaves K to go on with.
-        totals, parents, words = _top(log_probs.add_(totals[:, :, None]), 2 * beam)
+        totals, parents, words = _top(totals, log_probs, 2 * beam)
         ends, divisor = words == end, length**length_penalty
 
         rows, ranks = (ends & totals.isfinite())[:, :beam].nonzero().unbind(1)
@@ -80,18 +81,19 @@ def beam_search(
     return found
 
 
-def _top(totals: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The best (B, count) of (B, K, V) candidates: their totals, hypotheses and words."""
-    flat, size = totals.flatten(1), totals.size(2)
-    if flat.size(1) <= 4 * count * BLOCK:
-        best, places = flat.topk(min(count, flat.size(1)))
+def _top(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The best (B, count) ways to go on from (B, K) totals: their totals, hypotheses and words."""
+    size, flat = log_probs.size(2), log_probs.flatten(1)
+    if size <= 4 * BLOCK or count > size // BLOCK:
+        best, places = (log_probs + totals[:, :, None]).flatten(1).topk(min(count, flat.size(1)))
         return best, places // size, places % size
     # topk is slow and amax is fast, and the best candidates lie in the blocks with the best maxima.
-    whole = flat.size(1) // BLOCK * BLOCK
-    blocks = flat[:, :whole].unflatten(1, (-1, BLOCK)).amax(2).topk(count).indices
-    within = blocks[:, :, None] * BLOCK + torch.arange(BLOCK, device=flat.device)
-    rest = torch.arange(whole, flat.size(1), device=flat.device).expand(len(flat), -1)
-    places = torch.cat([within.flatten(1), rest], 1)
-    best, ranks = flat.gather(1, places).topk(count)
+    steps, blocks = partial(torch.arange, device=flat.device), size // BLOCK
+    maxima = log_probs[:, :, : blocks * BLOCK].unflatten(2, (blocks, BLOCK)).amax(3)
+    chosen = (maxima + totals[:, :, None]).flatten(1).topk(count).indices
+    within = (chosen // blocks * size + chosen % blocks * BLOCK)[:, :, None] + steps(BLOCK)
+    rest = steps(totals.size(1))[:, None] * size + steps(blocks * BLOCK, size)
+    places = torch.cat([within.flatten(1), rest.flatten().expand(len(flat), -1)], 1)
+    best, ranks = (flat.gather(1, places) + totals.gather(1, places // size)).topk(count)
     places = places.gather(1, ranks)
     return best, places // size, places % size

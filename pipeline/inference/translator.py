@@ -19,7 +19,7 @@ from preprocessing.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-CPU_TOKENS, GPU_TOKENS = 8_192, 65_536  # source tokens times hypotheses in a batch
+CPU_TOKENS, GPU_TOKENS = 16_384, 65_536  # source tokens times hypotheses in a batch
 EXTRA_TOKENS = 10  # so that the limit leaves a short sentence room
 WIDEST_BEAM = 10_000
 

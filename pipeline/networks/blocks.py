@@ -31,8 +31,19 @@ class BlockShape:
 class Cache(NamedTuple):
     """Projected keys and values, kept between decoding steps."""
 
-    keys: Tensor  # (..., H, length, D / H)
+    keys: Tensor  # (N, H, length, D / H)
     values: Tensor
+
+    @torch.no_grad()
+    def continued(self, rows: Tensor, latest: "Cache") -> "Cache":
+        """These `rows`, each with one more token. Stored by time, that takes a single copy."""
+        parts = []
+        for earlier, new in zip(self, latest, strict=True):
+            by_time = new.new_empty(earlier.size(2) + 1, *new[:, :, 0].shape)
+            torch.index_select(earlier.permute(2, 0, 1, 3), 1, rows, out=by_time[:-1])
+            by_time[-1] = new[:, :, 0]
+            parts.append(by_time.permute(1, 2, 0, 3))
+        return Cache(*parts)
 
 
 class MultiHeadAttention(nn.Module):
@@ -56,18 +67,15 @@ class MultiHeadAttention(nn.Module):
         return mixed
 
     def cache(self, source: Tensor) -> Cache:
-        """Project a padded (..., length, D) source."""
+        """Project a padded (N, length, D) source."""
         keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
-        return Cache(keys.transpose(-2, -3).contiguous(), values.transpose(-2, -3).contiguous())
+        return Cache(keys.transpose(1, 2), values.transpose(1, 2))
 
-    def read(self, x: Tensor, cache: Cache, padding: Tensor | None = None) -> Tensor:
-        """Let (..., queries, D) rows attend to a cache."""
-        query = self._by_head(self.query(x)).transpose(-2, -3)  # (..., H, queries, D / H)
-        scores = query * query.size(-1) ** -0.5 @ cache.keys.mT
-        if padding is not None:
-            scores = scores.masked_fill(padding[:, None, None], -torch.inf)
-        heads = scores.softmax(-1) @ cache.values
-        mixed: Tensor = self.output(heads.transpose(-2, -3).flatten(-2))
+    def read(self, x: Tensor, cache: Cache, visible: Tensor | None = None) -> Tensor:
+        """Let (N, queries, D) rows attend to a cache, where (N, 1, 1, length) `visible` is True."""
+        query = self._by_head(self.query(x)).transpose(1, 2)
+        heads = nn.functional.scaled_dot_product_attention(query, *cache, visible)
+        mixed: Tensor = self.output(heads.transpose(1, 2).flatten(2))
         return mixed
 
     def _by_head(self, x: Tensor) -> Tensor:
@@ -134,15 +142,15 @@ class DecoderBlock(nn.Module):
         x = self.around_cross.leave(x, self.cross_attention(query, source, cross))
         return self._feed_forward(x)
 
-    def step(self, x: Tensor, past: Cache, source: Cache, padding: Tensor) -> tuple[Tensor, Cache]:
+    def step(
+        self, x: Tensor, past: Cache, parents: Tensor, source: Cache, visible: Tensor
+    ) -> tuple[Tensor, Cache]:
         """Advance (B, K, D) hypotheses by a token. The K of a sentence share its source cache."""
         query = self.around_attention.enter(x).flatten(0, 1)[:, None]  # (B * K, 1, D)
-        past = Cache(
-            *(torch.cat(pair, -2) for pair in zip(past, self.attention.cache(query), strict=True))
-        )
+        past = past.continued(parents, self.attention.cache(query))
         x = self.around_attention.leave(x, self.attention.read(query, past).view_as(x))
         query = self.around_cross.enter(x)
-        x = self.around_cross.leave(x, self.cross_attention.read(query, source, padding))
+        x = self.around_cross.leave(x, self.cross_attention.read(query, source, visible))
         return self._feed_forward(x), past
 
     def _feed_forward(self, x: Tensor) -> Tensor:

@@ -46,7 +46,8 @@ class Embeddings(nn.Module):
         return embedded
 
     def logits(self, states: Tensor) -> Tensor:
-        return nn.functional.linear(states, self.output_weight, self.output_bias)
+        # On a CPU this is a third faster than `linear`, which first fills its result with the bias.
+        return (states @ self.output_weight.T).add_(self.output_bias)
 
 
 class Seq2Seq(nn.Module, ABC, Generic[State]):

@@ -14,9 +14,10 @@ from pipeline.networks.seq2seq import Seq2Seq
 
 
 class TransformerState(NamedTuple):
-    past: list[Cache]  # for each layer, (B * K, H, tokens so far, D / H)
+    past: list[Cache]  # for each layer, (hypotheses of the last step, H, tokens so far, D / H)
+    parents: Tensor  # (B, K) the row of `past` that each hypothesis goes on from
     source: list[Cache]  # for each layer, (B, H, S, D / H)
-    padding: Tensor  # (B, S)
+    visible: Tensor  # (B, 1, 1, S), False at padding
 
 
 def sinusoids(length: int, like: Tensor) -> Tensor:
@@ -84,27 +85,30 @@ class Transformer(Seq2Seq[TransformerState]):
     def encode(self, source: Packed) -> TransformerState:
         encoded, padding = pad(self._encoded(source), source.lengths)
         caches = [block.cross_attention.cache(encoded) for block in self._decoder_blocks]
+        caches = [Cache(*(part.contiguous() for part in cache)) for cache in caches]
         nothing = Cache(*(part[:, :, :0] for part in caches[0]))
-        return TransformerState([nothing] * len(caches), caches, padding)
+        parents = torch.arange(len(encoded), device=encoded.device)[:, None]
+        return TransformerState([nothing] * len(caches), parents, caches, ~padding[:, None, None])
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
         x = self.embeddings.of_target(tokens)  # (B, K, D)
         x = x + sinusoids(state.past[0].keys.size(-2) + 1, x)[-1]
-        pasts = []
+        pasts, parents = [], state.parents.flatten()
         for block, past, source in zip(self._decoder_blocks, state.past, state.source, strict=True):
-            x, past = block.step(x, past, source, state.padding)
+            x, past = block.step(x, past, parents, source, state.visible)
             pasts.append(past)
-        return self.embeddings.logits(self.decoder_norm(x)), state._replace(past=pasts)
+        own_rows = torch.arange(len(parents), device=x.device).view_as(tokens)
+        state = state._replace(past=pasts, parents=own_rows)
+        return self.embeddings.logits(self.decoder_norm(x)), state
 
     def reorder(
         self, state: TransformerState, sentences: Tensor, parents: Tensor
     ) -> TransformerState:
-        past, source, padding = state
-        beam = len(past[0].keys) // len(padding)
-        past = _select(past, (sentences[:, None] * beam + parents).flatten())
-        if len(sentences) < len(padding):
-            source, padding = _select(source, sentences), padding[sentences]
-        return TransformerState(past, source, padding)
+        past, rows, source, visible = state
+        if len(sentences) < len(visible):
+            source = [Cache(*(part.index_select(0, sentences) for part in each)) for each in source]
+            visible = visible[sentences]
+        return TransformerState(past, rows[sentences[:, None], parents], source, visible)
 
     def alignment(self, source: Packed, target: Packed) -> Tensor:
         weights: list[Tensor] = []
@@ -127,7 +131,3 @@ class Transformer(Seq2Seq[TransformerState]):
         table = sinusoids(int(batch.lengths.max()), embedded)
         positioned: Tensor = self.dropout(embedded + table.index_select(0, batch.positions))
         return positioned
-
-
-def _select(caches: list[Cache], rows: Tensor) -> list[Cache]:
-    return [Cache(*(part.index_select(0, rows) for part in cache)) for cache in caches]

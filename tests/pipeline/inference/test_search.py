@@ -99,9 +99,13 @@ def test_a_longer_hypothesis_that_wins_after_the_penalty_is_waited_for():
 
 @pytest.mark.parametrize("size", [7, 1_024, 1_031])
 def test_choosing_by_blocks_equals_topk(size):
-    totals = torch.randn(6, 5, size, generator=torch.Generator().manual_seed(size))
-    totals[0, -1, -1] = 9  # past the last whole block
-    best, parents, words = _top(totals, 10)
-    expected = totals.flatten(1).topk(10)
+    random = torch.Generator().manual_seed(size)
+    totals, log_probs = (
+        torch.randn(6, 5, generator=random),
+        torch.randn(6, 5, size, generator=random),
+    )
+    log_probs[0, -1, -1] = log_probs[1, 2, -1] = 9  # past the last whole block
+    best, parents, words = _top(totals, log_probs, 10)
+    expected = (totals[:, :, None] + log_probs).flatten(1).topk(10)
     assert torch.equal(best, expected.values)
     assert torch.equal(parents * size + words, expected.indices)
