@@ -38,7 +38,7 @@ class PreparedFolder:
                 if (found := (path / name).stat().st_size) != size:
                     raise ValueError(f"{name} has {found:,} bytes instead of {size:,}")
             vocabularies = [
-                _load_vocabulary(path, name, fingerprint)
+                Vocabulary.load_recorded(path / name, fingerprint, path / MANIFEST_FILE)
                 for name, fingerprint in manifest["vocabularies"].items()
             ]
             return cls(
@@ -83,16 +83,6 @@ def read_manifest(path: Path) -> dict[str, Any]:
             f"version {FORMAT_VERSION}. Upgrade heedful, or prepare the data again."
         )
     return manifest
-
-
-def _load_vocabulary(path: Path, name: str, fingerprint: str) -> Vocabulary:
-    vocabulary = Vocabulary.load(path / name)
-    if vocabulary.fingerprint != fingerprint:
-        raise InputError(
-            f"{path / name} is not the vocabulary that {path / MANIFEST_FILE} records, so the "
-            "stored ids would mean other tokens. Restore it, or prepare the data again."
-        )
-    return vocabulary
 
 
 def _damaged(path: Path, cause: object) -> InputError:

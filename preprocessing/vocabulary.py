@@ -56,6 +56,20 @@ class Vocabulary:
             raise InputError(f"Cannot read {path} as a tokenizer.json: {error}") from error
         return cls(tokenizer, str(path))
 
+    @classmethod
+    def load_recorded(cls, path: Path, fingerprint: str, record: Path) -> "Vocabulary":
+        """The vocabulary that stored ids or weights refer to, by the `fingerprint` in `record`."""
+        vocabulary = cls.load(path)
+        # Another release of tokenizers may describe it anew, so the file's own words count too.
+        if fingerprint != vocabulary.fingerprint and fingerprint != _fingerprint(
+            path.read_text(encoding="utf-8-sig")
+        ):
+            raise InputError(
+                f"{path} is not the vocabulary that {record} records, so the ids would mean other "
+                "tokens. Restore it, or make the folder anew."
+            )
+        return vocabulary
+
     def save(self, path: str | Path) -> None:
         Path(path).write_text(self.tokenizer.to_str(), encoding="utf-8")
 
@@ -73,11 +87,7 @@ class Vocabulary:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the entries and of every option that changes the ids of a text."""
-        description = json.loads(self.tokenizer.to_str())
-        identity = [description["normalizer"], description["pre_tokenizer"], description["model"]]
-        identity.append([(token["id"], token["content"]) for token in description["added_tokens"]])
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return _fingerprint(self.tokenizer.to_str())
 
     @property
     def lowercase(self) -> bool:
@@ -133,6 +143,15 @@ class Vocabulary:
         splitter = description["pre_tokenizer"] or {}
         first = splitter.get("pretokenizers", [splitter])[0].get("type")
         return first in ("BertPreTokenizer", "WhitespaceSplit")
+
+
+def _fingerprint(tokenizer_json: str) -> str:
+    """A hash of the entries and of every option that changes the ids of a text."""
+    description = json.loads(tokenizer_json)
+    identity = [description.get(part) for part in ("normalizer", "pre_tokenizer", "model")]
+    added = description.get("added_tokens", [])
+    identity.append([(token["id"], token["content"]) for token in added])
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
 class _WordCache(dict[str, bytes]):

@@ -67,7 +67,7 @@ def load_model(checkpoint: str | Path) -> Model:
                 f"up to version {FORMAT_VERSION}. Upgrade heedful."
             )
         vocabularies = [
-            _load_vocabulary(path, name, config["vocabularies"][name])
+            Vocabulary.load_recorded(path / name, config["vocabularies"][name], file)
             for name in (TOKENIZER_FILE, TARGET_TOKENIZER_FILE)
             if name in config["vocabularies"]
         ]
@@ -105,13 +105,3 @@ def _locate(checkpoint: str | Path) -> Path:
     if may_be_on_hub(str(checkpoint)):
         return path
     raise InputError(f"There is no run folder or model folder at '{checkpoint}'. Check the path.")
-
-
-def _load_vocabulary(path: Path, name: str, fingerprint: str) -> Vocabulary:
-    vocabulary = Vocabulary.load(path / name)
-    if vocabulary.fingerprint != fingerprint:
-        raise InputError(
-            f"{path / name} is not the vocabulary that {path / CONFIG_FILE} records, so the "
-            "weights would mean other tokens. Restore it."
-        )
-    return vocabulary

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from preprocessing.errors import InputError
 from preprocessing.stages.pretraining import PretrainingStage
-from preprocessing.vocabulary import Vocabulary
+from preprocessing.vocabulary import Vocabulary, _fingerprint
 from preprocessing.vocabulary_import import import_vocabulary
 from preprocessing.vocabulary_training import train_subwords, train_wordpiece, train_words
 
@@ -109,3 +109,14 @@ def test_text_in_another_script_gets_a_warning(write, prepared, bert_entries, ca
     path = write("korean.txt", "한국어 a\n한국어\n\n한국어\n한국어\n")
     prepared(PretrainingStage, input=path, vocabulary=bert_entries("a"))
     assert f"80.0% of the tokens of {path} are unknown" in caplog.text
+
+
+def test_a_recorded_vocabulary_opens_after_tokenizers_gains_an_option(trained, tmp_path):
+    older = json.loads(trained[train_subwords].tokenizer.to_str())
+    del older["model"]["ignore_merges"]  # as from a release without it
+    (file := tmp_path / "tokenizer.json").write_text(json.dumps(older), encoding="utf-8")
+    recorded = _fingerprint(json.dumps(older))
+    vocabulary = Vocabulary.load_recorded(file, recorded, tmp_path / "config.json")
+    assert vocabulary.fingerprint == trained[train_subwords].fingerprint != recorded
+    with pytest.raises(InputError, match=r"not the vocabulary that .*config\.json records"):
+        Vocabulary.load_recorded(file, trained[train_words].fingerprint, tmp_path / "config.json")
