@@ -14,6 +14,7 @@ from pipeline.networks.packed import Ints, as_indices, starts_of
 from pipeline.networks.precision import is_cpu_bf16
 
 GROUP_SPREAD = 1.4  # lengths within this factor are padded to one shape
+SHORTEST_FUSED = 32  # keys
 SMALLEST_BF16_PRODUCT = 1 << 24  # multiplications; fewer do not repay a CPU kernel for their shape
 
 
@@ -115,8 +116,9 @@ def _attend_padded(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor, layout: Layout, dropout: Dropout
 ) -> Tensor:
     """Attention for (group * H, length, d) tensors."""
-    # On a CPU torch's fused kernel has no dropout, and is slow in bf16.
-    if q.numel() and not (dropout.active_rate or is_cpu_bf16(q)) and layout.record is None:
+    # On a CPU torch's fused kernel has no dropout, and is slow in bf16 and on short sequences.
+    slow = is_cpu_bf16(q) or (q.is_cpu and k.size(1) < SHORTEST_FUSED)
+    if q.numel() and not (dropout.active_rate or slow) and layout.record is None:
         mask = bias.expand(len(q), -1, -1)[:, None]
         return scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask).squeeze(1)
     weights = torch.baddbmm(bias, q, k.mT, alpha=q.size(-1) ** -0.5).softmax(-1)
