@@ -32,7 +32,9 @@ RUNS = {
     "transformer_4": Run("multi30k", "model=transformer_tiny trainer.max_epochs=4"),
     "gru_4": Run("multi30k", "model=gru trainer.max_epochs=4"),
     "first_5000": Run("multi30k_5000", "model=transformer_tiny"),
-    "adamw_5000": Run("multi30k_5000", "model=transformer_tiny optimizer=adamw"),
+    "adamw_5000": Run(
+        "multi30k_5000", "model=transformer_tiny optimizer=adamw trainer.max_epochs=31"
+    ),
     "multi30k_transformer": Run("multi30k", experiment="multi30k_transformer"),
     "multi30k_gru": Run("multi30k", experiment="multi30k_gru"),
     "tatoeba_spa": Run("spa", experiment="tatoeba_spa"),
