@@ -19,12 +19,12 @@ class PaddedBert(nn.Module):
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor
     ) -> tuple[Tensor, ...]:
         """(B, classes), (B, S, tags), or (B, S) logits of the start and of the end."""
-        bert, padding = self.network.bert, attention_mask == 0
+        bert, visible = self.network.bert, attention_mask[:, None, None] != 0
         positions = bert.positions(arange(input_ids.size(1), device=input_ids.device))
         x = bert.norm(bert.words(input_ids) + bert.segments(token_type_ids) + positions)
         for block in bert.blocks:
             assert isinstance(block, EncoderBlock)
-            mixed = block.attention.read(x, block.attention.cache(x), padding)
+            mixed = block.attention.read(x, block.attention.cache(x), visible)
             x = block.around_attention.leave(x, mixed)
             x = block.around_feed_forward.leave(x, block.feed_forward(x))
         if isinstance(self.network, BertForClassification):
