@@ -19,7 +19,7 @@ from heedful import lightning_modules
 HERE = Path(__file__).parent
 MARK = re.compile(r"^mark (?P<work>\d+)")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-# What `heedful` sets for itself, and what speeds every peer up by a third or more.
+# What `heedful` sets for itself, so the peers get it too.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
 

@@ -24,7 +24,7 @@ MODELS = {
     "gru_one_way": ((*GRU, "model.bidirectional=false"), ("eole",)),
     "gru_two_way": (GRU, ("joeynmt",)),
 }
-# Sentences in one forward pass: for each peer, the fastest power of two.
+# Sentences in one forward pass. Of the powers of two that were tried, none was faster.
 AT_ONCE = {"eole": 64, "joeynmt": 16, "eole_search": 64, "ctranslate2": 32}
 
 
