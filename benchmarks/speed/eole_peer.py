@@ -33,7 +33,7 @@ MODELS = {
         "embeddings": {"word_vec_size": 256},
     },
 }
-# Wu et al. (2021): a peak rate of 0.005 after 2,000 steps of 8,192 tokens, and then 1 / sqrt(step).
+# LividWo/Revisit-MMT: a peak rate of 0.005 after 2,000 steps of 8,192 tokens.
 PUBLISHED = {
     "batch_type": "tokens",
     "batch_size": 1_024,

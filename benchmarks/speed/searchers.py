@@ -1,6 +1,6 @@
-"""Translate a file several times with beam 5, and print a mark after each.
+"""Translate a file with beam 5, and print a mark before and after.
 
-    python searchers.py heedful|ctranslate2|eole MODEL INPUT OUTPUT TIMES BATCH
+    python searchers.py heedful|ctranslate2|eole MODEL INPUT OUTPUT BATCH
 
 It imports only the side that it runs, since Eole has an environment of its own. The peers get and
 give split text, so only ours spends time on the tokenizer.
@@ -42,12 +42,11 @@ def eole(model: str, batch: int) -> Translate:
 
 
 if __name__ == "__main__":
-    side, model, source, output, times, batch = sys.argv[1:]
+    side, model, source, output, batch = sys.argv[1:]
     translate = globals()[side](model, int(batch))
     lines = Path(source).read_text(encoding="utf-8").splitlines()
     translate(lines[:50])
     print("mark 0", flush=True)
-    for _ in range(int(times)):
-        translations = translate(lines)
-        print(f"mark {len(lines)}", flush=True)
+    translations = translate(lines)
+    print(f"mark {len(lines)}", flush=True)
     Path(output).write_text("".join(f"{line}\n" for line in translations), encoding="utf-8")

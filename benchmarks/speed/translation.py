@@ -11,9 +11,9 @@ import eole_peer
 import joey_peer
 from sacrebleu import corpus_bleu
 from timing import HERE, Side, compare, heedful, run, share_of_peak, timed, training
-from xopen import xopen
 
 from preprocessing.prepared import PreparedFolder
+from preprocessing.readers.lines import read_lines
 
 STEP_PAIRS, WARM_UP = 256, 2
 # The nearest to our preset that the peers can build. Eole would halve a two-way encoder's state,
@@ -46,8 +46,7 @@ class Corpus:
             self.write(name, [self.numbered(ids) for ids in self.encoded(name)])
 
     def lines(self, name: str) -> list[str]:
-        with xopen(self.folder / f"{name}.gz", encoding="utf-8") as file:
-            return [line.rstrip("\n") for line in file]
+        return list(read_lines(self.folder / f"{name}.gz"))
 
     def encoded(self, name: str) -> list[list[int]]:
         return self.vocabulary.encode(self.lines(name))
@@ -94,7 +93,7 @@ def train(options: Namespace, model: str) -> dict[str, Any]:
 
 def searcher(python: Any, side: str, model: Path, source: Path, batch: int = 0) -> Side:
     output = source.with_name(f"{side}.out")
-    return Side([python, HERE / "searchers.py", side, model, source, output, 1, batch])
+    return Side([python, HERE / "searchers.py", side, model, source, output, batch])
 
 
 def output_of(work: Path, side: str) -> list[str]:
@@ -121,7 +120,7 @@ def search(options: Namespace) -> dict[str, Any]:
         ),
     }
     figures = compare(sides, options.rounds, warm_up=1)
-    number_of = {token: n for n, token in enumerate(vocabulary.tokens(range(len(vocabulary))))}
+    number_of = vocabulary.tokenizer.get_vocab()
     as_text = {
         "heedful": str,
         "eole": corpus.from_numbered,
