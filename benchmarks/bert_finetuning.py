@@ -110,6 +110,7 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", choices=DATA_SETS)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=0, help="to go on with a series")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=["heedful", "transformers"])
     parser.add_argument("--preset", default="bert_tiny", help="the network of the side untrained")
     parser.add_argument("--peer-lr", type=float, help="in place of the rate of the peer's recipe")
@@ -118,7 +119,7 @@ def main() -> None:
     options = parser.parse_args()
     tune_process()
     for name in options.sets:
-        for seed in range(options.seeds):
+        for seed in range(options.first_seed, options.seeds):
             for side in options.sides:
                 with tempfile.TemporaryDirectory() as work:
                     figures = SIDES[side](options, DATA_SETS[name], seed, Path(work))
