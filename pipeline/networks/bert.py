@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pipeline.networks.blocks import BlockShape, EncoderBlock
 from pipeline.networks.dropout import Dropout
-from pipeline.networks.kernels import Layout
+from pipeline.networks.layout import Layout
 from pipeline.networks.packed import Ints, Packed, as_indices
 from pipeline.networks.precision import ROUND_TOKENS, rounded_up
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.networks.dropout import Dropout
-from pipeline.networks.kernels import Layout, attend
+from pipeline.networks.kernels import attend
+from pipeline.networks.layout import Layout
 from pipeline.networks.precision import for_products
 
 

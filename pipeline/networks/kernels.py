@@ -1,151 +1,113 @@
-"""Scaled dot-product attention over packed sequences: one function, a kernel for each device."""
+"""Scaled dot-product attention over packed sequences: one function, a kernel for each case."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from pipeline.networks.dropout import Dropout
-from pipeline.networks.packed import Ints, as_indices, starts_of
+from pipeline.networks.layout import Layout, Slots
 from pipeline.networks.precision import is_cpu_bf16
 
-GROUP_SPREAD = 1.4  # lengths within this factor are padded to one shape
-SHORTEST_FUSED = 32  # keys
+SHORTEST_FUSED = 32  # keys, on average
+SHORTEST_VECTORISED = 16  # row of a CPU's softmax
 SMALLEST_BF16_PRODUCT = 1 << 24  # multiplications; fewer do not repay a CPU kernel for their shape
-
-
-class Slots(NamedTuple):
-    """Where the (T * H) head vectors of a packed batch sit among those of its padded groups."""
-
-    vector_of_slot: Tensor
-    slot_of_vector: Tensor
-    holes: Tensor  # slots that are padding
-    shapes: list[tuple[int, int]]  # of each group: (sequences * H, longest)
-
-
-@dataclass
-class Layout:
-    """Which keys each query may see. Built once for a batch and shared by the layers."""
-
-    query_lengths: Ints  # (B,)
-    key_lengths: Ints  # (B,)
-    heads: int
-    device: torch.device
-    causal: bool = False
-    # When given, each call appends the (H, queries, keys) weights of a batch of one sequence.
-    record: list[Tensor] | None = field(default=None, repr=False)
-
-    @cached_property
-    def groups(self) -> list[Ints]:
-        longest = np.maximum(self.query_lengths, self.key_lengths)
-        band = (np.log(longest.max() / longest) / np.log(GROUP_SPREAD)).astype(int)
-        return [np.flatnonzero(band == value) for value in np.unique(band)]
-
-    @cached_property
-    def query_slots(self) -> Slots:
-        return self._slots(self.query_lengths)
-
-    @cached_property
-    def key_slots(self) -> Slots:
-        same = self.key_lengths is self.query_lengths
-        return self.query_slots if same else self._slots(self.key_lengths)
-
-    @cached_property
-    def biases(self) -> list[Tensor]:
-        """For each group, 0 where a key is visible and -inf where it is not."""
-        biases = []
-        for group in self.groups:
-            lengths = self.key_lengths[group].repeat(self.heads)
-            keys = np.arange(lengths.max())
-            # Padding lies to the right of every real query, so the causal mask hides it too.
-            hidden = keys > keys[:, None] if self.causal else keys >= lengths[:, None, None]
-            bias = np.where(hidden, np.float32("-inf"), np.float32(0))
-            biases.append(torch.from_numpy(bias).to(self.device, non_blocking=True))
-        return biases
-
-    @cached_property
-    def offsets(self) -> list[Tensor]:
-        """The (B + 1,) bounds of the sequences, for queries and for keys."""
-        bounds = (np.append(0, np.cumsum(n)) for n in (self.query_lengths, self.key_lengths))
-        return [as_indices(bound, self.device).int() for bound in bounds]
-
-    def _slots(self, lengths: Ints) -> Slots:
-        starts, head = starts_of(lengths), np.arange(self.heads)[:, None]
-        grids, shapes = [], []
-        for group in self.groups:
-            places = np.arange(lengths[group].max())
-            grid = (starts[group, None, None] + places) * self.heads + head  # (group, H, longest)
-            grids.append(np.where(places < lengths[group, None, None], grid, -1).ravel())
-            shapes.append((len(group) * self.heads, len(places)))
-        vectors = np.concatenate(grids)
-        filled = np.flatnonzero(vectors >= 0)
-        slots = np.empty_like(filled)
-        slots[vectors[filled]] = filled
-        indices = vectors.clip(0), slots, np.flatnonzero(vectors < 0)
-        vector_of_slot, slot_of_vector, holes = (as_indices(i, self.device) for i in indices)
-        return Slots(vector_of_slot, slot_of_vector, holes, shapes)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, dropout: Dropout) -> Tensor:
     """softmax(q k / sqrt(d)) v within each sequence, for (T, H, d) queries, keys and values."""
     if layout.record is None and _flash_applies(query):
         return _attend_flash(query, key, value, layout, dropout.active_rate)
-    outputs = []
-    for q, k, v, bias in zip(
-        _grouped(query, layout.query_slots),
-        _grouped(key, layout.key_slots),
-        _grouped(value, layout.key_slots),
-        layout.biases,
-        strict=True,
-    ):
-        if is_cpu_bf16(q) and q.numel() * k.size(1) < SMALLEST_BF16_PRODUCT:
-            with torch.autocast("cpu", enabled=False):
-                mixed = _attend_padded(q.float(), k.float(), v.float(), bias, layout, dropout)
-        else:
-            mixed = _attend_padded(q, k, v, bias.to(q.dtype), layout, dropout)
-        outputs.append(mixed.to(q.dtype).flatten(0, 1))
-    packed: Tensor = _Move.apply(torch.cat(outputs), layout.query_slots, False)
-    return packed.view(query.shape)
-
-
-def _attend_padded(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, layout: Layout, dropout: Dropout
-) -> Tensor:
-    """Attention for (group * H, length, d) tensors."""
     # On a CPU torch's fused kernel has no dropout, and is slow in bf16 and on short sequences.
-    slow = is_cpu_bf16(q) or (q.is_cpu and k.size(1) < SHORTEST_FUSED)
-    if q.numel() and not (dropout.active_rate or slow) and layout.record is None:
-        mask = bias.expand(len(q), -1, -1)[:, None]
-        return scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask).squeeze(1)
-    weights = torch.baddbmm(bias, q, k.mT, alpha=q.size(-1) ** -0.5).softmax(-1)
-    if layout.record is not None:
-        layout.record.append(weights)
-    return torch.bmm(dropout(weights), v)
+    slow = is_cpu_bf16(query) or (query.is_cpu and layout.key_lengths.mean() < SHORTEST_FUSED)
+    if layout.record is None and layout.query_lengths.all() and not (dropout.active_rate or slow):
+        return _attend_fused(query, key, value, layout)
+    mixed: Tensor = _ByProducts.apply(query, key, value, layout, dropout)
+    return mixed
 
 
-def _grouped(vectors: Tensor, slots: Slots) -> list[Tensor]:
-    padded = _Move.apply(vectors.flatten(0, 1), slots, True)
-    parts = padded.split([rows * longest for rows, longest in slots.shapes])
-    return [part.unflatten(0, shape) for part, shape in zip(parts, slots.shapes, strict=True)]
+def softmax(scores: Tensor) -> Tensor:
+    """Over the last dimension. A CPU is several times faster down short columns than along rows."""
+    if scores.is_cpu and scores.size(-1) < SHORTEST_VECTORISED:
+        return scores.flatten(0, -2).T.softmax(0).T.contiguous().view_as(scores)
+    return scores.softmax(-1)
+
+
+class _ByProducts(torch.autograd.Function):
+    """The formula as it stands. The gradient is written out to spare autograd's many copies."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, layout: Layout, dropout: Dropout
+    ) -> Tensor:
+        queries, keys, scale = layout.query_slots, layout.key_slots, query.size(-1) ** -0.5
+        mixed, saved = queries.empty(query), []
+        inputs = queries.gathered(query), keys.gathered(key), keys.gathered(value), layout.biases
+        with torch.autocast(query.device.type, enabled=False):
+            for q, k, v, bias, out in zip(*inputs, queries.groups(mixed), strict=True):
+                if is_cpu_bf16(q) and q.numel() * k.size(1) < SMALLEST_BF16_PRODUCT:
+                    q, k, v = q.float(), k.float(), v.float()
+                weights = softmax(torch.baddbmm(bias.to(q.dtype), q, k.mT, alpha=scale))
+                if layout.record is not None:
+                    layout.record.append(weights)
+                kept = dropout(weights)
+                _multiply(kept, v, out)
+                saved += [q, k, v, weights, kept]
+        ctx.layout, ctx.scale = layout, scale
+        ctx.save_for_backward(*saved)
+        return queries.unpadded(mixed, layout.heads)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        queries, keys, saved = ctx.layout.query_slots, ctx.layout.key_slots, ctx.saved_tensors
+        results = [(slots, slots.empty(grad)) for slots in (queries, keys, keys)]
+        parts = [slots.groups(each) for slots, each in [(queries, queries.padded(grad)), *results]]
+        with torch.autocast(grad.device.type, enabled=False):
+            for group, (of_mixed, of_q, of_k, of_v) in enumerate(zip(*parts, strict=True)):
+                q, k, v, weights, kept = saved[5 * group : 5 * group + 5]
+                of_mixed = of_mixed.to(q.dtype)
+                _multiply(kept.mT, of_mixed, of_v)
+                # Through dropout and softmax: e - weights * sum(e), where e = kept * its gradient.
+                of_scores = torch.bmm(of_mixed, v.mT).mul_(kept)
+                of_scores.addcmul_(weights, of_scores.sum(-1, keepdim=True), value=-1)
+                _multiply(of_scores, k, of_q, ctx.scale)
+                _multiply(of_scores.mT, q, of_k, ctx.scale)
+        return *(slots.unpadded(each, ctx.layout.heads) for slots, each in results), None, None
+
+
+def _multiply(left: Tensor, right: Tensor, out: Tensor, scale: float = 1) -> None:
+    if out.dtype == left.dtype:
+        out.baddbmm_(left, right, beta=0, alpha=scale)
+    else:
+        out.copy_(torch.bmm(left, right).mul_(scale))
+
+
+def _attend_fused(query: Tensor, key: Tensor, value: Tensor, layout: Layout) -> Tensor:
+    queries, keys, outputs = layout.query_slots, layout.key_slots, []
+    inputs = (
+        slots.groups(_Move.apply(vectors, slots, layout.heads, True))
+        for slots, vectors in ((queries, query), (keys, key), (keys, value))
+    )
+    for q, k, v, bias in zip(*inputs, layout.biases, strict=True):
+        mask = bias.to(q.dtype).expand(len(q), -1, -1)[:, None]
+        mixed = scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask)
+        outputs.append(mixed.flatten(0, 2))
+    packed: Tensor = _Move.apply(torch.cat(outputs), queries, layout.heads, False)
+    return packed
 
 
 class _Move(torch.autograd.Function):
     """Pad or unpad. Each is the other's gradient, which spares autograd's slow scatter-add."""
 
     @staticmethod
-    def forward(ctx: Any, vectors: Tensor, slots: Slots, into_slots: bool) -> Tensor:
-        ctx.slots, ctx.into_slots = slots, into_slots
-        if into_slots:
-            return vectors.index_select(0, slots.vector_of_slot).index_fill_(0, slots.holes, 0)
-        return vectors.index_select(0, slots.slot_of_vector)
+    def forward(ctx: Any, vectors: Tensor, slots: Slots, heads: int, pad: bool) -> Tensor:
+        ctx.back = slots, heads, not pad
+        return slots.padded(vectors) if pad else slots.unpadded(vectors, heads)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _Move.apply(grad, ctx.slots, not ctx.into_slots), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Move.apply(grad, *ctx.back), None, None, None
 
 
 def _flash_applies(query: Tensor) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.networks.blocks import BlockShape, Cache, DecoderBlock, EncoderBlock
-from pipeline.networks.kernels import Layout
+from pipeline.networks.layout import Layout
 from pipeline.networks.packed import Packed, pad
 from pipeline.networks.precision import for_products
 from pipeline.networks.seq2seq import Seq2Seq

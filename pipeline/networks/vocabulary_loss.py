@@ -59,22 +59,25 @@ class _FusedLoss(torch.autograd.Function):
         # fp16 would round most probabilities to 0; bf16 has the range of fp32.
         wide = bias.dtype if x.dtype == torch.float16 else x.dtype
         of_states = torch.empty_like(states, dtype=weight.dtype)
-        of_table = torch.zeros_like(table, dtype=weight.dtype)
+        of_table = weight.new_zeros(table.T.shape)  # transposed, which makes its product faster
+        chunks = _chunks(states, weight)
+        room = x.new_empty(len(x[chunks[0]]) if chunks else 0, len(table))
         plain = bias.new_zeros(())
         with torch.autocast(states.device.type, enabled=False):
-            for rows in _chunks(states, weight):
+            for rows in chunks:
                 label = labels[rows, None]
-                probs = (x[rows] @ table.T).softmax(1, dtype=wide)
+                logits = torch.mm(x[rows], table.T, out=room[: len(label)]).to(wide)
+                probs = torch.softmax(logits, 1, out=logits)
                 of_label = probs.gather(1, label).to(bias.dtype)
                 plain -= of_label.clamp(min=torch.finfo(wide).tiny).log().sum()
                 of_logits = probs.scatter_(1, label, (of_label - (1 - smoothing)).to(wide))
                 of_logits = of_logits.to(x.dtype)
                 of_states[rows] = of_logits @ table[:, :width]
                 if of_table.dtype == x.dtype:
-                    of_table.addmm_(of_logits.T, x[rows])
+                    of_table.addmm_(x[rows].T, of_logits)
                 else:
-                    of_table += of_logits.T @ x[rows]
-            of_weight, of_bias = of_table[:, :width], of_table[:, width]
+                    of_table += x[rows].T @ of_logits
+            of_weight, of_bias = of_table[:width].T.contiguous(), of_table[width]
             smoothed = plain.clone()
             if smoothing:
                 # Smoothing adds s * (label's logit - mean logit), which needs no pass over logits.

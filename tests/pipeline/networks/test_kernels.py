@@ -7,7 +7,8 @@ from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 from pipeline.networks import vocabulary_loss as losses
 from pipeline.networks.dropout import Dropout
-from pipeline.networks.kernels import Layout, attend
+from pipeline.networks.kernels import attend
+from pipeline.networks.layout import Layout
 from pipeline.networks.packed import Packed
 
 HEADS, WIDTH = 2, 8
