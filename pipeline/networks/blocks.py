@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from pipeline.networks.dropout import Dropout
 from pipeline.networks.kernels import attend
 from pipeline.networks.layout import Layout
+from pipeline.networks.past import Past
 from pipeline.networks.precision import for_products
 
 
@@ -30,21 +30,10 @@ class BlockShape:
 
 
 class Cache(NamedTuple):
-    """Projected keys and values, kept between decoding steps."""
+    """The projected keys and values of a padded source."""
 
     keys: Tensor  # (N, H, length, D / H)
     values: Tensor
-
-    @torch.no_grad()
-    def continued(self, rows: Tensor, latest: "Cache") -> "Cache":
-        """These `rows`, each with one more token. Stored by time, that takes a single copy."""
-        parts = []
-        for earlier, new in zip(self, latest, strict=True):
-            by_time = new.new_empty(earlier.size(2) + 1, *new[:, :, 0].shape)
-            torch.index_select(earlier.permute(2, 0, 1, 3), 1, rows, out=by_time[:-1])
-            by_time[-1] = new[:, :, 0]
-            parts.append(by_time.permute(1, 2, 0, 3))
-        return Cache(*parts)
 
 
 class MultiHeadAttention(nn.Module):
@@ -78,6 +67,15 @@ class MultiHeadAttention(nn.Module):
         heads = nn.functional.scaled_dot_product_attention(query, *cache, visible)
         mixed: Tensor = self.output(heads.transpose(1, 2).flatten(2))
         return mixed
+
+    def recall(self, x: Tensor, past: Past, paths: Tensor) -> tuple[Tensor, Past]:
+        """Let the newest (B, K, D) tokens attend to their own hypotheses, which they join."""
+        query, key, value = (
+            self._by_head(project(x)).flatten(0, 2)
+            for project in (self.query, self.key, self.value)
+        )
+        past = past.extended(key, value)
+        return self.output(past.attend(query, paths).view_as(x)), past
 
     def _by_head(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:-1], self.heads, -1)
@@ -144,12 +142,11 @@ class DecoderBlock(nn.Module):
         return self._feed_forward(x)
 
     def step(
-        self, x: Tensor, past: Cache, parents: Tensor, source: Cache, visible: Tensor
-    ) -> tuple[Tensor, Cache]:
+        self, x: Tensor, past: Past, paths: Tensor, source: Cache, visible: Tensor
+    ) -> tuple[Tensor, Past]:
         """Advance (B, K, D) hypotheses by a token. The K of a sentence share its source cache."""
-        query = self.around_attention.enter(x).flatten(0, 1)[:, None]  # (B * K, 1, D)
-        past = past.continued(parents, self.attention.cache(query))
-        x = self.around_attention.leave(x, self.attention.read(query, past).view_as(x))
+        mixed, past = self.attention.recall(self.around_attention.enter(x), past, paths)
+        x = self.around_attention.leave(x, mixed)
         query = self.around_cross.enter(x)
         x = self.around_cross.leave(x, self.cross_attention.read(query, source, visible))
         return self._feed_forward(x), past

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from pipeline.networks.blocks import BlockShape, Cache, DecoderBlock, EncoderBlock
 from pipeline.networks.layout import Layout
 from pipeline.networks.packed import Packed, pad
+from pipeline.networks.past import Past
 from pipeline.networks.precision import for_products
 from pipeline.networks.seq2seq import Seq2Seq
 
 
 class TransformerState(NamedTuple):
-    past: list[Cache]  # for each layer, (hypotheses of the last step, H, tokens so far, D / H)
-    parents: Tensor  # (B, K) the row of `past` that each hypothesis goes on from
+    past: list[Past]  # for each layer
+    paths: Tensor  # (B, K, H, tokens so far) the rows of each hypothesis in `past`
     source: list[Cache]  # for each layer, (B, H, S, D / H)
     visible: Tensor  # (B, 1, 1, S), False at padding
 
@@ -86,29 +87,29 @@ class Transformer(Seq2Seq[TransformerState]):
         encoded, padding = pad(self._encoded(source), source.lengths)
         caches = [block.cross_attention.cache(encoded) for block in self._decoder_blocks]
         caches = [Cache(*(part.contiguous() for part in cache)) for cache in caches]
-        nothing = Cache(*(part[:, :, :0] for part in caches[0]))
-        parents = torch.arange(len(encoded), device=encoded.device)[:, None]
-        return TransformerState([nothing] * len(caches), parents, caches, ~padding[:, None, None])
+        past = Past(*encoded.new_empty(2, 0, encoded.size(-1) // self.heads), used=0)
+        paths = source.tokens.new_empty(len(encoded), 1, self.heads, 0)
+        return TransformerState([past] * len(caches), paths, caches, ~padding[:, None, None])
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
         x = self.embeddings.of_target(tokens)  # (B, K, D)
-        x = x + sinusoids(state.past[0].keys.size(-2) + 1, x)[-1]
-        pasts, parents = [], state.parents.flatten()
+        x = x + sinusoids(state.paths.size(-1) + 1, x)[-1]
+        rows = state.past[0].used + torch.arange(tokens.numel() * self.heads, device=x.device)
+        pasts, paths = [], torch.cat([state.paths, rows.view(*tokens.shape, -1, 1)], -1)
         for block, past, source in zip(self._decoder_blocks, state.past, state.source, strict=True):
-            x, past = block.step(x, past, parents, source, state.visible)
+            x, past = block.step(x, past, paths.flatten(0, 2), source, state.visible)
             pasts.append(past)
-        own_rows = torch.arange(len(parents), device=x.device).view_as(tokens)
-        state = state._replace(past=pasts, parents=own_rows)
+        state = state._replace(past=pasts, paths=paths)
         return self.embeddings.logits(self.decoder_norm(x)), state
 
     def reorder(
         self, state: TransformerState, sentences: Tensor, parents: Tensor
     ) -> TransformerState:
-        past, rows, source, visible = state
+        past, paths, source, visible = state
         if len(sentences) < len(visible):
             source = [Cache(*(part.index_select(0, sentences) for part in each)) for each in source]
             visible = visible[sentences]
-        return TransformerState(past, rows[sentences[:, None], parents], source, visible)
+        return TransformerState(past, paths[sentences[:, None], parents], source, visible)
 
     def alignment(self, source: Packed, target: Packed) -> Tensor:
         weights: list[Tensor] = []
