@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from pipeline.networks.caches import Past, Source
 from pipeline.networks.dropout import Dropout
 from pipeline.networks.kernels import attend
 from pipeline.networks.layout import Layout
-from pipeline.networks.past import Past
 from pipeline.networks.precision import for_products
 
 
@@ -29,13 +28,6 @@ class BlockShape:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
 
 
-class Cache(NamedTuple):
-    """The projected keys and values of a padded source."""
-
-    keys: Tensor  # (N, H, length, D / H)
-    values: Tensor
-
-
 class MultiHeadAttention(nn.Module):
     """concat(head_1, ..., head_H) W, with head_h = softmax(q_h k_h / sqrt(D / H)) v_h."""
 
@@ -51,33 +43,31 @@ class MultiHeadAttention(nn.Module):
     def forward(self, x: Tensor, source: Tensor, layout: Layout) -> Tensor:
         """Let the packed (T, D) rows of `x` attend to the packed rows of `source`."""
         to_itself, source = x is source, for_products(source)
-        query = self._by_head(self.query(source if to_itself else x))
-        key, value = self._by_head(self.key(source)), self._by_head(self.value(source))
+        query = self.by_head(self.query(source if to_itself else x))
+        key, value = self.by_head(self.key(source)), self.by_head(self.value(source))
         mixed: Tensor = self.output(attend(query, key, value, layout, self.dropout).flatten(1))
         return mixed
 
-    def cache(self, source: Tensor) -> Cache:
-        """Project a padded (N, length, D) source."""
-        keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
-        return Cache(keys.transpose(1, 2), values.transpose(1, 2))
+    def cache(self, source: Tensor, padding: Tensor) -> Source:
+        """Project a padded (B, S, D) source."""
+        keys, values = (self.by_head(to(source)).type_as(source) for to in (self.key, self.value))
+        return Source.of(keys, values, padding)
 
-    def read(self, x: Tensor, cache: Cache, visible: Tensor | None = None) -> Tensor:
-        """Let (N, queries, D) rows attend to a cache, where (N, 1, 1, length) `visible` is True."""
-        query = self._by_head(self.query(x)).transpose(1, 2)
-        heads = nn.functional.scaled_dot_product_attention(query, *cache, visible)
-        mixed: Tensor = self.output(heads.transpose(1, 2).flatten(2))
+    def read(self, x: Tensor, source: Source) -> Tensor:
+        """Let the newest (B, K, D) tokens of a search attend to their source."""
+        mixed: Tensor = self.output(source.attend(self.by_head(self.query(x))).flatten(2))
         return mixed
 
     def recall(self, x: Tensor, past: Past, paths: Tensor) -> tuple[Tensor, Past]:
         """Let the newest (B, K, D) tokens attend to their own hypotheses, which they join."""
         query, key, value = (
-            self._by_head(project(x)).flatten(0, 2)
+            self.by_head(project(x)).flatten(0, 2)
             for project in (self.query, self.key, self.value)
         )
         past = past.extended(key, value)
         return self.output(past.attend(query, paths).view_as(x)), past
 
-    def _by_head(self, x: Tensor) -> Tensor:
+    def by_head(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:-1], self.heads, -1)
 
 
@@ -141,14 +131,12 @@ class DecoderBlock(nn.Module):
         x = self.around_cross.leave(x, self.cross_attention(query, source, cross))
         return self._feed_forward(x)
 
-    def step(
-        self, x: Tensor, past: Past, paths: Tensor, source: Cache, visible: Tensor
-    ) -> tuple[Tensor, Past]:
-        """Advance (B, K, D) hypotheses by a token. The K of a sentence share its source cache."""
+    def step(self, x: Tensor, past: Past, paths: Tensor, source: Source) -> tuple[Tensor, Past]:
+        """Advance (B, K, D) hypotheses by a token."""
         mixed, past = self.attention.recall(self.around_attention.enter(x), past, paths)
         x = self.around_attention.leave(x, mixed)
         query = self.around_cross.enter(x)
-        x = self.around_cross.leave(x, self.cross_attention.read(query, source, visible))
+        x = self.around_cross.leave(x, self.cross_attention.read(query, source))
         return self._feed_forward(x), past
 
     def _feed_forward(self, x: Tensor) -> Tensor:

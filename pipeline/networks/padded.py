@@ -2,7 +2,7 @@
 
 from torch import Tensor, arange, nn
 
-from pipeline.networks.blocks import EncoderBlock
+from pipeline.networks.blocks import EncoderBlock, MultiHeadAttention
 from pipeline.networks.heads import BertForClassification, BertForSpans, BertForTagging
 
 FineTuned = BertForClassification | BertForSpans | BertForTagging
@@ -24,10 +24,19 @@ class PaddedBert(nn.Module):
         x = bert.norm(bert.words(input_ids) + bert.segments(token_type_ids) + positions)
         for block in bert.blocks:
             assert isinstance(block, EncoderBlock)
-            mixed = block.attention.read(x, block.attention.cache(x), visible)
-            x = block.around_attention.leave(x, mixed)
+            x = block.around_attention.leave(x, _attended(block.attention, x, visible))
             x = block.around_feed_forward.leave(x, block.feed_forward(x))
         if isinstance(self.network, BertForClassification):
             return (self.network.in_label_units(self.network.logits(x[:, 0])),)
         logits = self.network.logits(x)
         return logits.unbind(-1) if isinstance(self.network, BertForSpans) else (logits,)
+
+
+def _attended(attention: MultiHeadAttention, x: Tensor, visible: Tensor) -> Tensor:
+    query, key, value = (
+        attention.by_head(project(x)).transpose(1, 2)
+        for project in (attention.query, attention.key, attention.value)
+    )
+    heads = nn.functional.scaled_dot_product_attention(query, key, value, visible)
+    mixed: Tensor = attention.output(heads.transpose(1, 2).flatten(2))
+    return mixed

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.blocks import BlockShape, Cache, DecoderBlock, EncoderBlock
+from pipeline.networks.blocks import BlockShape, DecoderBlock, EncoderBlock
+from pipeline.networks.caches import Past, Source
 from pipeline.networks.layout import Layout
 from pipeline.networks.packed import Packed, pad
-from pipeline.networks.past import Past
 from pipeline.networks.precision import for_products
 from pipeline.networks.seq2seq import Seq2Seq
 
@@ -17,8 +17,7 @@ from pipeline.networks.seq2seq import Seq2Seq
 class TransformerState(NamedTuple):
     past: list[Past]  # for each layer
     paths: Tensor  # (B, K, H, tokens so far) the rows of each hypothesis in `past`
-    source: list[Cache]  # for each layer, (B, H, S, D / H)
-    visible: Tensor  # (B, 1, 1, S), False at padding
+    source: list[Source]  # for each layer
 
 
 def sinusoids(length: int, like: Tensor) -> Tensor:
@@ -85,11 +84,10 @@ class Transformer(Seq2Seq[TransformerState]):
 
     def encode(self, source: Packed) -> TransformerState:
         encoded, padding = pad(self._encoded(source), source.lengths)
-        caches = [block.cross_attention.cache(encoded) for block in self._decoder_blocks]
-        caches = [Cache(*(part.contiguous() for part in cache)) for cache in caches]
+        caches = [block.cross_attention.cache(encoded, padding) for block in self._decoder_blocks]
         past = Past(*encoded.new_empty(2, 0, encoded.size(-1) // self.heads), used=0)
         paths = source.tokens.new_empty(len(encoded), 1, self.heads, 0)
-        return TransformerState([past] * len(caches), paths, caches, ~padding[:, None, None])
+        return TransformerState([past] * len(caches), paths, caches)
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
         x = self.embeddings.of_target(tokens)  # (B, K, D)
@@ -97,7 +95,7 @@ class Transformer(Seq2Seq[TransformerState]):
         rows = state.past[0].used + torch.arange(tokens.numel() * self.heads, device=x.device)
         pasts, paths = [], torch.cat([state.paths, rows.view(*tokens.shape, -1, 1)], -1)
         for block, past, source in zip(self._decoder_blocks, state.past, state.source, strict=True):
-            x, past = block.step(x, past, paths.flatten(0, 2), source, state.visible)
+            x, past = block.step(x, past, paths.flatten(0, 2), source)
             pasts.append(past)
         state = state._replace(past=pasts, paths=paths)
         return self.embeddings.logits(self.decoder_norm(x)), state
@@ -105,11 +103,10 @@ class Transformer(Seq2Seq[TransformerState]):
     def reorder(
         self, state: TransformerState, sentences: Tensor, parents: Tensor
     ) -> TransformerState:
-        past, paths, source, visible = state
-        if len(sentences) < len(visible):
-            source = [Cache(*(part.index_select(0, sentences) for part in each)) for each in source]
-            visible = visible[sentences]
-        return TransformerState(past, paths[sentences[:, None], parents], source, visible)
+        past, paths, source = state
+        if len(sentences) < len(paths):
+            source = [each.select(sentences) for each in source]
+        return TransformerState(past, paths[sentences[:, None], parents], source)
 
     def alignment(self, source: Packed, target: Packed) -> Tensor:
         weights: list[Tensor] = []
