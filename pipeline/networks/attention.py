@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.networks.packed import Ints, as_indices, positions_in, starts_of
+from pipeline.networks.source_gradients import SourceGradients
 
 
 class Memory(NamedTuple):
@@ -22,6 +23,7 @@ class Memory(NamedTuple):
     positions: Tensor  # (P,) its place in the source
     starts: Tensor  # (N,) each query's first pair
     lengths: Ints  # (N,)
+    gradients: SourceGradients | None = None  # in training
 
     @classmethod
     def of(cls, keys: Tensor, values: Tensor, lengths: Ints) -> "Memory":
@@ -35,10 +37,17 @@ class Memory(NamedTuple):
         rows = as_indices(pairs, self.keys.device)
         return self.of(self.keys.index_select(0, rows), self.values.index_select(0, rows), lengths)
 
+    def for_training(self) -> "Memory":
+        gradients = SourceGradients(self.keys, self.values)
+        return self._replace(
+            keys=self.keys.detach(), values=self.values.detach(), gradients=gradients
+        )
+
     def first(self, count: int) -> "Memory":
         pairs = int(self.lengths[:count].sum())
         keys, values, owners, positions = (part[:pairs] for part in self[:4])
-        return Memory(keys, values, owners, positions, self.starts[:count], self.lengths[:count])
+        starts, lengths = self.starts[:count], self.lengths[:count]
+        return Memory(keys, values, owners, positions, starts, lengths, self.gradients)
 
 
 class SourceAttention(nn.Module, ABC):
@@ -50,19 +59,22 @@ class SourceAttention(nn.Module, ABC):
 
     def forward(self, query: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
         """Map (N, Q) queries to their (N, D) contexts and (N, S) weights."""
-        scores = self.score(query, memory).to(memory.values.dtype)  # (P,)
+        keys = memory.gradients.of_keys(memory.keys) if memory.gradients else memory.keys
+        scores = self.score(query, keys, memory.owners).to(memory.values.dtype)  # (P,)
         pairs = memory.owners, memory.positions
         table = scores.new_full((len(query), int(memory.lengths.max())), -torch.inf)
         weights = table.index_put_(pairs, scores).softmax(-1)
         # A bag is a weighted sum of consecutive rows, with no (P, D) product in between.
-        every_pair = torch.arange(len(scores), device=scores.device)
+        every_pair, shares = torch.arange(len(scores), device=scores.device), weights[pairs]
         context = nn.functional.embedding_bag(
-            every_pair, memory.values, memory.starts, mode="sum", per_sample_weights=weights[pairs]
+            every_pair, memory.values, memory.starts, mode="sum", per_sample_weights=shares
         )
+        if memory.gradients:
+            context = memory.gradients.of_context(context, shares, memory.owners)
         return context, weights
 
     @abstractmethod
-    def score(self, query: Tensor, memory: Memory) -> Tensor: ...
+    def score(self, query: Tensor, keys: Tensor, owners: Tensor) -> Tensor: ...
 
 
 class AdditiveAttention(SourceAttention):
@@ -75,10 +87,10 @@ class AdditiveAttention(SourceAttention):
         bound = query_width**-0.5
         self.v = nn.Parameter(torch.empty(query_width).uniform_(-bound, bound))
 
-    def score(self, query: Tensor, memory: Memory) -> Tensor:
-        asked: Tensor = self.query(query).to(self.v.dtype).index_select(0, memory.owners)  # (P, Q)
+    def score(self, query: Tensor, keys: Tensor, owners: Tensor) -> Tensor:
+        asked: Tensor = self.query(query).to(self.v.dtype).index_select(0, owners)  # (P, Q)
         with torch.autocast(query.device.type, enabled=False):  # bf16 is slow for a single column
-            return asked.add_(memory.keys).tanh_() @ self.v
+            return asked.add_(keys).tanh_() @ self.v
 
 
 class MultiplicativeAttention(SourceAttention):
@@ -92,8 +104,8 @@ class MultiplicativeAttention(SourceAttention):
             else _SumDirections(query_width)
         )
 
-    def score(self, query: Tensor, memory: Memory) -> Tensor:
-        return (query.index_select(0, memory.owners) * memory.keys).sum(-1)
+    def score(self, query: Tensor, keys: Tensor, owners: Tensor) -> Tensor:
+        return (query.index_select(0, owners) * keys).sum(-1)
 
 
 class _SumDirections(nn.Module):

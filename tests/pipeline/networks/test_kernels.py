@@ -56,6 +56,24 @@ def test_attention_in_bf16_stays_close(device, causal):
     compare([(1, 1), (3, 60), (7, 2), *[(300, 280)] * 14], causal, torch.bfloat16, device, 0.06)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_long_sequences_take_the_fused_kernel_to_the_same_result(causal):
+    compare([(70, 90), (2, 3), (60, 41)], causal, torch.float64, "cpu", 1e-9)
+
+
+def test_with_dropout_and_a_sequence_without_queries_gradients_equal_finite_differences():
+    queries, keys = np.array([3, 0, 2, 17]), np.array([4, 9, 3, 18])
+    layout = Layout(queries, keys, HEADS, torch.device("cpu"))
+
+    def attended(*inputs):
+        torch.manual_seed(0)
+        return attend(*inputs, layout, Dropout(0.3))
+
+    inputs = [torch.randn(n.sum(), HEADS, 2, dtype=torch.float64) for n in (queries, keys, keys)]
+    assert not torch.allclose(attended(*inputs), attend(*inputs, layout, Dropout(0)))
+    assert torch.autograd.gradcheck(attended, [each.requires_grad_() for each in inputs])
+
+
 def test_recorded_attention_gives_the_same_output_and_weights_that_sum_to_one():
     query, key, value = torch.randn(3, HEADS, WIDTH), *torch.randn(2, 5, HEADS, WIDTH)
     layout = Layout(np.array([3]), np.array([5]), HEADS, query.device, record=[])

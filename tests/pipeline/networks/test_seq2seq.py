@@ -38,6 +38,26 @@ def test_a_packed_batch_equals_one_pair_at_a_time(network):
     torch.testing.assert_close(states(network, SOURCES, TARGETS), torch.cat(alone))
 
 
+def test_the_gradient_equals_finite_differences_and_a_second_pass_repeats_it(network):
+    weights = [*network.parameters()]
+    outputs = states(network, SOURCES, TARGETS)
+    mix = torch.randn_like(outputs)
+    gradients, again = (
+        torch.autograd.grad(outputs, weights, mix, retain_graph=True, materialize_grads=True)
+        for _ in range(2)
+    )
+    torch.testing.assert_close(gradients, again, atol=0, rtol=0)
+    with torch.no_grad():
+        for weight, gradient in zip(weights, gradients, strict=True):
+            direction, ends = torch.randn_like(weight), []
+            for move in 1e-7, -2e-7:
+                weight += move * direction
+                ends.append((states(network, SOURCES, TARGETS) * mix).sum())
+            weight += 1e-7 * direction
+            slope = (ends[0] - ends[1]) / 2e-7
+            torch.testing.assert_close((gradient * direction).sum(), slope, atol=1e-5, rtol=1e-5)
+
+
 def test_the_decoder_sees_what_is_to_its_left_and_nothing_to_its_right(network):
     first, second = (states(network, SOURCES[:1], [[1, 3, token, 5, 6]]) for token in (4, 9))
     assert torch.equal(first[:2], second[:2])
