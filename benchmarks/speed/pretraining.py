@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from timing import HERE, Side, compare, heedful, run, share_of_peak, training
+from timing import HERE, WARM_UP, Side, compare, heedful, run, share_of_peak, training
 from torch import Tensor
 
 from pipeline.networks.packed import pad
@@ -74,5 +74,5 @@ def train(options: Namespace, model: str, length: int) -> dict[str, Any]:
         ),
         "transformers": Side(peer),
     } | ({"compiled": Side([*peer, "compile"])} if options.compile else {})
-    figures = compare(sides, options.rounds, warm_up=1)
+    figures = compare(sides, options.rounds, WARM_UP)
     return figures | share_of_peak(figures["heedful"]["per_second"], prepared, work / "run")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from heedful import lightning_modules
 
 HERE = Path(__file__).parent
 MARK = re.compile(r"^mark (?P<work>\d+)")
+WARM_UP = 2  # steps; the heap still grows in the second, the first with an optimizer state
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 # What `heedful` sets for itself, so the peers get it too.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
@@ -32,8 +34,8 @@ class Side(NamedTuple):
 class Timing(NamedTuple):
     speed: float  # work in a second
     start_seconds: float  # up to the end of the warm-up, so with imports and compiling
-    last_seconds: float  # up to the last mark
-    megabytes: float
+    megabytes: float  # the peak, up to the last mark
+    marks: list[float]  # the seconds up to each
 
 
 class Marking(Callback):
@@ -78,17 +80,17 @@ def run(command: list[Any]) -> None:
 
 
 def timed(side: Side, warm_up: int) -> Timing:
-    process, lines, marks = start(side.command), [], []
+    process, lines, seconds, work, megabytes = start(side.command), [], [], [], 0.0
     for line in process.stdout:
         lines.append(line)
         if mark := side.mark.search(line):
-            marks.append((processor_seconds(process.pid), side.work(mark)))
-    _, status, usage = os.wait4(process.pid, 0)
-    if status or len(marks) <= warm_up:
+            seconds.append(processor_seconds(process.pid))
+            work.append(side.work(mark))
+            megabytes = max(megabytes, peak_megabytes(process.pid))
+    if process.wait() or len(seconds) <= warm_up:
         raise SystemExit("".join(lines))
-    first, last = marks[warm_up - 1][0], marks[-1][0]
-    work = sum(work for _, work in marks[warm_up:])
-    return Timing(work / (last - first), first, last, usage.ru_maxrss / 1024)
+    first = seconds[warm_up - 1]
+    return Timing(sum(work[warm_up:]) / (seconds[-1] - first), first, megabytes, seconds)
 
 
 def processor_seconds(pid: int) -> float:
@@ -96,13 +98,19 @@ def processor_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def peak_megabytes(pid: int) -> float:
+    """Not `ru_maxrss`, which a child inherits. A process that has ended gives 0."""
+    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) / 1024 if peak else 0
+
+
 def compare(sides: dict[str, Side], rounds: int, warm_up: int) -> dict[str, dict[str, Any]]:
     """Each side's medians, and how many times faster the first side was in the same round."""
     timings = [{name: timed(side, warm_up) for name, side in sides.items()} for _ in range(rounds)]
     ours, figures = next(iter(sides)), {}
     for name in sides:
-        speed, start_seconds, _, megabytes = map(
-            statistics.median, zip(*(each[name] for each in timings), strict=True)
+        speed, start_seconds, megabytes = map(
+            statistics.median, zip(*(each[name][:3] for each in timings), strict=True)
         )
         figures[name] = {
             "per_second": round(speed),
@@ -119,17 +127,23 @@ def share_of_peak(tokens_per_second: float, prepared: Path, run: Path) -> dict[s
     """The products of our step, as torch counts them, against the rate of one large product."""
     module, data = lightning_modules(prepared, init=run, batch_tokens=1_024, dropout=0.1)
     records = data.plan.records(0)
-    with FlopCounterMode(display=False) as counter:
+    in_place = dict.fromkeys([torch.ops.aten.addmm_, torch.ops.aten.baddbmm_], product_flops)
+    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
         module.losses(data.train.to_train(records, 0))[0].sum().backward()
     flops = tokens_per_second * counter.get_total_flops() / data.plan.lengths[records].sum()
     peak = peak_flops()
     return {"peak_gflops": round(peak / 1e9), "share_of_peak": round(float(flops / peak), 2)}
 
 
+def product_flops(_: torch.Size, left: torch.Size, right: torch.Size, **__: Any) -> int:
+    return 2 * left.numel() * right[-1]
+
+
+@cache
 def peak_flops() -> float:
     size, seconds = 2_048, []
     a, b, out = torch.rand(3, size, size)
-    for _ in range(8):
+    for _ in range(40):
         began = time.process_time()
         torch.mm(a, b, out=out)
         seconds.append(time.process_time() - began)

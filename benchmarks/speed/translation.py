@@ -10,12 +10,12 @@ from typing import Any
 import eole_peer
 import joey_peer
 from sacrebleu import corpus_bleu
-from timing import HERE, Side, compare, heedful, run, share_of_peak, timed, training
+from timing import HERE, WARM_UP, Side, compare, heedful, run, share_of_peak, timed, training
 
 from preprocessing.prepared import PreparedFolder
 from preprocessing.readers.lines import read_lines
 
-STEP_PAIRS, WARM_UP = 256, 2
+STEP_PAIRS, EOLE_SAVES_EVERY = 256, 100
 # The nearest to our preset that the peers can build. Eole would halve a two-way encoder's state,
 # and JoeyNMT has no one-way encoder, so each meets its own kind.
 GRU = "model=gru", "model.width=256", "model.attention=concat"
@@ -134,18 +134,25 @@ def search(options: Namespace) -> dict[str, Any]:
 
 
 def to_30_bleu(options: Namespace) -> dict[str, Any]:
-    """Seconds from the start of the command to its last step, and the validation BLEU then."""
+    """Validation BLEU, with the seconds from the start of the command to that step."""
     corpus, work = corpus_of(options.data, options.work), options.work
     length = f"trainer.max_epochs={options.epochs}"
     ours = timed(training(corpus.prepared, work / "run", None, length), warm_up=1)
     our_bleu = json.loads((work / "run/metrics.json").read_text())["bleu"]
-    recipe = eole_peer.PUBLISHED | {"train_steps": options.eole_steps}
-    theirs = timed(eole_peer.training(options.eole, work, "transformer", "recipe", **recipe), 1)
-    python = options.eole / "bin/python"
-    run(searcher(python, "eole", work / "recipe", work / "val.en", AT_ONCE["eole_search"]).command)
-    outputs = list(map(corpus.from_numbered, output_of(work, "eole")))
-    their_bleu = corpus_bleu(outputs, [corpus.lines("val.de")]).score
+    steps = {"train_steps": options.eole_steps, "save_checkpoint_steps": EOLE_SAVES_EVERY}
+    recipe = eole_peer.training(
+        options.eole, work, "transformer", "recipe", **eole_peer.PUBLISHED, **steps
+    )
+    theirs, curve, python = timed(recipe, warm_up=1), [], options.eole / "bin/python"
+    for step in range(options.eole_steps, 0, -EOLE_SAVES_EVERY):  # back to the last one below 30
+        model = work / f"recipe/step_{step}"
+        run(searcher(python, "eole", model, work / "val.en", AT_ONCE["eole_search"]).command)
+        outputs = list(map(corpus.from_numbered, output_of(work, "eole")))
+        bleu = round(corpus_bleu(outputs, [corpus.lines("val.de")]).score, 1)
+        curve.append({"step": step, "seconds": round(theirs.marks[step - 1]), "bleu": bleu})
+        if bleu < 30:
+            break
     return {
-        "heedful": {"seconds": round(ours.last_seconds), "bleu": round(our_bleu, 1)},
-        "eole": {"seconds": round(theirs.last_seconds), "bleu": round(their_bleu, 1)},
+        "heedful": {"seconds": round(ours.marks[-1]), "bleu": round(our_bleu, 1)},
+        "eole": curve[::-1],
     }

@@ -61,8 +61,7 @@ class MultiHeadAttention(nn.Module):
     def recall(self, x: Tensor, past: Past, paths: Tensor) -> tuple[Tensor, Past]:
         """Let the newest (B, K, D) tokens attend to their own hypotheses, which they join."""
         query, key, value = (
-            self.by_head(project(x)).flatten(0, 2)
-            for project in (self.query, self.key, self.value)
+            self.by_head(project(x)).flatten(0, 2) for project in (self.query, self.key, self.value)
         )
         past = past.extended(key, value)
         return self.output(past.attend(query, paths).view_as(x)), past

@@ -31,9 +31,9 @@ class Dropout(nn.Module):
         return x * self._mask(x).to(x.dtype)
 
     def added(self, x: Tensor, update: Tensor) -> Tensor:
-        """x + dropout(update), in one pass."""
+        """x + dropout(update), with no tensor in between."""
         if self.active_rate and x.device.type == "cpu":
-            return torch.addcmul(x, update.to(x.dtype), self._mask(update).to(x.dtype))
+            return self(update.to(x.dtype)).add_(x)
         return torch.add(x, self(update))
 
     def _mask(self, x: Tensor) -> Tensor:

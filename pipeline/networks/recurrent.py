@@ -102,7 +102,10 @@ class Recurrent(Seq2Seq[RecurrentState]):
         timeline = Timeline(target.lengths, target.tokens.device)
         state, memory, _ = self.encode(source)
         order = as_indices(timeline.order, target.tokens.device)
-        state, memory = [part[order] for part in state], memory.select(timeline.order).for_training()
+        state, memory = (
+            [part[order] for part in state],
+            memory.select(timeline.order).for_training(),
+        )
         embedded = self.dropout(self.embeddings.of_target(timeline.by_step(target.tokens)))
         steps = []
         for projected in self.decoder.first.input(embedded).split(timeline.sizes):

@@ -56,7 +56,7 @@ class Transformer(Seq2Seq[TransformerState]):
             width=width,
             heads=heads,
             feed_forward=feed_forward,
-            activation=nn.ReLU,
+            activation=partial(nn.ReLU, inplace=True),
             dropout=dropout,
             attention_dropout=0.0,
             pre_norm=pre_norm,

@@ -1,6 +1,5 @@
 """last.ckpt: what it holds, how it is written, and when."""
 
-import io
 import signal
 import threading
 import time
@@ -43,10 +42,11 @@ class SafeCheckpointIO(CheckpointIO):
     """A kill at any moment leaves the previous checkpoint, and loading runs no code."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
-        content = io.BytesIO()  # torch hides the cause when its own write fails
-        torch.save(checkpoint, content)
-        with replacing(Path(path)) as partial:
-            partial.write_bytes(content.getbuffer())
+        with replacing(Path(path)) as partial, partial.open("wb") as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # a failed write hides behind torch's attempt to close
+                raise (error.__context__ or error) from None
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))
