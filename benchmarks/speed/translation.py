@@ -105,7 +105,8 @@ def search(options: Namespace) -> dict[str, Any]:
     corpus, work, model = corpus_of(options.data, options.work), options.work, options.model
     vocabulary, name = corpus.vocabulary, "test_2016_flickr.en"
     exported = work / "ctranslate2"
-    run(heedful("export", f"checkpoint={model}", "format=ctranslate2", f"out={exported}"))
+    export = f"checkpoint={model}", "format=ctranslate2", f"out={exported}", "overwrite=true"
+    run(heedful("export", *export))
     rows = corpus.encoded(name)
     text = corpus.write("test.en", corpus.lines(name))
     tokens = corpus.write("test.tokens", [" ".join(vocabulary.tokens(ids)) for ids in rows])
