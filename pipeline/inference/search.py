@@ -84,7 +84,7 @@ def beam_search(
 def _top(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """The best (B, count) ways to go on from (B, K) totals: their totals, hypotheses and words."""
     size, flat = log_probs.size(2), log_probs.flatten(1)
-    if size <= 4 * BLOCK or count > size // BLOCK:
+    if count > size // BLOCK:
         best, places = (log_probs + totals[:, :, None]).flatten(1).topk(min(count, flat.size(1)))
         return best, places // size, places % size
     # topk is slow and amax is fast, and the best candidates lie in the blocks with the best maxima.

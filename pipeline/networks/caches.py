@@ -34,7 +34,8 @@ class Source(NamedTuple):
         with torch.autocast(queries.device.type, enabled=False):
             by_head = queries.transpose(1, 2).flatten(0, 1).to(keys.dtype)
             scores = torch.baddbmm(bias, by_head, keys, alpha=queries.size(-1) ** -0.5)
-            return (softmax(scores) @ values).unflatten(0, (len(queries), -1)).transpose(1, 2)
+            mixed = softmax(scores) @ values
+        return mixed.view(len(queries), -1, *mixed.shape[1:]).transpose(1, 2)
 
 
 class Past(NamedTuple):

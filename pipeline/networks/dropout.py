@@ -33,7 +33,7 @@ class Dropout(nn.Module):
     def added(self, x: Tensor, update: Tensor) -> Tensor:
         """x + dropout(update), with no tensor in between."""
         if self.active_rate and x.device.type == "cpu":
-            return self(update.to(x.dtype)).add_(x)
+            return self.forward(update.to(x.dtype)).add_(x)
         return torch.add(x, self(update))
 
     def _mask(self, x: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ class Slots(NamedTuple):
         return rows.index_fill_(0, self.holes, 0)
 
     def unpadded(self, padded: Tensor, heads: int) -> Tensor:
-        return padded.index_select(0, self.slot_of_vector).unflatten(0, (-1, heads))
+        return padded.index_select(0, self.slot_of_vector).view(-1, heads, padded.size(1))
 
     def groups(self, padded: Tensor) -> list[Tensor]:
         """(sequences * H, longest, ·) views of one row for each slot."""

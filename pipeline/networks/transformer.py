@@ -85,9 +85,9 @@ class Transformer(Seq2Seq[TransformerState]):
     def encode(self, source: Packed) -> TransformerState:
         encoded, padding = pad(self._encoded(source), source.lengths)
         caches = [block.cross_attention.cache(encoded, padding) for block in self._decoder_blocks]
-        past = Past(*encoded.new_empty(2, 0, encoded.size(-1) // self.heads), used=0)
+        nothing = encoded.new_empty(0, encoded.size(-1) // self.heads)
         paths = source.tokens.new_empty(len(encoded), 1, self.heads, 0)
-        return TransformerState([past] * len(caches), paths, caches)
+        return TransformerState([Past(nothing, nothing)] * len(caches), paths, caches)
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
         x = self.embeddings.of_target(tokens)  # (B, K, D)

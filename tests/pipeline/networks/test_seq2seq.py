@@ -85,6 +85,17 @@ def test_stepping_with_reordered_hypotheses_equals_teacher_forcing(network):
         ]
 
 
+@torch.no_grad()
+def test_stepping_in_bf16_stays_close_to_teacher_forcing(network):
+    network.float()
+    exact = network.embeddings.logits(states(network, SOURCES[1:2], TARGETS[2:3]))
+    with torch.autocast("cpu", torch.bfloat16):
+        state = network.encode(Packed.from_lists(SOURCES[1:2]))
+        for token, expected in zip(TARGETS[2], exact, strict=True):
+            logits, state = network.step(torch.tensor([[token]]), state)
+            torch.testing.assert_close(logits[0, 0].float(), expected, atol=0.15, rtol=0)
+
+
 def test_every_weight_gets_a_finite_gradient_in_bf16_and_the_filler_changes_nothing(network):
     network.float()
     exact = states(network, SOURCES, TARGETS)

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from pipeline.training.checkpoints import SafeCheckpointIO
 from pipeline.training.run_folder import RunFolder
+from preprocessing.errors import InputError
 
 # Dropout, Muon and averaging are on, and a pass over the instances takes under 10 steps.
 RUN = "trainer.max_steps=24 validate_every=8 log_every=3 batch_tokens=800 model.dropout=0.1"
@@ -127,6 +129,19 @@ def test_patience_counts_across_a_stop(heedful, train, outcome, tmp_path):
     heedful(*command)
     heedful(*command)
     assert (outcome(tmp_path).step, outcome(tmp_path).metrics["best_step"]) == (8, 2)
+
+
+def test_a_write_that_fails_halfway_names_its_cause_and_keeps_the_old_checkpoint(tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / "last.ckpt"
+    path.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(InputError, match="File too large"):
+            SafeCheckpointIO().save_checkpoint({"weights": torch.ones(2**20)}, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize(
