@@ -58,13 +58,14 @@ class MultiHeadAttention(nn.Module):
         mixed: Tensor = self.output(source.attend(self.by_head(self.query(x))).flatten(2))
         return mixed
 
-    def recall(self, x: Tensor, past: Past, paths: Tensor) -> tuple[Tensor, Past]:
+    def recall(self, x: Tensor, past: Past, paths: Tensor) -> Tensor:
         """Let the newest (B, K, D) tokens attend to their own hypotheses, which they join."""
         query, key, value = (
             self.by_head(project(x)).flatten(0, 2) for project in (self.query, self.key, self.value)
         )
-        past = past.extended(key, value)
-        return self.output(past.attend(query, paths).view_as(x)), past
+        past.extend(key, value)
+        mixed: Tensor = self.output(past.attend(query, paths).view_as(x))
+        return mixed
 
     def by_head(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:-1], self.heads, -1)
@@ -130,13 +131,13 @@ class DecoderBlock(nn.Module):
         x = self.around_cross.leave(x, self.cross_attention(query, source, cross))
         return self._feed_forward(x)
 
-    def step(self, x: Tensor, past: Past, paths: Tensor, source: Source) -> tuple[Tensor, Past]:
+    def step(self, x: Tensor, past: Past, paths: Tensor, source: Source) -> Tensor:
         """Advance (B, K, D) hypotheses by a token."""
-        mixed, past = self.attention.recall(self.around_attention.enter(x), past, paths)
-        x = self.around_attention.leave(x, mixed)
+        query = self.around_attention.enter(x)
+        x = self.around_attention.leave(x, self.attention.recall(query, past, paths))
         query = self.around_cross.enter(x)
         x = self.around_cross.leave(x, self.cross_attention.read(query, source))
-        return self._feed_forward(x), past
+        return self._feed_forward(x)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         around = self.around_feed_forward

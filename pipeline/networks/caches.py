@@ -3,6 +3,7 @@
 They have the weights' type under autocast too, since each step's products have a new shape.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -38,15 +39,16 @@ class Source(NamedTuple):
         return mixed.view(len(queries), -1, *mixed.shape[1:]).transpose(1, 2)
 
 
-class Past(NamedTuple):
-    """Every token tried. It is written once and never moves: a hypothesis is a path of rows."""
+@dataclass
+class Past:
+    """Every token tried, by all states of a search. A hypothesis is a path through its rows."""
 
     keys: Tensor  # (room, D / H), a row for each head of each token
     values: Tensor
     used: int = 0
 
     @torch.no_grad()
-    def extended(self, keys: Tensor, values: Tensor) -> "Past":
+    def extend(self, keys: Tensor, values: Tensor) -> None:
         used, tables = self.used + len(keys), []
         for table, new in (self.keys, keys), (self.values, values):
             if len(table) < used:
@@ -54,7 +56,7 @@ class Past(NamedTuple):
                 table[: self.used] = earlier
             table[self.used : used] = new
             tables.append(table)
-        return Past(tables[0], tables[1], used)
+        (self.keys, self.values), self.used = tables, used
 
     def attend(self, queries: Tensor, paths: Tensor) -> Tensor:
         """Let each of the (N, D / H) queries attend to its (N, length) rows."""

@@ -1,5 +1,7 @@
 """Scaled dot-product attention over packed sequences: one function, a kernel for each case."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,12 +19,16 @@ SMALLEST_BF16_PRODUCT = 1 << 24  # multiplications; fewer do not repay a CPU ker
 
 def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, dropout: Dropout) -> Tensor:
     """softmax(q k / sqrt(d)) v within each sequence, for (T, H, d) queries, keys and values."""
-    if layout.record is None and _flash_applies(query):
+    if layout.record is not None:
+        return _attend_by_autograd(
+            query, key, value, layout, partial(_recorded, layout.record, dropout)
+        )
+    if _flash_applies(query):
         return _attend_flash(query, key, value, layout, dropout.active_rate)
     # On a CPU torch's fused kernel has no dropout, and is slow in bf16 and on short sequences.
     slow = is_cpu_bf16(query) or (query.is_cpu and layout.key_lengths.mean() < SHORTEST_FUSED)
-    if layout.record is None and layout.query_lengths.all() and not (dropout.active_rate or slow):
-        return _attend_fused(query, key, value, layout)
+    if layout.query_lengths.all() and not (dropout.active_rate or slow):
+        return _attend_by_autograd(query, key, value, layout, _fused)
     mixed: Tensor = _ByProducts.apply(query, key, value, layout, dropout)
     return mixed
 
@@ -49,8 +55,6 @@ class _ByProducts(torch.autograd.Function):
                 if is_cpu_bf16(q) and q.numel() * k.size(1) < SMALLEST_BF16_PRODUCT:
                     q, k, v = q.float(), k.float(), v.float()
                 weights = softmax(torch.baddbmm(bias.to(q.dtype), q, k.mT, alpha=scale))
-                if layout.record is not None:
-                    layout.record.append(weights)
                 kept = dropout(weights)
                 _multiply(kept, v, out)
                 saved += [q, k, v, weights, kept]
@@ -60,6 +64,8 @@ class _ByProducts(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("heedful's attention has no second derivative (create_graph)")
         queries, keys, saved = ctx.layout.query_slots, ctx.layout.key_slots, ctx.saved_tensors
         results = [(slots, slots.empty(grad)) for slots in (queries, keys, keys)]
         parts = [slots.groups(each) for slots, each in [(queries, queries.padded(grad)), *results]]
@@ -83,18 +89,30 @@ def _multiply(left: Tensor, right: Tensor, out: Tensor, scale: float = 1) -> Non
         out.copy_(torch.bmm(left, right).mul_(scale))
 
 
-def _attend_fused(query: Tensor, key: Tensor, value: Tensor, layout: Layout) -> Tensor:
-    queries, keys, outputs = layout.query_slots, layout.key_slots, []
+def _attend_by_autograd(
+    query: Tensor, key: Tensor, value: Tensor, layout: Layout, of_group: Callable[..., Tensor]
+) -> Tensor:
+    queries, keys = layout.query_slots, layout.key_slots
     inputs = (
         slots.groups(_Move.apply(vectors, slots, layout.heads, True))
         for slots, vectors in ((queries, query), (keys, key), (keys, value))
     )
-    for q, k, v, bias in zip(*inputs, layout.biases, strict=True):
-        mask = bias.to(q.dtype).expand(len(q), -1, -1)[:, None]
-        mixed = scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask)
-        outputs.append(mixed.flatten(0, 2))
+    outputs = [of_group(*group).flatten(0, 1) for group in zip(*inputs, layout.biases, strict=True)]
     packed: Tensor = _Move.apply(torch.cat(outputs), queries, layout.heads, False)
     return packed
+
+
+def _fused(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    mask = bias.to(q.dtype).expand(len(q), -1, -1)[:, None]
+    return scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask).squeeze(1)
+
+
+def _recorded(
+    record: list[Tensor], dropout: Dropout, q: Tensor, k: Tensor, v: Tensor, bias: Tensor
+) -> Tensor:
+    """The weights stay in the graph, so that a loss can be put on them."""
+    record.append((q @ k.mT * q.size(-1) ** -0.5 + bias).softmax(-1))
+    return torch.bmm(dropout(record[-1]).to(v.dtype), v)
 
 
 class _Move(torch.autograd.Function):

@@ -28,10 +28,12 @@ class SourceGradients:
     def of_context(self, context: Tensor, weights: Tensor, owners: Tensor) -> Tensor:
         """The same (N, D) context, where value p entered row `owners[p]` with `weights[p]`."""
         reads, weights = self._reads, weights.detach()
+        # Off the context's own path, so a pass that stops short of the source leaves no note.
+        zeros = context.new_zeros(()).expand_as(context)
         noted: Tensor = _Note.apply(
-            context, self._anchor, lambda grad: reads.append((grad, weights, owners))
+            zeros, self._anchor, lambda grad: reads.append((grad, weights, owners))
         )
-        return noted
+        return context + noted
 
 
 class _Note(torch.autograd.Function):
@@ -53,9 +55,9 @@ class _Settle(torch.autograd.Function):
         return keys.new_empty(0)
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         key_sum, reads = ctx.notes
-        of_keys, of_values = key_sum.clone(), _of_values(reads, len(key_sum))
+        of_keys, of_values = key_sum.clone(), _of_values(reads, len(key_sum)) if reads else None
         key_sum.zero_()  # for another pass through a retained graph
         reads.clear()
         return of_keys, of_values, None, None

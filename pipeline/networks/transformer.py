@@ -87,18 +87,16 @@ class Transformer(Seq2Seq[TransformerState]):
         caches = [block.cross_attention.cache(encoded, padding) for block in self._decoder_blocks]
         nothing = encoded.new_empty(0, encoded.size(-1) // self.heads)
         paths = source.tokens.new_empty(len(encoded), 1, self.heads, 0)
-        return TransformerState([Past(nothing, nothing)] * len(caches), paths, caches)
+        return TransformerState([Past(nothing, nothing) for _ in caches], paths, caches)
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
         x = self.embeddings.of_target(tokens)  # (B, K, D)
         x = x + sinusoids(state.paths.size(-1) + 1, x)[-1]
         rows = state.past[0].used + torch.arange(tokens.numel() * self.heads, device=x.device)
-        pasts, paths = [], torch.cat([state.paths, rows.view(*tokens.shape, -1, 1)], -1)
+        paths = torch.cat([state.paths, rows.view(*tokens.shape, -1, 1)], -1)
         for block, past, source in zip(self._decoder_blocks, state.past, state.source, strict=True):
-            x, past = block.step(x, past, paths.flatten(0, 2), source)
-            pasts.append(past)
-        state = state._replace(past=pasts, paths=paths)
-        return self.embeddings.logits(self.decoder_norm(x)), state
+            x = block.step(x, past, paths.flatten(0, 2), source)
+        return self.embeddings.logits(self.decoder_norm(x)), state._replace(paths=paths)
 
     def reorder(
         self, state: TransformerState, sentences: Tensor, parents: Tensor

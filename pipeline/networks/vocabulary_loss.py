@@ -93,4 +93,6 @@ class _FusedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("heedful's loss has no second derivative (create_graph)")
         return *(gradient * scale for gradient in ctx.saved_tensors), None, None

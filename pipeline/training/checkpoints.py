@@ -46,7 +46,9 @@ class SafeCheckpointIO(CheckpointIO):
             try:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # a failed write hides behind torch's attempt to close
-                raise (error.__context__ or error) from None
+                if isinstance(error.__context__, OSError):
+                    raise error.__context__ from None
+                raise
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))

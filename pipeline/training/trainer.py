@@ -26,6 +26,7 @@ _ADVICE_THAT_DOES_NOT_APPLY = (
     "`broadcast_buffers` is deprecated",  # its successor is newer than our oldest torch
     ".*smaller than the logging interval",
     ".*GPU available but not used",
+    "FSDP2-wrapped module .* returned a view",  # the losses, which nothing changes in place
 )
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
 _RANK_LOST = re.compile("Connection (closed|reset) by peer|Broken pipe")

@@ -121,3 +121,12 @@ def test_teacher_forcing_pairs_each_token_with_the_next_of_its_own_sequence(sequ
     assert inputs.tokens.tolist() == [token for each in sequences for token in each[:-1]]
     assert labels.tolist() == [token for each in sequences for token in each[1:]]
     assert inputs.positions.tolist() == [i for each in sequences for i in range(len(each) - 1)]
+
+
+def test_a_second_derivative_is_refused_where_it_would_be_wrong():
+    x = torch.randn(3, HEADS, WIDTH, requires_grad=True)
+    layout = Layout(np.array([3]), np.array([3]), HEADS, x.device)
+    loss, _ = losses.vocabulary_loss(x[:, 0], x[:, 1], x[:, 1, 0], torch.arange(3))
+    for result in loss, attend(x, x, x, layout, Dropout(0)).sum():
+        with pytest.raises(NotImplementedError, match="second derivative"):
+            torch.autograd.grad(result, x, create_graph=True)

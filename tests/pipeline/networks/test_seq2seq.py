@@ -1,5 +1,7 @@
 """What must hold for every translator."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -106,3 +108,31 @@ def test_every_weight_gets_a_finite_gradient_in_bf16_and_the_filler_changes_noth
     torch.testing.assert_close(found, exact, atol=0.15, rtol=0)
     network.embeddings.logits(found).square().sum().backward()
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
+
+
+def test_a_backward_pass_that_stops_short_leaves_the_next_one_unchanged(network):
+    weights, loss = [*network.parameters()], states(network, SOURCES, TARGETS).sin().sum()
+    gradients = partial(torch.autograd.grad, loss, retain_graph=True, materialize_grads=True)
+    expected = gradients(weights)
+    for weight in network.decoder.parameters():
+        gradients(weight)
+    torch.testing.assert_close(gradients(weights), expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("target", [[1], [1, 3, 4]])
+def test_a_loss_on_the_alignment_has_the_gradient_of_finite_differences(network, target):
+    pair = Packed.from_lists(SOURCES[3:]), Packed.from_lists([target])
+    table = network.embeddings.source_weight
+    assert torch.autograd.gradcheck(lambda _: network.alignment(*pair), table, fast_mode=True)
+
+
+@torch.no_grad()
+def test_a_second_step_from_one_state_leaves_the_first_branch_whole(network):
+    def step(token, state):
+        return network.step(torch.tensor([[token]]), state)
+
+    _, fork = step(1, network.encode(Packed.from_lists(SOURCES[:1])))
+    branches = {token: step(token, fork)[1] for token in (3, 7)}
+    for token, state in branches.items():
+        expected = network.embeddings.logits(states(network, SOURCES[:1], [[1, token, 4]]))[-1]
+        torch.testing.assert_close(step(4, state)[0][0, 0], expected)
