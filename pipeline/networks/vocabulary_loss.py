@@ -8,8 +8,10 @@ from torch import Tensor
 from pipeline.networks.precision import for_products
 
 # Logits at a time: on a CPU few enough to stay in cache, on a GPU enough to fill it.
-CPU_CHUNK, GPU_CHUNK = 1 << 21, 1 << 27
+CPU_CHUNK, GPU_CHUNK = 1 << 22, 1 << 27
 FEWEST_ROWS = 256  # below this the products are bound by reading the table
+# The table's gradient is faster to sum transposed with AVX-512, and as it stands with AVX2.
+SUM_TRANSPOSED = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
 def vocabulary_loss(
@@ -59,7 +61,10 @@ class _FusedLoss(torch.autograd.Function):
         # fp16 would round most probabilities to 0; bf16 has the range of fp32.
         wide = bias.dtype if x.dtype == torch.float16 else x.dtype
         of_states = torch.empty_like(states, dtype=weight.dtype)
-        of_table = weight.new_zeros(table.T.shape)  # transposed, which makes its product faster
+        as_it_stands = x.is_cpu and not SUM_TRANSPOSED
+        of_table = (
+            weight.new_zeros(table.shape).T if as_it_stands else weight.new_zeros(table.T.shape)
+        )
         chunks = _chunks(states, weight)
         room = x.new_empty(len(x[chunks[0]]) if chunks else 0, len(table))
         plain = bias.new_zeros(())

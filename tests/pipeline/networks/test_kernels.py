@@ -84,7 +84,11 @@ def test_recorded_attention_gives_the_same_output_and_weights_that_sum_to_one():
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize("rows", [0, 1, 700])
-def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(rows, smoothing, monkeypatch):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(
+    rows, smoothing, transposed, monkeypatch
+):
+    monkeypatch.setattr(losses, "SUM_TRANSPOSED", transposed)
     monkeypatch.setattr(losses, "CPU_CHUNK", 1)
     torch.manual_seed(0)
     shapes = (rows, 6), (50, 6), (50,)
