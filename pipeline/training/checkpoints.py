@@ -1,6 +1,7 @@
 """last.ckpt: what it holds, how it is written, and when."""
 
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -42,11 +43,12 @@ class SafeCheckpointIO(CheckpointIO):
     """A kill at any moment leaves the previous checkpoint, and loading runs no code."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        earlier = sys.exception()  # one that the caller is handling is no cause of ours
         with replacing(Path(path)) as partial, partial.open("wb") as file:
             try:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # a failed write hides behind torch's attempt to close
-                if isinstance(error.__context__, OSError):
+                if error.__context__ and error.__context__ is not earlier:
                     raise error.__context__ from None
                 raise
 

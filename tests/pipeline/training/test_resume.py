@@ -1,5 +1,6 @@
 """A stopped run ends as the unbroken one does, and a fault keeps the last good checkpoint."""
 
+import io
 import shutil
 import subprocess
 from pathlib import Path
@@ -142,6 +143,30 @@ def test_a_write_that_fails_halfway_names_its_cause_and_keeps_the_old_checkpoint
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_interrupt_during_a_write_stays_an_interrupt(tmp_path, monkeypatch):
+    class Interrupting(io.BytesIO):
+        def write(self, data):
+            if len(data) > 1_000:
+                raise KeyboardInterrupt
+            return super().write(data)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "open", lambda *_: Interrupting())
+        SafeCheckpointIO().save_checkpoint({"weights": torch.ones(1_000)}, tmp_path / "last.ckpt")
+
+
+def test_a_failed_save_is_not_blamed_on_an_error_that_the_caller_is_handling(tmp_path):
+    class Unsavable:
+        def __reduce__(self):
+            raise RuntimeError("the cause")
+
+    try:
+        raise OSError("unrelated")
+    except OSError:
+        with pytest.raises(RuntimeError, match="the cause"):
+            SafeCheckpointIO().save_checkpoint({"state": Unsavable()}, tmp_path / "last.ckpt")
 
 
 @pytest.mark.parametrize(
