@@ -49,14 +49,16 @@ class Past:
 
     @torch.no_grad()
     def extend(self, keys: Tensor, values: Tensor) -> None:
-        used, tables = self.used + len(keys), []
-        for table, new in (self.keys, keys), (self.values, values):
-            if len(table) < used:
-                earlier, table = table[: self.used], table.new_empty(2 * used, table.size(1))
-                table[: self.used] = earlier
-            table[self.used : used] = new
-            tables.append(table)
-        (self.keys, self.values), self.used = tables, used
+        self.keys, self.values = self._with(self.keys, keys), self._with(self.values, values)
+        self.used += len(keys)
+
+    def _with(self, table: Tensor, new: Tensor) -> Tensor:
+        end = self.used + len(new)
+        if len(table) < end:
+            earlier, table = table[: self.used], table.new_empty(2 * end, table.size(1))
+            table[: self.used] = earlier
+        table[self.used : end] = new
+        return table
 
     def attend(self, queries: Tensor, paths: Tensor) -> Tensor:
         """Let each of the (N, D / H) queries attend to its (N, length) rows."""

@@ -37,15 +37,17 @@ class SourceGradients:
 
 
 class _Note(torch.autograd.Function):
+    """For an `x` outside the graph, whose gradient goes to `note` alone."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, anchor: Tensor, note: Callable[[Tensor], object]) -> Tensor:
         ctx.note = note
         return x
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, None]:
         ctx.note(grad)
-        return grad, None, None
+        return None, None, None
 
 
 class _Settle(torch.autograd.Function):
