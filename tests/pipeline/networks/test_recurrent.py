@@ -7,7 +7,8 @@ from pipeline.networks.attention import AdditiveAttention, MultiplicativeAttenti
 from pipeline.networks.packed import Packed
 from pipeline.networks.recurrent import Recurrent
 
-LENGTHS = [2, 5, 1, 5]
+LENGTHS = [2, 6, 1, 6, 3]
+QUERY = 4
 
 
 def network(**options):
@@ -19,23 +20,28 @@ def additive(attention, query, state):
     return attention.v @ torch.tanh(attention.key.weight @ state + attention.query.weight @ query)
 
 
+def general(attention, query, state):
+    return query @ attention.key.weight @ state
+
+
+def dot(attention, query, state):
+    return sum(query @ direction for direction in state.split(QUERY))
+
+
+SCORES = {"general": general, "dot": dot}
+
+
 @pytest.mark.parametrize(
     ("attention", "score"),
     [
-        (AdditiveAttention(query_width=4, source_width=4), additive),
-        (
-            MultiplicativeAttention(query_width=4, source_width=4, projected=True),
-            lambda attention, query, state: query @ attention.key.weight @ state,
-        ),
-        (
-            MultiplicativeAttention(query_width=4, source_width=4, projected=False),
-            lambda attention, query, state: query @ state,
-        ),
+        (AdditiveAttention(query_width=QUERY, source_width=8), additive),
+        (MultiplicativeAttention(query_width=QUERY, source_width=8, projected=True), general),
+        (MultiplicativeAttention(query_width=QUERY, source_width=8, projected=False), dot),
     ],
     ids=["bahdanau", "general", "dot"],
 )
 def test_attention_follows_its_formula_and_gives_padding_nothing(attention, score):
-    source, queries = torch.randn(sum(LENGTHS), 4), torch.randn(len(LENGTHS), 4)
+    source, queries = torch.randn(sum(LENGTHS), 8), torch.randn(len(LENGTHS), QUERY)
     contexts, weights = attention(queries, attention.prepare(source, np.array(LENGTHS)))
     for row, states in enumerate(source.split(LENGTHS)):
         expected = torch.stack([score(attention, queries[row], h) for h in states]).softmax(0)
@@ -62,21 +68,77 @@ def test_the_encoder_equals_torchs(cell, bidirectional):
         torch.testing.assert_close(final, last[-1 - bidirectional :].flatten())
 
 
-def test_the_decoder_is_bahdanaus_with_torchs_cell_carrying_the_state():
-    ours, source, target = network(), [1, 5, 6, 7, 2], [1, 8, 9, 3]
-    decoder, cell = ours.decoder, nn.GRUCell(6 + 8, 4).double()
-    cell.weight_ih.data = torch.cat([decoder.first.input.weight, decoder.context.weight], 1)
-    cell.bias_ih = decoder.first.input.bias
-    cell.weight_hh, cell.bias_hh = decoder.first.hidden.weight, decoder.first.hidden.bias
-    states, final = ours.encoder(ours.embeddings.of_source(torch.tensor(source)), np.array([5]))
-    state, expected, alignment = decoder.bridge(final[0]).tanh(), [], []
-    for embedded in ours.embeddings.of_target(torch.tensor(target)):
-        weights = torch.stack([additive(decoder.attention, state, h) for h in states]).softmax(0)
-        context = weights @ states
-        state = cell(torch.cat([embedded, context]), state)
-        output = decoder.output(torch.cat([state, context, embedded])).tanh()
-        expected.append(ours.output_norm(output))
-        alignment.append(weights)
-    batch = Packed.from_lists([source]), Packed.from_lists([target])
-    torch.testing.assert_close(ours(*batch), torch.stack(expected))
-    torch.testing.assert_close(ours.alignment(*batch)[0, 0], torch.stack(alignment))
+class TorchCell:
+    """torch's cell with the weights of ours. A further input has its own block of the matrix."""
+
+    def __init__(self, ours, further=None):
+        weight = torch.cat([ours.input.weight, *([further.weight] if further else [])], 1)
+        self.lstm = len(weight) == 4 * QUERY
+        self.cell = (nn.LSTMCell if self.lstm else nn.GRUCell)(weight.size(1), QUERY).double()
+        self.cell.weight_ih.data, self.cell.bias_ih = weight, ours.input.bias
+        self.cell.weight_hh, self.cell.bias_hh = ours.hidden.weight, ours.hidden.bias
+
+    def __call__(self, inputs, state):
+        """A state is h, and in an LSTM then c."""
+        if self.lstm:
+            return torch.cat(self.cell(torch.cat(inputs), state.chunk(2)))
+        return self.cell(torch.cat(inputs), state)
+
+
+def decoded_as_in_the_papers(ours, source, target, attention, input_feeding):
+    """One sentence, a token at a time: its output states and its attention weights."""
+    decoder, score = ours.decoder, SCORES.get(attention, additive)
+    embedded_source = ours.embeddings.of_source(torch.tensor(source))
+    annotations, final = ours.encoder(embedded_source, np.array([len(source)]))
+    states = list(decoder.bridge(final[0]).tanh().chunk(1 + len(decoder.upper)))
+    attentional, outputs, alignment = torch.zeros(6).double(), [], []
+
+    def context_for(state):
+        scores = [score(decoder.attention, state[:QUERY], h) for h in annotations]
+        alignment.append(torch.stack(scores).softmax(0))
+        return alignment[-1] @ annotations
+
+    for word in ours.embeddings.of_target(torch.tensor(target)):
+        if attention == "bahdanau":
+            context = context_for(states[-1])
+            states[0] = TorchCell(decoder.first, decoder.context)([word, context], states[0])
+        elif attention == "conditional":
+            halfway = TorchCell(decoder.first)([word], states[0])
+            context = context_for(halfway)
+            states[0] = TorchCell(decoder.context)([context], halfway)
+        elif input_feeding:
+            states[0] = TorchCell(decoder.first, decoder.feed)([word, attentional], states[0])
+        else:
+            states[0] = TorchCell(decoder.first)([word], states[0])
+        for layer, cell in enumerate(decoder.upper, 1):
+            states[layer] = TorchCell(cell)([states[layer - 1][:QUERY]], states[layer])
+        top = states[-1][:QUERY]
+        if attention in ("bahdanau", "conditional"):
+            attentional = decoder.output(torch.cat([top, context, word])).tanh()
+        else:
+            attentional = decoder.output(torch.cat([top, context_for(top)])).tanh()
+        outputs.append(ours.output_norm(attentional))
+    return torch.stack(outputs), torch.stack(alignment)
+
+
+@pytest.mark.parametrize(("cell", "layers"), [("gru", 1), ("gru", 2), ("lstm", 2)])
+@pytest.mark.parametrize(
+    ("attention", "input_feeding"),
+    [
+        *((name, True) for name in ("bahdanau", "conditional", "dot", "general", "concat")),
+        ("general", False),
+    ],
+)
+def test_a_decoder_is_its_papers_with_torchs_cells_carrying_the_state(
+    attention, input_feeding, cell, layers
+):
+    ours = network(attention=attention, input_feeding=input_feeding, cell=cell, layers=layers)
+    sources, targets = [[1, 5, 6, 7, 2], [1, 4, 2]], [[1, 8, 9], [1, 3, 9, 8, 4, 4, 7]]
+    expected = [
+        decoded_as_in_the_papers(ours, *pair, attention, input_feeding)
+        for pair in zip(sources, targets, strict=True)
+    ]
+    found = ours(Packed.from_lists(sources), Packed.from_lists(targets))
+    torch.testing.assert_close(found, torch.cat([outputs for outputs, _ in expected]))
+    first = Packed.from_lists(sources[:1]), Packed.from_lists(targets[:1])
+    torch.testing.assert_close(ours.alignment(*first)[0, 0], expected[0][1])
