@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-import pipeline.training.run  # noqa: F401  (so that no run is timed with its imports)
-from pipeline.commands.main import main as heedful
-from pipeline.training.hardware import default_device, has_fast_bf16, tune_process
+import heedful.pipeline.training.run
+from heedful.pipeline.commands.main import main as heedful
+from heedful.pipeline.training.hardware import default_device, has_fast_bf16, tune_process
 
 
 class DataSet(NamedTuple):

@@ -23,17 +23,17 @@ import transformers
 from bert_peer import Tagging, read_conll
 from seqeval.metrics import f1_score
 
-from pipeline.inference.label_scores import tag_scores
-from pipeline.inference.predictor import Predictor
-from pipeline.interchange.folder import load_model
-from pipeline.tasks.pretraining import Instances, PretrainingTask
-from pipeline.training.hardware import tune_process
-from preprocessing.prepare import prepare
-from preprocessing.prepared import PreparedFolder
-from preprocessing.readers.files import find_files
-from preprocessing.readers.lines import read_raw_lines
-from preprocessing.stages.pretraining import PretrainingStage
-from preprocessing.vocabulary_import import import_vocabulary
+from heedful.pipeline.inference.label_scores import tag_scores
+from heedful.pipeline.inference.predictor import Predictor
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.tasks.pretraining import Instances, PretrainingTask
+from heedful.pipeline.training.hardware import tune_process
+from heedful.preprocessing.prepare import prepare
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.lines import read_raw_lines
+from heedful.preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.tokenization.importing import import_vocabulary
 
 BERT, TAGGER = "google-bert/bert-base-uncased", "dslim/bert-base-NER"
 COMPARED_INSTANCES = 32

@@ -25,12 +25,12 @@ from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
-from preprocessing.prepare import prepare
-from preprocessing.readers.documents import read_documents
-from preprocessing.readers.pairs import read_pairs
-from preprocessing.stages.base import Stage
-from preprocessing.stages.pretraining import PretrainingStage
-from preprocessing.stages.translation import TranslationStage
+from heedful.preprocessing.prepare import prepare
+from heedful.preprocessing.readers.documents import read_documents
+from heedful.preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.stages.translation import TranslationStage
 
 LONG_WORD = re.compile(r"\b[a-z]{11,}\b")
 LINES_AT_ONCE = 1_000

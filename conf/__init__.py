@@ -1,1 +1,1 @@
-"""The Hydra configuration, installed as `pipeline.conf`."""
+"""The Hydra configuration."""

@@ -16,22 +16,22 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from pipeline.commands.functions import evaluate, prepare, train
-    from pipeline.commands.own_trainer import lightning_modules
-    from pipeline.inference.predictor import Predictor
-    from pipeline.inference.text_translator import Translator
-    from pipeline.networks.packed import Packed
-    from pipeline.networks.seq2seq import Seq2Seq
-    from preprocessing.errors import InputError
+    from heedful.pipeline.commands.functions import evaluate, prepare, train
+    from heedful.pipeline.commands.own_trainer import lightning_modules
+    from heedful.pipeline.inference.predictor import Predictor
+    from heedful.pipeline.inference.text_translator import Translator
+    from heedful.pipeline.networks.packed import Packed
+    from heedful.pipeline.networks.seq2seq import Seq2Seq
+    from heedful.preprocessing.errors import InputError
 else:  # on first use, because `python -m heedful --help` must not wait for torch
     _HOMES = {
-        "InputError": "preprocessing.errors",
-        "Packed": "pipeline.networks.packed",
-        "Predictor": "pipeline.inference.predictor",
-        "Seq2Seq": "pipeline.networks.seq2seq",
-        "Translator": "pipeline.inference.text_translator",
-        "lightning_modules": "pipeline.commands.own_trainer",
-        **dict.fromkeys(("evaluate", "prepare", "train"), "pipeline.commands.functions"),
+        "InputError": "heedful.preprocessing.errors",
+        "Packed": "heedful.pipeline.networks.packed",
+        "Predictor": "heedful.pipeline.inference.predictor",
+        "Seq2Seq": "heedful.pipeline.networks.seq2seq",
+        "Translator": "heedful.pipeline.inference.text_translator",
+        "lightning_modules": "heedful.pipeline.commands.own_trainer",
+        **dict.fromkeys(("evaluate", "prepare", "train"), "heedful.pipeline.commands.functions"),
     }
 
     def __getattr__(name: str) -> object:

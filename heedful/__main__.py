@@ -2,7 +2,7 @@
 
 import sys
 
-from pipeline.commands.main import main
+from heedful.pipeline.commands.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

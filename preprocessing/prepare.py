@@ -9,13 +9,18 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from preprocessing.draft import Draft
-from preprocessing.errors import InputError
-from preprocessing.prepared import FORMAT_VERSION, MANIFEST_FILE, REPORT_FILE, PreparedFolder
-from preprocessing.readers.files import find_files, require_regular_file, split_sheet
-from preprocessing.report import build_report, summarize
-from preprocessing.report_page import PAGE_FILE, render_page
-from preprocessing.stages.base import Stage
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import find_files, require_regular_file, split_sheet
+from heedful.preprocessing.reporting.page import PAGE_FILE, render_page
+from heedful.preprocessing.reporting.summary import build_report, summarize
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.storage.prepared import (
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    REPORT_FILE,
+    PreparedFolder,
+)
 
 _SETTINGS_WITHOUT_EFFECT = ("out", "workers", "overwrite")
 

@@ -3,10 +3,9 @@
 import json
 import os
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from io import StringIO
 from itertools import islice
-from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
@@ -14,10 +13,9 @@ import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and so do their ranks
 os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 
-from pipeline.commands.main import main
-from pipeline.demo.grammar import ADJECTIVES, NOUNS, pairs
+from heedful.pipeline.commands.main import main
+from heedful.pipeline.demo.grammar import ADJECTIVES, NOUNS, pairs
 
 SMALL = {
     "transformer": "model=transformer_tiny model.width=32 model.feed_forward=48 "
@@ -72,10 +70,20 @@ def heedful():
     return Heedful()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def away_from_the_checkout(tmp_path_factory):
+    """So `python -m heedful` runs what is installed, beside modules that many users have."""
+    folder = tmp_path_factory.mktemp("project")
+    for name in "conf", "pipeline", "preprocessing":
+        (folder / f"{name}.py").write_text(f"raise SystemExit('The user\\'s {name}.py was run.')")
+    with chdir(folder):
+        yield
+
+
 @pytest.fixture
 def muon_in_fp32(monkeypatch):
     """On a CPU with bf16, Muon would blow up the last-bit differences between two runs."""
-    monkeypatch.setattr("pipeline.training.optimizers.has_fast_bf16", lambda device: False)
+    monkeypatch.setattr("heedful.pipeline.training.optimizers.has_fast_bf16", lambda device: False)
 
 
 @pytest.fixture(scope="session")

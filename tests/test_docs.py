@@ -12,7 +12,7 @@ from string import Template
 
 import pytest
 
-from pipeline.demo.grammar import pairs
+from heedful.pipeline.demo.grammar import pairs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

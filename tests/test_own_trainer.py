@@ -16,7 +16,7 @@ QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_checkpointi
 ON_TWO_RANKS = """
 import sys
 import heedful
-from pipeline.training import optimizers
+from heedful.pipeline.training import optimizers
 from pytorch_lightning import Trainer
 
 optimizers.has_fast_bf16 = lambda device: False

@@ -10,10 +10,10 @@ import torch
 from timing import HERE, WARM_UP, Side, compare, heedful, run, share_of_peak, training
 from torch import Tensor
 
-from pipeline.networks.packed import pad
-from pipeline.tasks.pretraining import Instances, PretrainingExamples
-from preprocessing.masking import Masker
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.networks.packed import pad
+from heedful.pipeline.tasks.pretraining import Instances, PretrainingExamples
+from heedful.preprocessing.instances.masking import Masker
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 VOCABULARY = 30_522
 PEER_TOKENS = 1_024  # in one forward pass, the fastest power of two

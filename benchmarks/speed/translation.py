@@ -12,8 +12,8 @@ import joey_peer
 from sacrebleu import corpus_bleu
 from timing import HERE, WARM_UP, Side, compare, heedful, run, share_of_peak, timed, training
 
-from preprocessing.prepared import PreparedFolder
-from preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 STEP_PAIRS, EOLE_SAVES_EVERY = 256, 100
 # The nearest to our preset that the peers can build. Eole would halve a two-way encoder's state,

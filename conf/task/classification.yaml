@@ -4,8 +4,8 @@ defaults:
   - override /optimizer: adamw
 
 prepare:
-  _target_: preprocessing.stages.classification.ClassificationStage
+  _target_: heedful.preprocessing.stages.classification.ClassificationStage
 
 task:
-  _target_: pipeline.tasks.classification.ClassificationTask
+  _target_: heedful.pipeline.tasks.classification.ClassificationTask
   class_weights: null  # balanced, or a list with a weight for each class

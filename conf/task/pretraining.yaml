@@ -3,8 +3,8 @@ defaults:
   - override /model: bert_tiny
 
 prepare:
-  _target_: preprocessing.stages.pretraining.PretrainingStage
+  _target_: heedful.preprocessing.stages.pretraining.PretrainingStage
 
 task:
-  _target_: pipeline.tasks.pretraining.PretrainingTask
+  _target_: heedful.pipeline.tasks.pretraining.PretrainingTask
   fresh_masks: true  # false keeps the stored masks on every pass

@@ -4,7 +4,7 @@ defaults:
   - override /optimizer: adamw
 
 prepare:
-  _target_: preprocessing.stages.squad.SquadStage
+  _target_: heedful.preprocessing.stages.squad.SquadStage
 
 task:
-  _target_: pipeline.tasks.squad.SquadTask
+  _target_: heedful.pipeline.tasks.squad.SquadTask

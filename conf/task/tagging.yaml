@@ -4,7 +4,7 @@ defaults:
   - override /optimizer: adamw
 
 prepare:
-  _target_: preprocessing.stages.tagging.TaggingStage
+  _target_: heedful.preprocessing.stages.tagging.TaggingStage
 
 task:
-  _target_: pipeline.tasks.tagging.TaggingTask
+  _target_: heedful.pipeline.tasks.tagging.TaggingTask

@@ -1,7 +1,7 @@
 # @package _global_
 prepare:
-  _target_: preprocessing.stages.translation.TranslationStage
+  _target_: heedful.preprocessing.stages.translation.TranslationStage
 
 task:
-  _target_: pipeline.tasks.translation.TranslationTask
+  _target_: heedful.pipeline.tasks.translation.TranslationTask
   label_smoothing: 0.1

@@ -17,9 +17,9 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pipeline.commands.presets import unknown_preset
-from pipeline.commands.usage import CONF, presets
-from preprocessing.errors import InputError
+from heedful.pipeline.commands.presets import unknown_preset
+from heedful.pipeline.commands.usage import CONF, presets
+from heedful.preprocessing.errors import InputError
 
 T = TypeVar("T")
 

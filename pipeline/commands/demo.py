@@ -9,9 +9,9 @@ from importlib import import_module
 from io import StringIO
 from pathlib import Path
 
-from pipeline.commands.config import CommandLine
-from pipeline.demo.texts import write_texts
-from pipeline.interchange.files import write_text
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.demo.texts import write_texts
+from heedful.preprocessing.storage.writing import write_text
 
 SHOWN = 3
 TRANSLATORS = {
@@ -80,7 +80,9 @@ def _heedful(command: str) -> str:
     print(f"\n$ heedful {command}", flush=True)
     verb, *arguments = shlex.split(command)
     with redirect_stdout(StringIO()) as output:
-        status = import_module(f"pipeline.commands.{verb}").run(CommandLine(verb, arguments))
+        status = import_module(f"heedful.pipeline.commands.{verb}").run(
+            CommandLine(verb, arguments)
+        )
     if status:
         raise SystemExit(status)
     return output.getvalue()

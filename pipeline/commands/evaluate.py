@@ -6,12 +6,12 @@ from typing import Any
 
 from hydra.utils import get_class
 
-from pipeline.commands.config import CommandLine
-from pipeline.commands.loading import load_for_use
-from pipeline.commands.presets import read_task
-from pipeline.tasks.base import Task
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.loading import load_for_use
+from heedful.pipeline.commands.presets import read_task
+from heedful.pipeline.tasks.base import Task
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 _OF_THE_COMMAND = ("checkpoint", "data", "baseline", "max_length", "device")
 

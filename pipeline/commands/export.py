@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.commands.config import CommandLine
-from pipeline.interchange.ctranslate2_export import export_ctranslate2
-from pipeline.interchange.embeddings import export_embeddings
-from pipeline.interchange.folder import load_model
-from pipeline.interchange.huggingface_export import export_huggingface
-from pipeline.interchange.model import Model
-from pipeline.interchange.onnx_export import export_onnx
-from preprocessing.errors import InputError
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.interchange.ctranslate2_export import export_ctranslate2
+from heedful.pipeline.interchange.embeddings import export_embeddings
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.huggingface_export import export_huggingface
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.interchange.onnx_export import export_onnx
+from heedful.preprocessing.errors import InputError
 
 EXPORTS: dict[str, Callable[[Model, Path], None]] = {
     "huggingface": export_huggingface,

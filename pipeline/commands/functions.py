@@ -5,15 +5,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pipeline.commands.config import CommandLine
-from pipeline.commands.main import log_to_standard_error
-from pipeline.training.interrupted import Interrupted
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.main import log_to_standard_error
+from heedful.pipeline.training.interrupted import Interrupted
 
 
 def prepare(*overrides: str, **settings: object) -> Path:
     """`heedful prepare`. Gives the prepared folder."""
-    from pipeline.commands.prepare import stage_of
-    from preprocessing.prepare import prepare as write_folder
+    from heedful.pipeline.commands.prepare import stage_of
+    from heedful.preprocessing.prepare import prepare as write_folder
 
     stage = stage_of(_line("prepare", overrides, settings))
     write_folder(stage)
@@ -22,7 +22,7 @@ def prepare(*overrides: str, **settings: object) -> Path:
 
 def train(*overrides: str, **settings: object) -> dict[str, Any] | None:
     """`heedful train`. Gives the content of metrics.json, or None on all ranks but the first."""
-    from pipeline.commands.train import metrics_of
+    from heedful.pipeline.commands.train import metrics_of
 
     try:
         return metrics_of(_line("train", overrides, settings))
@@ -35,7 +35,7 @@ def train(*overrides: str, **settings: object) -> dict[str, Any] | None:
 
 def evaluate(*overrides: str, **settings: object) -> dict[str, Any]:
     """`heedful evaluate`. Gives the scores."""
-    from pipeline.commands.evaluate import scores_of
+    from heedful.pipeline.commands.evaluate import scores_of
 
     return scores_of(_line("evaluate", overrides, settings))
 

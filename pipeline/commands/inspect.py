@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from pipeline.commands.config import CommandLine
-from pipeline.commands.output import writing
-from preprocessing.inspection import inspect_lines
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.output import writing
+from heedful.preprocessing.reporting.inspection import inspect_lines
 
 
 @dataclass

@@ -2,10 +2,10 @@
 
 import torch
 
-from pipeline.interchange.folder import load_model
-from pipeline.interchange.model import Model
-from pipeline.training.hardware import default_device, tune_process
-from preprocessing.errors import InputError
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.training.hardware import default_device, tune_process
+from heedful.preprocessing.errors import InputError
 
 
 def load_for_use(checkpoint: str, device: str) -> Model:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
 
-from pipeline.commands.usage import COMMANDS, command_help, overview
-from preprocessing.errors import InputError
+from heedful.pipeline.commands.usage import COMMANDS, command_help, overview
+from heedful.preprocessing.errors import InputError
 
 HELP = ("--help", "-h", "help")
 MULTIRUN = ("--multirun", "-m")
@@ -42,14 +42,16 @@ def _dispatch(arguments: list[str]) -> int:
     elif any(argument in HELP for argument in overrides):
         print(command_help(verb))
     elif any(argument in MULTIRUN for argument in overrides):
-        from pipeline.commands.sweep import sweep
+        from heedful.pipeline.commands.sweep import sweep
 
         return sweep(verb, [argument for argument in overrides if argument not in MULTIRUN])
     else:
-        from pipeline.commands.config import CommandLine, ShowConfig
+        from heedful.pipeline.commands.config import CommandLine, ShowConfig
 
         try:  # only this command's module is imported: torch alone takes seconds
-            status = import_module(f"pipeline.commands.{verb}").run(CommandLine(verb, overrides))
+            status = import_module(f"heedful.pipeline.commands.{verb}").run(
+                CommandLine(verb, overrides)
+            )
         except ShowConfig as shown:
             print(shown, end="")
             return 0
@@ -71,7 +73,6 @@ class _StandardError(logging.Handler):
 
 
 def log_to_standard_error() -> None:
-    for name in ("pipeline", "preprocessing"):
-        logger = logging.getLogger(name)
-        logger.setLevel(logging.INFO)
-        logger.handlers = [_StandardError()]
+    logger = logging.getLogger("heedful")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_StandardError()]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from pipeline.interchange.files import replacing, reporting_failure_to_write
+from heedful.preprocessing.storage.writing import replacing, reporting_failure_to_write
 
 
 @contextmanager

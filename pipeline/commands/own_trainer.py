@@ -13,16 +13,16 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from pipeline.commands.presets import default_preset, read_preset, read_task
-from pipeline.interchange.folder import load_model
-from pipeline.interchange.own_networks import with_target_imported
-from pipeline.tasks.base import Task
-from pipeline.training.data import Passes
-from pipeline.training.defaults import batch_tokens_for
-from pipeline.training.optimizers import build_optimizer, rate_share
-from pipeline.training.plan import Plan
-from pipeline.training.settings import OptimizerSettings, ScheduleSettings
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.commands.presets import default_preset, read_preset, read_task
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.own_networks import with_target_imported
+from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training.data import Passes
+from heedful.pipeline.training.defaults import batch_tokens_for
+from heedful.pipeline.training.optimizers import build_optimizer, rate_share
+from heedful.pipeline.training.plan import Plan
+from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
 def lightning_modules(

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from pipeline.commands.config import CommandLine
-from pipeline.commands.loading import load_for_use
-from pipeline.commands.output import writing
-from pipeline.inference.bert_head import Encoder, Head, Prediction
-from pipeline.inference.mask_filler import MaskFiller
-from pipeline.inference.pictures import AttentionFolder
-from pipeline.inference.predictor import head_of
-from preprocessing.errors import InputError
-from preprocessing.readers.files import find_files
-from preprocessing.readers.queries import Query, Source
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.loading import load_for_use
+from heedful.pipeline.commands.output import writing
+from heedful.pipeline.inference.bert_head import Encoder, Head, Prediction
+from heedful.pipeline.inference.mask_filler import MaskFiller
+from heedful.pipeline.inference.pictures import AttentionFolder
+from heedful.pipeline.inference.predictor import head_of
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.queries import Query, Source
 
 RECORDS_AT_ONCE = 2_000
 _OF_A_SOURCE = ("format", "header", "encoding", "text", "text_pair", "word_column")

@@ -4,12 +4,12 @@ import dataclasses
 
 from hydra.utils import get_class
 
-from pipeline.commands.config import CommandLine, literal_keys, parse_value
-from pipeline.commands.output import writing
-from pipeline.commands.usage import presets
-from preprocessing.errors import InputError
-from preprocessing.prepare import prepare
-from preprocessing.stages.base import Stage
+from heedful.pipeline.commands.config import CommandLine, literal_keys, parse_value
+from heedful.pipeline.commands.output import writing
+from heedful.pipeline.commands.usage import presets
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.prepare import prepare
+from heedful.preprocessing.stages.base import Stage
 
 _CHOICES = ("task", "experiment")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from pipeline.commands.usage import CONF, presets
-from preprocessing.errors import InputError
+from heedful.pipeline.commands.usage import CONF, presets
+from heedful.preprocessing.errors import InputError
 
 
 def read_preset(group: str, name: str) -> dict[str, Any]:

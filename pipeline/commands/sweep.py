@@ -9,7 +9,7 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import get_class, instantiate
 
-from pipeline.commands.config import CommandLine, literal_keys
-from pipeline.commands.presets import read_task
-from pipeline.training.interrupted import Interrupted
-from pipeline.training.settings import Settings
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.commands.config import CommandLine, literal_keys
+from heedful.pipeline.commands.presets import read_task
+from heedful.pipeline.training.interrupted import Interrupted
+from heedful.pipeline.training.settings import Settings
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 _LENGTHS = ("max_steps", "max_epochs")
 
@@ -35,8 +35,8 @@ def metrics_of(line: CommandLine) -> dict[str, Any] | None:
     prepared = PreparedFolder.open(line.values["data"])
     settings = _settings(line, prepared.task)
 
-    from pipeline.training.hardware import tune_process
-    from pipeline.training.run import Run
+    from heedful.pipeline.training.hardware import tune_process
+    from heedful.pipeline.training.run import Run
 
     tune_process()
     training = Run(settings, get_class(settings.task["_target_"]), prepared)

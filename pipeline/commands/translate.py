@@ -8,15 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pipeline.commands.config import CommandLine
-from pipeline.commands.loading import load_for_use
-from pipeline.commands.output import writing
-from pipeline.inference.pictures import AttentionFolder
-from pipeline.inference.translator import Origin, Search, Translator
-from preprocessing.errors import InputError
-from preprocessing.readers.files import find_files
-from preprocessing.readers.lines import read_lines
-from preprocessing.readers.pairs import read_pairs
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.loading import load_for_use
+from heedful.pipeline.commands.output import writing
+from heedful.pipeline.inference.pictures import AttentionFolder
+from heedful.pipeline.inference.translator import Origin, Search, Translator
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.pairs import read_pairs
 
 T = TypeVar("T")
 

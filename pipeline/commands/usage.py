@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# An installed package holds the folder, and a checkout has it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+CONF = Path(__file__).resolve().parents[2] / "conf"
 
 COMMANDS = {
     "demo": "prepare, train and show all three models, with no network",

@@ -5,8 +5,8 @@ from itertools import islice
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from pipeline.demo.grammar import pairs
-from pipeline.interchange.files import write_text
+from heedful.pipeline.demo.grammar import pairs
+from heedful.preprocessing.storage.writing import write_text
 
 SIZES = {"test": 100, "valid": 100, "train": 4_000}
 

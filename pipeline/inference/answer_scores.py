@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from preprocessing.vocabulary_training import CJK_CHARACTER
+from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)

@@ -7,12 +7,12 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from pipeline.inference.bert_head import Head, Prediction
-from pipeline.interchange.model import Model
-from preprocessing.errors import InputError
-from preprocessing.readers.queries import Query, Source, read_asked
-from preprocessing.sequences import Pieces, pieces_of
-from preprocessing.windows import ANSWER_TOKENS, ContextWindow, ContextWindows
+from heedful.pipeline.inference.bert_head import Head, Prediction
+from heedful.pipeline.interchange.model import Model
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query, Source, read_asked
+from heedful.preprocessing.tokenization.sequences import Pieces, pieces_of
+from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindow, ContextWindows
 
 
 class Answerer(Head):

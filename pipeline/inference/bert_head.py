@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.inference.translator import Alignment
-from pipeline.interchange.model import Model
-from pipeline.networks.packed import Ints, Packed, as_indices, pad, starts_of
-from preprocessing.errors import InputError
-from preprocessing.readers.queries import Query, Source, read_texts
-from preprocessing.sequences import fitted, segment_ids
+from heedful.pipeline.inference.translator import Alignment
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.packed import Ints, Packed, as_indices, pad, starts_of
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query, Source, read_texts
+from heedful.preprocessing.tokenization.sequences import fitted, segment_ids
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from pipeline.inference.bert_head import Head, Prediction
-from pipeline.networks.heads import BertForClassification
-from preprocessing.errors import InputError
-from preprocessing.readers.queries import Query, Source, read_texts
+from heedful.pipeline.inference.bert_head import Head, Prediction
+from heedful.pipeline.networks.heads import BertForClassification
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query, Source, read_texts
 
 
 class Classifier(Head):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from preprocessing.arrays import Array
-from preprocessing.labels import entities
+from heedful.preprocessing.cleaning.labels import entities
+from heedful.preprocessing.utils.arrays import Array
 
 
 def class_scores(labels: Array, predicted: Array, classes: int, positive: int) -> dict[str, float]:

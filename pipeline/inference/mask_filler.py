@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from pipeline.inference.bert_head import Head, Prediction
-from pipeline.networks.heads import BertForPretraining
-from preprocessing.readers.queries import Query
+from heedful.pipeline.inference.bert_head import Head, Prediction
+from heedful.pipeline.networks.heads import BertForPretraining
+from heedful.preprocessing.readers.queries import Query
 
 MASK = "[MASK]"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.inference.translator import Alignment
-from pipeline.interchange.files import replacing, write_text
+from heedful.pipeline.inference.translator import Alignment
+from heedful.preprocessing.storage.writing import replacing, write_text
 
 INCHES_FOR_A_TOKEN = 0.17
 LARGEST_INCHES = 40  # of a picture's side; past it, tokens and their labels shrink
@@ -17,7 +17,7 @@ class AttentionFolder:
     """Gets N.png and N.json for line N of the input."""
 
     def __init__(self, path: str | Path) -> None:
-        from pipeline.inference.fonts import Fonts
+        from heedful.pipeline.inference.fonts import Fonts
 
         self.path, self.fonts, self.count = Path(path).expanduser(), Fonts(), 0
 

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pipeline.inference.answerer import Answerer
-from pipeline.inference.bert_head import Encoder, Head
-from pipeline.inference.classifier import Classifier
-from pipeline.inference.mask_filler import MaskFiller
-from pipeline.inference.tagger import Tagger
-from pipeline.interchange.folder import load_model
-from pipeline.interchange.model import Model
-from preprocessing.errors import InputError
-from preprocessing.readers.queries import Query
+from heedful.pipeline.inference.answerer import Answerer
+from heedful.pipeline.inference.bert_head import Encoder, Head
+from heedful.pipeline.inference.classifier import Classifier
+from heedful.pipeline.inference.mask_filler import MaskFiller
+from heedful.pipeline.inference.tagger import Tagger
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.model import Model
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query
 
 HEADS: dict[str, type[Head]] = {
     "pretraining": MaskFiller,

@@ -8,7 +8,7 @@ from typing import Any
 from sacrebleu import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from itertools import accumulate, islice
 
 import torch
 
-from pipeline.inference.bert_head import Head, Prediction
-from preprocessing.labels import entities, marks_entities
-from preprocessing.readers.queries import Query, Source, read_sentences
-from preprocessing.sequences import framed, pieces_of
-from preprocessing.windows import word_windows
+from heedful.pipeline.inference.bert_head import Head, Prediction
+from heedful.preprocessing.cleaning.labels import entities, marks_entities
+from heedful.preprocessing.readers.queries import Query, Source, read_sentences
+from heedful.preprocessing.tokenization.sequences import framed, pieces_of
+from heedful.preprocessing.tokenization.windows import word_windows
 
 
 class Tagger(Head):

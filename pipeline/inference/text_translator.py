@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
-from pipeline.inference import translator
-from pipeline.interchange.folder import load_model
-from pipeline.interchange.model import Model
-from preprocessing.errors import InputError
+from heedful.pipeline.inference import translator
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.model import Model
+from heedful.preprocessing.errors import InputError
 
 
 class Translator:

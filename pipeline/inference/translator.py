@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pipeline.inference.search import beam_search
-from pipeline.interchange.model import Model
-from pipeline.networks.packed import Packed, starts_of
-from pipeline.networks.seq2seq import Seq2Seq
-from pipeline.networks.vocabulary_loss import label_scores
-from preprocessing.errors import InputError
-from preprocessing.vocabulary import Vocabulary
+from heedful.pipeline.inference.search import beam_search
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.packed import Packed, starts_of
+from heedful.pipeline.networks.seq2seq import Seq2Seq
+from heedful.pipeline.networks.vocabulary_loss import label_scores
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

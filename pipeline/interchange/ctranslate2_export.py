@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline.interchange.files import reporting_failure_to_write
-from pipeline.interchange.model import Model
-from pipeline.networks.blocks import DecoderBlock, EncoderBlock
-from pipeline.networks.transformer import Transformer, sinusoids
-from preprocessing.errors import InputError
-from preprocessing.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.blocks import DecoderBlock, EncoderBlock
+from heedful.pipeline.networks.transformer import Transformer, sinusoids
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.writing import reporting_failure_to_write
+from heedful.preprocessing.tokenization.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE
 
 POSITIONS = 1_024  # the longest input that CTranslate2 takes by default
 NEVER = -1e4  # a logit's bias, for the tokens that our search bans

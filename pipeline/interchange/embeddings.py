@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from pipeline.interchange.files import replacing, write_text
-from pipeline.interchange.model import Model
-from pipeline.networks.bert import Bert
-from pipeline.networks.seq2seq import Embeddings
-from preprocessing.vocabulary import Vocabulary
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.bert import Bert
+from heedful.pipeline.networks.seq2seq import Embeddings
+from heedful.preprocessing.storage.writing import replacing, write_text
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 
 def export_embeddings(model: Model, out: Path) -> None:

@@ -7,12 +7,16 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from pipeline.interchange.files import replacing, write_text
-from pipeline.interchange.huggingface_import import import_bert
-from pipeline.interchange.model import Model, build_network
-from preprocessing.errors import InputError
-from preprocessing.hub_models import may_be_on_hub, model_file
-from preprocessing.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE, Vocabulary
+from heedful.pipeline.interchange.huggingface_import import import_bert
+from heedful.pipeline.interchange.model import Model, build_network
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
+from heedful.preprocessing.storage.writing import replacing, write_text
+from heedful.preprocessing.tokenization.vocabulary import (
+    TARGET_TOKENIZER_FILE,
+    TOKENIZER_FILE,
+    Vocabulary,
+)
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"

@@ -8,12 +8,12 @@ from safetensors.torch import save
 from tokenizers import normalizers
 from torch import Tensor
 
-from pipeline.interchange.files import replacing, write_text
-from pipeline.interchange.huggingface_import import OUR_KEY
-from pipeline.interchange.huggingface_names import CLASSES, FIXED, SETTINGS, their_name
-from pipeline.interchange.model import Model
-from pipeline.networks.heads import BertForClassification
-from preprocessing.vocabulary import BERT_SPECIALS, TOKENIZER_FILE
+from heedful.pipeline.interchange.huggingface_import import OUR_KEY
+from heedful.pipeline.interchange.huggingface_names import CLASSES, FIXED, SETTINGS, their_name
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.heads import BertForClassification
+from heedful.preprocessing.storage.writing import replacing, write_text
+from heedful.preprocessing.tokenization.vocabulary import BERT_SPECIALS, TOKENIZER_FILE
 
 _SPECIAL_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 

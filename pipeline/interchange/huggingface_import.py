@@ -11,18 +11,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pipeline.interchange.huggingface_names import (
+from heedful.pipeline.interchange.huggingface_names import (
     CLASSES,
     FIXED,
     SETTINGS,
     current_name,
     their_name,
 )
-from pipeline.interchange.model import NO_TASK, Model, build_network
-from preprocessing.errors import InputError
-from preprocessing.hub_models import model_file
-from preprocessing.stages.squad import SquadStage
-from preprocessing.vocabulary_import import import_vocabulary
+from heedful.pipeline.interchange.model import NO_TASK, Model, build_network
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.hub_models import model_file
+from heedful.preprocessing.stages.squad import SquadStage
+from heedful.preprocessing.tokenization.importing import import_vocabulary
 
 log = logging.getLogger(__name__)
 

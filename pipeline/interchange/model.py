@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from pipeline.interchange.own_networks import is_own, own_network
-from pipeline.networks import heads
-from pipeline.networks.bert import Bert
-from pipeline.networks.recurrent import Recurrent
-from pipeline.networks.transformer import Transformer
-from preprocessing.errors import InputError
-from preprocessing.stages.base import Stage
-from preprocessing.vocabulary import Vocabulary
+from heedful.pipeline.interchange.own_networks import is_own, own_network
+from heedful.pipeline.networks import heads
+from heedful.pipeline.networks.bert import Bert
+from heedful.pipeline.networks.recurrent import Recurrent
+from heedful.pipeline.networks.transformer import Transformer
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 # A config.json names one of these, or a user's own class.
 NETWORKS: dict[str, Callable[..., nn.Module]] = {

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from pipeline.interchange.files import replacing
-from pipeline.interchange.huggingface_export import describe, write_json, write_tokenizer
-from pipeline.interchange.model import Model
-from pipeline.networks.heads import BertForSpans
-from pipeline.networks.padded import FineTuned, PaddedBert
-from preprocessing.errors import InputError
+from heedful.pipeline.interchange.huggingface_export import describe, write_json, write_tokenizer
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.heads import BertForSpans
+from heedful.pipeline.networks.padded import FineTuned, PaddedBert
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.writing import replacing
 
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _LARGEST_BYTES = 2**31 - 2**24  # of the weights in one file, by protobuf's limit

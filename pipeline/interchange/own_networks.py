@@ -8,8 +8,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from pipeline.networks.seq2seq import Seq2Seq
-from preprocessing.errors import InputError
+from heedful.pipeline.networks.seq2seq import Seq2Seq
+from heedful.preprocessing.errors import InputError
 
 TRUSTED_MODULES = "HEEDFUL_IMPORT"  # an environment variable: names with commas between them
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.packed import Ints, as_indices, positions_in, starts_of
-from pipeline.networks.source_gradients import SourceGradients
+from heedful.pipeline.networks.packed import Ints, as_indices, positions_in, starts_of
+from heedful.pipeline.networks.source_gradients import SourceGradients
 
 
 class Memory(NamedTuple):

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.blocks import BlockShape, EncoderBlock
-from pipeline.networks.dropout import Dropout
-from pipeline.networks.layout import Layout
-from pipeline.networks.packed import Ints, Packed, as_indices
-from pipeline.networks.precision import ROUND_TOKENS, rounded_up
+from heedful.pipeline.networks.blocks import BlockShape, EncoderBlock
+from heedful.pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.layout import Layout
+from heedful.pipeline.networks.packed import Ints, Packed, as_indices
+from heedful.pipeline.networks.precision import ROUND_TOKENS, rounded_up
 
 DEVIATION = 0.02
 LOCAL_FREQUENCIES = 16

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from pipeline.networks.caches import Past, Source
-from pipeline.networks.dropout import Dropout
-from pipeline.networks.kernels import attend
-from pipeline.networks.layout import Layout
-from pipeline.networks.precision import for_products
+from heedful.pipeline.networks.caches import Past, Source
+from heedful.pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.kernels import attend
+from heedful.pipeline.networks.layout import Layout
+from heedful.pipeline.networks.precision import for_products
 
 
 @dataclass(frozen=True, kw_only=True)

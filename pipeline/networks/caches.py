@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.kernels import softmax
+from heedful.pipeline.networks.kernels import softmax
 
 
 class Source(NamedTuple):

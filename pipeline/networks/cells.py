@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.packed import Ints, as_indices, starts_of
+from heedful.pipeline.networks.packed import Ints, as_indices, starts_of
 
 
 class Timeline:

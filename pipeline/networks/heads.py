@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.bert import Bert, init_as_published
-from pipeline.networks.dropout import Dropout
-from pipeline.networks.packed import Ints, Packed, pad, starts_of
+from heedful.pipeline.networks.bert import Bert, init_as_published
+from heedful.pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.packed import Ints, Packed, pad, starts_of
 
 
 class BertForPretraining(nn.Module):

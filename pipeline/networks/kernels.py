@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from pipeline.networks.dropout import Dropout
-from pipeline.networks.layout import Layout, Slots
-from pipeline.networks.precision import is_cpu_bf16
+from heedful.pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.layout import Layout, Slots
+from heedful.pipeline.networks.precision import is_cpu_bf16
 
 SHORTEST_FUSED = 32  # keys, on average
 SHORTEST_VECTORISED = 16  # row of a CPU's softmax

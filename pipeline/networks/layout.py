@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.networks.packed import Ints, as_indices, starts_of
+from heedful.pipeline.networks.packed import Ints, as_indices, starts_of
 
 GROUP_SPREAD = 1.4  # lengths within this factor are padded to one shape
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor, arange, nn
 
-from pipeline.networks.blocks import EncoderBlock, MultiHeadAttention
-from pipeline.networks.heads import BertForClassification, BertForSpans, BertForTagging
+from heedful.pipeline.networks.blocks import EncoderBlock, MultiHeadAttention
+from heedful.pipeline.networks.heads import BertForClassification, BertForSpans, BertForTagging
 
 FineTuned = BertForClassification | BertForSpans | BertForTagging
 

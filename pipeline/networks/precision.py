@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.networks.packed import Packed
+from heedful.pipeline.networks.packed import Packed
 
 ROUND_TOKENS = 32
 

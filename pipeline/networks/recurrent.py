@@ -5,22 +5,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.attention import (
+from heedful.pipeline.networks.attention import (
     AdditiveAttention,
     Memory,
     MultiplicativeAttention,
     SourceAttention,
 )
-from pipeline.networks.cells import CELLS, Cell, Timeline
-from pipeline.networks.dropout import Dropout
-from pipeline.networks.packed import Ints, Packed, as_indices
-from pipeline.networks.recurrent_decoders import (
+from heedful.pipeline.networks.cells import CELLS, Cell, Timeline
+from heedful.pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.packed import Ints, Packed, as_indices
+from heedful.pipeline.networks.recurrent_decoders import (
     BahdanauDecoder,
     DecoderShape,
     LuongDecoder,
     RecurrentDecoder,
 )
-from pipeline.networks.seq2seq import Seq2Seq
+from heedful.pipeline.networks.seq2seq import Seq2Seq
 
 ATTENTIONS = ("bahdanau", "conditional", "dot", "general", "concat")
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.attention import Memory, SourceAttention
-from pipeline.networks.cells import Cell
-from pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.attention import Memory, SourceAttention
+from heedful.pipeline.networks.cells import Cell
+from heedful.pipeline.networks.dropout import Dropout
 
 
 class DecoderShape(NamedTuple):

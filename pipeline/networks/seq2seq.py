@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.dropout import Dropout
-from pipeline.networks.packed import Packed
-from preprocessing.errors import InputError
+from heedful.pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.packed import Packed
+from heedful.preprocessing.errors import InputError
 
 State = TypeVar("State")
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.networks.blocks import BlockShape, DecoderBlock, EncoderBlock
-from pipeline.networks.caches import Past, Source
-from pipeline.networks.layout import Layout
-from pipeline.networks.packed import Packed, pad
-from pipeline.networks.precision import for_products
-from pipeline.networks.seq2seq import Seq2Seq
+from heedful.pipeline.networks.blocks import BlockShape, DecoderBlock, EncoderBlock
+from heedful.pipeline.networks.caches import Past, Source
+from heedful.pipeline.networks.layout import Layout
+from heedful.pipeline.networks.packed import Packed, pad
+from heedful.pipeline.networks.precision import for_products
+from heedful.pipeline.networks.seq2seq import Seq2Seq
 
 
 class TransformerState(NamedTuple):

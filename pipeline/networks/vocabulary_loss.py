@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline.networks.precision import for_products
+from heedful.pipeline.networks.precision import for_products
 
 # Logits at a time: on a CPU few enough to stay in cache, on a GPU enough to fill it.
 CPU_CHUNK, GPU_CHUNK = 1 << 22, 1 << 27

@@ -13,14 +13,14 @@ from pytorch_lightning.utilities import move_data_to_device
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from pipeline.interchange.folder import save_model
-from pipeline.interchange.model import Model, build_network
-from pipeline.networks.packed import Ints, starts_of
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
-from preprocessing.progress import track
-from preprocessing.split import Split
-from preprocessing.stages.base import Stage
+from heedful.pipeline.interchange.folder import save_model
+from heedful.pipeline.interchange.model import Model, build_network
+from heedful.pipeline.networks.packed import Ints, starts_of
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.utils.progress import track
 
 JUDGED_TOKENS = 8_192  # in one batch of validation
 _NOT_FOR_A_MODEL = ("out", "vocabulary", "vocab_size", "valid_size", "workers", "overwrite")

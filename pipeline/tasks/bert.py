@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from pipeline.interchange.model import Model
-from pipeline.interchange.own_networks import is_own
-from pipeline.tasks.base import Task
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.interchange.own_networks import is_own
+from heedful.pipeline.tasks.base import Task
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 log = logging.getLogger(__name__)
 

@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.inference.bert_head import Inputs
-from pipeline.inference.classifier import Classifier
-from pipeline.inference.label_scores import class_scores, correlations
-from pipeline.interchange.model import Model
-from pipeline.networks.heads import BertForClassification
-from pipeline.networks.packed import Ints
-from pipeline.tasks.base import Examples
-from pipeline.tasks.labelled import LabelledExamples, LabelledTask
-from preprocessing.errors import InputError
-from preprocessing.labels import listed
-from preprocessing.prepared import PreparedFolder
-from preprocessing.readers.queries import Query
-from preprocessing.split import Split
-from preprocessing.stages.classification import ClassificationStage, Labelled, value_of
+from heedful.pipeline.inference.bert_head import Inputs
+from heedful.pipeline.inference.classifier import Classifier
+from heedful.pipeline.inference.label_scores import class_scores, correlations
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.heads import BertForClassification
+from heedful.pipeline.networks.packed import Ints
+from heedful.pipeline.tasks.base import Examples
+from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
+from heedful.preprocessing.cleaning.labels import listed
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query
+from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
 
 
 class LabelledTexts(NamedTuple):

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pipeline.inference.bert_head import Inputs
-from pipeline.networks.packed import Ints, Packed, as_indices
-from pipeline.tasks.base import Examples, Suggestion, power_of_two
-from pipeline.tasks.bert import BertTask
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
-from preprocessing.progress import track
-from preprocessing.split import Split
-from preprocessing.stages.labelled import LabelledStage
+from heedful.pipeline.inference.bert_head import Inputs
+from heedful.pipeline.networks.packed import Ints, Packed, as_indices
+from heedful.pipeline.tasks.base import Examples, Suggestion, power_of_two
+from heedful.pipeline.tasks.bert import BertTask
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.labelled import LabelledStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.utils.progress import track
 
 RECORDS_IN_A_STEP = 32
 FEWEST_STEPS = 250  # a new head needs about so many, however small the data

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.interchange.model import Model
-from pipeline.networks.heads import BertForPretraining
-from pipeline.networks.packed import Ints, Packed, as_indices
-from pipeline.networks.vocabulary_loss import label_scores, vocabulary_loss
-from pipeline.tasks.base import Examples, Suggestion, power_of_two
-from pipeline.tasks.bert import BertTask
-from preprocessing.errors import InputError
-from preprocessing.masking import Masker
-from preprocessing.prepare import prepare
-from preprocessing.prepared import PreparedFolder
-from preprocessing.split import Split
-from preprocessing.stages.pretraining import PretrainingStage
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.heads import BertForPretraining
+from heedful.pipeline.networks.packed import Ints, Packed, as_indices
+from heedful.pipeline.networks.vocabulary_loss import label_scores, vocabulary_loss
+from heedful.pipeline.tasks.base import Examples, Suggestion, power_of_two
+from heedful.pipeline.tasks.bert import BertTask
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.instances.masking import Masker
+from heedful.preprocessing.prepare import prepare
+from heedful.preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
 
 
 class Instances(NamedTuple):

@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.inference.answer_scores import answer_scores
-from pipeline.inference.answerer import Answerer
-from pipeline.inference.bert_head import Inputs
-from pipeline.interchange.model import Model
-from pipeline.networks.packed import Ints
-from pipeline.tasks.base import Examples
-from pipeline.tasks.labelled import LabelledExamples, LabelledTask
-from preprocessing.prepared import PreparedFolder
-from preprocessing.readers.queries import Query
-from preprocessing.split import Split
-from preprocessing.stages.squad import Answered, SquadStage
+from heedful.pipeline.inference.answer_scores import answer_scores
+from heedful.pipeline.inference.answerer import Answerer
+from heedful.pipeline.inference.bert_head import Inputs
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.packed import Ints
+from heedful.pipeline.tasks.base import Examples
+from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
+from heedful.preprocessing.readers.queries import Query
+from heedful.preprocessing.stages.squad import Answered, SquadStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
 
 
 class Windows(NamedTuple):

@@ -4,17 +4,17 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from pipeline.inference.bert_head import Inputs
-from pipeline.inference.label_scores import tag_scores
-from pipeline.inference.tagger import Tagger
-from pipeline.interchange.model import Model
-from pipeline.networks.packed import Ints, as_indices, starts_of
-from pipeline.tasks.base import Examples
-from pipeline.tasks.labelled import LabelledExamples, LabelledTask
-from preprocessing.labels import marks_entities
-from preprocessing.prepared import PreparedFolder
-from preprocessing.split import Split
-from preprocessing.stages.tagging import Tagged, TaggingStage
+from heedful.pipeline.inference.bert_head import Inputs
+from heedful.pipeline.inference.label_scores import tag_scores
+from heedful.pipeline.inference.tagger import Tagger
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.networks.packed import Ints, as_indices, starts_of
+from heedful.pipeline.tasks.base import Examples
+from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
+from heedful.preprocessing.cleaning.labels import marks_entities
+from heedful.preprocessing.stages.tagging import Tagged, TaggingStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
 
 
 class Sentences(NamedTuple):

@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from pipeline.inference.scores import Scorer
-from pipeline.inference.translator import Origin, PairScore, Search, Translator
-from pipeline.interchange.model import Model
-from pipeline.interchange.own_networks import is_own
-from pipeline.networks.packed import Ints, Packed
-from pipeline.networks.precision import rounded_up
-from pipeline.networks.vocabulary_loss import vocabulary_loss
-from pipeline.tasks.base import Examples, Suggestion, Task, power_of_two
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
-from preprocessing.progress import status
-from preprocessing.readers.pairs import read_pairs
-from preprocessing.split import Split
-from preprocessing.stages.translation import TranslationStage
+from heedful.pipeline.inference.scores import Scorer
+from heedful.pipeline.inference.translator import Origin, PairScore, Search, Translator
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.interchange.own_networks import is_own
+from heedful.pipeline.networks.packed import Ints, Packed
+from heedful.pipeline.networks.precision import rounded_up
+from heedful.pipeline.networks.vocabulary_loss import vocabulary_loss
+from heedful.pipeline.tasks.base import Examples, Suggestion, Task, power_of_two
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.stages.translation import TranslationStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.utils.progress import status
 
 GREEDY = Search(beam=1, length_penalty=0)
 

@@ -8,7 +8,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from pipeline.training.sharding import laid_out_like, whole
+from heedful.pipeline.training.sharding import laid_out_like, whole
 
 
 class Averaging(Callback):

@@ -12,10 +12,10 @@ import torch.distributed as dist
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import CheckpointIO
 
-from pipeline.interchange.files import replacing
-from pipeline.training.interrupted import Interrupted
-from pipeline.training.recording import Recording
-from preprocessing.errors import InputError
+from heedful.pipeline.training.interrupted import Interrupted
+from heedful.pipeline.training.recording import Recording
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.writing import replacing
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN_SAVES = 600  # unless checkpoint_every says otherwise

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.interchange.files import replacing
+from heedful.preprocessing.storage.writing import replacing
 
 
 def draw_curves(rows: list[dict[str, float]], monitor: str, path: Path) -> None:

@@ -10,9 +10,9 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from pipeline.networks.packed import Ints
-from pipeline.tasks.base import Examples, JudgedBatch, MicroBatch, judged_batches
-from pipeline.training.plan import Plan, slice_of
+from heedful.pipeline.networks.packed import Ints
+from heedful.pipeline.tasks.base import Examples, JudgedBatch, MicroBatch, judged_batches
+from heedful.pipeline.training.plan import Plan, slice_of
 
 
 @dataclass(kw_only=True)

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pipeline.tasks.base import Task
-from pipeline.training import hardware
-from pipeline.training.settings import Settings
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training import hardware
+from heedful.pipeline.training.settings import Settings
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
-from pipeline.training.hardware import has_fast_bf16
-from pipeline.training.settings import OptimizerSettings, ScheduleSettings
-from pipeline.training.sharding import laid_out_like, whole
+from heedful.pipeline.training.hardware import has_fast_bf16
+from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
+from heedful.pipeline.training.sharding import laid_out_like, whole
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
 NARROWEST_FOR_MUON = 16  # a head with a few classes is left to AdamW

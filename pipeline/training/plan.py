@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.networks.packed import Ints, starts_of
+from heedful.pipeline.networks.packed import Ints, starts_of
 
 BLOCK_RECORDS = 1 << 16  # shuffled at a time, so memory does not grow with the corpus
 

@@ -12,11 +12,11 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from pipeline.interchange.files import write_text
-from pipeline.tasks.base import Task
-from pipeline.training.data import Intervals
-from pipeline.training.sharding import whole
-from preprocessing.errors import InputError
+from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training.data import Intervals
+from heedful.pipeline.training.sharding import whole
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.writing import write_text
 
 WARM_UP_STEPS = 3  # of each start, left out of the speed
 

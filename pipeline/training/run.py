@@ -15,27 +15,27 @@ import yaml
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 
-from pipeline.interchange.files import write_text
-from pipeline.interchange.folder import load_model
-from pipeline.interchange.model import Model
-from pipeline.interchange.own_networks import with_target_imported
-from pipeline.tasks.base import Task
-from pipeline.training.averaging import Averaging
-from pipeline.training.checkpoints import Saving, read_checkpoint
-from pipeline.training.curves import draw_curves
-from pipeline.training.data import Intervals
-from pipeline.training.defaults import follow_data, follow_machine
-from pipeline.training.optimizers import Stepping, build_optimizer
-from pipeline.training.plan import Plan
-from pipeline.training.progress import Progress
-from pipeline.training.recording import Recording
-from pipeline.training.run_folder import RunFolder
-from pipeline.training.selection import Selection
-from pipeline.training.settings import Settings
-from pipeline.training.sharding import recompute_activations
-from pipeline.training.trainer import build_trainer, explaining_failures
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.interchange.own_networks import with_target_imported
+from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training.averaging import Averaging
+from heedful.pipeline.training.checkpoints import Saving, read_checkpoint
+from heedful.pipeline.training.curves import draw_curves
+from heedful.pipeline.training.data import Intervals
+from heedful.pipeline.training.defaults import follow_data, follow_machine
+from heedful.pipeline.training.optimizers import Stepping, build_optimizer
+from heedful.pipeline.training.plan import Plan
+from heedful.pipeline.training.progress import Progress
+from heedful.pipeline.training.recording import Recording
+from heedful.pipeline.training.run_folder import RunFolder
+from heedful.pipeline.training.selection import Selection
+from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.sharding import recompute_activations
+from heedful.pipeline.training.trainer import build_trainer, explaining_failures
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.writing import write_text
 
 log = logging.getLogger(__name__)
 

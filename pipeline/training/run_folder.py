@@ -8,16 +8,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline.interchange.files import reporting_failure_to_write
-from pipeline.interchange.folder import MODEL_FOLDER
-from pipeline.training.checkpoints import read_checkpoint
-from preprocessing.errors import InputError
+from heedful.pipeline.interchange.folder import MODEL_FOLDER
+from heedful.pipeline.training.checkpoints import read_checkpoint
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.writing import reporting_failure_to_write
 
 _MAY_CHANGE = (
     *("data", "out", "overwrite", "workers", "micro_batch_tokens", "checkpoint_every", "log_every"),
     *("callbacks", "loggers", "trainer.max_steps", "trainer.max_epochs", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy"),
-    "trainer.activation_checkpointing",
+    *("trainer.activation_checkpointing", "task._target_"),
 )
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."
 

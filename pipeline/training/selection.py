@@ -7,10 +7,10 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from pipeline.interchange.folder import save_model
-from pipeline.tasks.base import Task
-from pipeline.training.averaging import Averaging
-from pipeline.training.sharding import whole
+from heedful.pipeline.interchange.folder import save_model
+from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training.averaging import Averaging
+from heedful.pipeline.training.sharding import whole
 
 log = logging.getLogger(__name__)
 

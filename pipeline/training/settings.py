@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 

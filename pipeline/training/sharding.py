@@ -16,8 +16,8 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
-from pipeline.networks.blocks import DecoderBlock, EncoderBlock
-from pipeline.training.ranks import RestartableDDP
+from heedful.pipeline.networks.blocks import DecoderBlock, EncoderBlock
+from heedful.pipeline.training.ranks import RestartableDDP
 
 T = TypeVar("T")
 

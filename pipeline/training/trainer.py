@@ -12,12 +12,12 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 
-from pipeline.training.checkpoints import SafeCheckpointIO
-from pipeline.training.interrupted import Interrupted
-from pipeline.training.ranks import RestartableDDP
-from pipeline.training.settings import Settings
-from pipeline.training.sharding import ShardedStrategy
-from preprocessing.errors import InputError
+from heedful.pipeline.training.checkpoints import SafeCheckpointIO
+from heedful.pipeline.training.interrupted import Interrupted
+from heedful.pipeline.training.ranks import RestartableDDP
+from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.sharding import ShardedStrategy
+from heedful.preprocessing.errors import InputError
 
 _HANDLED_BY_THE_RUN = ("max_epochs", "gradient_clip_val", "activation_checkpointing")
 _ADVICE_THAT_DOES_NOT_APPLY = (

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from preprocessing.errors import InputError
-from preprocessing.readers.files import failures_as_messages
-from preprocessing.readers.records import Entries
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import failures_as_messages
+from heedful.preprocessing.readers.records import Entries
 
 _ROWS_AT_ONCE = 256
 

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LINE_CHARACTERS
-from preprocessing.readers.files import place
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
+from heedful.preprocessing.readers.files import place
 
 
 class SpreadsheetError(str):

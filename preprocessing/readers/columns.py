@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 
 def is_position(column: str) -> bool:

@@ -9,12 +9,12 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LINE_CHARACTERS
-from preprocessing.readers.columns import has_all, listing
-from preprocessing.readers.formats import HEAD_ROWS
-from preprocessing.readers.grid import Rows, is_filled
-from preprocessing.readers.lines import read_lines
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
+from heedful.preprocessing.readers.columns import has_all, listing
+from heedful.preprocessing.readers.formats import HEAD_ROWS
+from heedful.preprocessing.readers.grid import Rows, is_filled
+from heedful.preprocessing.readers.lines import read_lines
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from preprocessing.errors import InputError
-from preprocessing.readers.columns import first_present, listing
-from preprocessing.readers.files import find_files
-from preprocessing.readers.formats import detect_format
-from preprocessing.readers.lines import read_lines
-from preprocessing.readers.tables import Table, open_table, text_rows
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.columns import first_present, listing
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.tables import Table, open_table, text_rows
 
 PART_CHARACTERS = 500_000
 

@@ -9,13 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES
-from preprocessing.readers.cells import SpreadsheetError, scalar_text
-from preprocessing.readers.columns import has_all
-from preprocessing.readers.files import failures_as_messages, split_sheet
-from preprocessing.readers.formats import HEAD_ROWS
-from preprocessing.readers.grid import Rows, is_filled
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES
+from heedful.preprocessing.readers.cells import SpreadsheetError, scalar_text
+from heedful.preprocessing.readers.columns import has_all
+from heedful.preprocessing.readers.files import failures_as_messages, split_sheet
+from heedful.preprocessing.readers.formats import HEAD_ROWS
+from heedful.preprocessing.readers.grid import Rows, is_filled
 
 
 def read_sheet(path: Path, names: Sequence[str] = ()) -> Rows:

@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 from xopen import xopen
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_EXPANSION
-from preprocessing.readers.hub import HUB_PREFIX, download
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_EXPANSION
+from heedful.preprocessing.readers.hub import HUB_PREFIX, download
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 

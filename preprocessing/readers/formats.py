@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LINE_CHARACTERS
-from preprocessing.readers.files import (
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
+from heedful.preprocessing.readers.files import (
     extension,
     is_saved_dataset,
     open_bytes,
     require_regular_file,
 )
-from preprocessing.readers.lines import open_text
+from heedful.preprocessing.readers.lines import open_text
 
 GRID_FORMATS = ("tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells, maybe with a header
 RECORD_FORMATS = ("jsonl", "json", "parquet", "datasets", "tmx")  # values under names

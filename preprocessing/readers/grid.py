@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from statistics import median_high
 
-from preprocessing.errors import InputError
-from preprocessing.readers.columns import (
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.columns import (
     field_count,
     has_all,
     is_position,
@@ -15,8 +15,8 @@ from preprocessing.readers.columns import (
     locate,
     matches,
 )
-from preprocessing.readers.files import place
-from preprocessing.readers.formats import HEAD_ROWS
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.formats import HEAD_ROWS
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 HUB_PREFIX = "hf://"
 

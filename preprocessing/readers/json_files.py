@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_JSON_CHARACTERS, MAX_NESTING
-from preprocessing.readers.files import place
-from preprocessing.readers.lines import open_text, read_raw_lines
-from preprocessing.readers.records import Entries
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_JSON_CHARACTERS, MAX_NESTING
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.lines import open_text, read_raw_lines
+from heedful.preprocessing.readers.records import Entries
 
 _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LINE_CHARACTERS
-from preprocessing.readers.files import open_bytes
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
+from heedful.preprocessing.readers.files import open_bytes
 
 _FALSE_BREAK = re.compile("[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
 

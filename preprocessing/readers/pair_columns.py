@@ -3,10 +3,10 @@
 import logging
 import re
 
-from preprocessing.errors import InputError
-from preprocessing.readers.columns import first_present, listing, locate, matches
-from preprocessing.readers.grid import Grid
-from preprocessing.readers.tables import Table
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.columns import first_present, listing, locate, matches
+from heedful.preprocessing.readers.grid import Grid
+from heedful.preprocessing.readers.tables import Table
 
 log = logging.getLogger(__name__)
 

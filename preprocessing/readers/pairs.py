@@ -5,12 +5,12 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from preprocessing.errors import InputError
-from preprocessing.readers.files import find_files
-from preprocessing.readers.formats import detect_format
-from preprocessing.readers.lines import read_lines
-from preprocessing.readers.pair_columns import pair_columns
-from preprocessing.readers.tables import open_table, text_rows
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.pair_columns import pair_columns
+from heedful.preprocessing.readers.tables import open_table, text_rows
 
 
 class Pair(NamedTuple):

@@ -7,15 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from preprocessing.errors import InputError
-from preprocessing.readers.cells import cell_text
-from preprocessing.readers.columns import first_present, has_all, is_position, listing
-from preprocessing.readers.files import extension, place
-from preprocessing.readers.formats import HEAD_ROWS, TABLE_FORMATS, detect_format
-from preprocessing.readers.lines import read_lines
-from preprocessing.readers.squad import read_questions
-from preprocessing.readers.tables import Table, open_table
-from preprocessing.readers.tagged import USUAL_NAMES, read_tagged
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.cells import cell_text
+from heedful.preprocessing.readers.columns import first_present, has_all, is_position, listing
+from heedful.preprocessing.readers.files import extension, place
+from heedful.preprocessing.readers.formats import HEAD_ROWS, TABLE_FORMATS, detect_format
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.squad import read_questions
+from heedful.preprocessing.readers.tables import Table, open_table
+from heedful.preprocessing.readers.tagged import USUAL_NAMES, read_tagged
 
 _TEXT_NAMES = ("text", "sentence", "sentence1")
 _PAIR_NAMES = ("text_pair", "sentence2")

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from preprocessing.readers.columns import is_position, locate, matches
-from preprocessing.readers.files import place
-from preprocessing.readers.formats import HEAD_ROWS
+from heedful.preprocessing.readers.columns import is_position, locate, matches
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.formats import HEAD_ROWS
 
 Entries = Iterator[tuple[int, dict[str, Any]]]  # a record's line or number, and its values
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from preprocessing.errors import InputError
-from preprocessing.readers.cells import cell_text
-from preprocessing.readers.columns import first_present, has_all, listing
-from preprocessing.readers.files import find_files, place
-from preprocessing.readers.formats import detect_format
-from preprocessing.readers.tables import Table, open_table
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.cells import cell_text
+from heedful.preprocessing.readers.columns import first_present, has_all, listing
+from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.tables import Table, open_table
 
 _USUAL_NAMES = {
     "id": ("id",),

@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from preprocessing.errors import InputError
-from preprocessing.readers.arrow import read_parquet, read_saved_dataset
-from preprocessing.readers.cells import cell_text
-from preprocessing.readers.columns import is_position
-from preprocessing.readers.delimited import read_delimited
-from preprocessing.readers.excel import read_sheet
-from preprocessing.readers.files import find_files
-from preprocessing.readers.formats import detect_format
-from preprocessing.readers.grid import Grid
-from preprocessing.readers.json_files import read_json, read_json_lines
-from preprocessing.readers.lines import without_false_breaks
-from preprocessing.readers.records import Records
-from preprocessing.readers.tmx import read_tmx
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.arrow import read_parquet, read_saved_dataset
+from heedful.preprocessing.readers.cells import cell_text
+from heedful.preprocessing.readers.columns import is_position
+from heedful.preprocessing.readers.delimited import read_delimited
+from heedful.preprocessing.readers.excel import read_sheet
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.grid import Grid
+from heedful.preprocessing.readers.json_files import read_json, read_json_lines
+from heedful.preprocessing.readers.lines import without_false_breaks
+from heedful.preprocessing.readers.records import Records
+from heedful.preprocessing.readers.tmx import read_tmx
 
 Table = Grid | Records
 

@@ -7,17 +7,28 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_SENTENCE_CHARACTERS
-from preprocessing.readers.cells import cell_text
-from preprocessing.readers.columns import field_count, first_present, is_position, listing, locate
-from preprocessing.readers.delimited import read_delimited
-from preprocessing.readers.excel import read_sheet
-from preprocessing.readers.files import find_files, place
-from preprocessing.readers.formats import GRID_FORMATS, HEAD_ROWS, RECORD_FORMATS, detect_format
-from preprocessing.readers.grid import Rows, is_filled
-from preprocessing.readers.lines import read_raw_lines
-from preprocessing.readers.tables import Table, open_table
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.readers.cells import cell_text
+from heedful.preprocessing.readers.columns import (
+    field_count,
+    first_present,
+    is_position,
+    listing,
+    locate,
+)
+from heedful.preprocessing.readers.delimited import read_delimited
+from heedful.preprocessing.readers.excel import read_sheet
+from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.formats import (
+    GRID_FORMATS,
+    HEAD_ROWS,
+    RECORD_FORMATS,
+    detect_format,
+)
+from heedful.preprocessing.readers.grid import Rows, is_filled
+from heedful.preprocessing.readers.lines import read_raw_lines
+from heedful.preprocessing.readers.tables import Table, open_table
 
 _CONLLU_COLUMNS = "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC".split()  # noqa: SIM905
 USUAL_NAMES = {

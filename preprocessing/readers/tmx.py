@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NoReturn
 from xml.parsers import expat
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LINE_CHARACTERS, MAX_NESTING
-from preprocessing.readers.files import open_bytes
-from preprocessing.readers.lines import open_text
-from preprocessing.readers.records import Entries
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS, MAX_NESTING
+from heedful.preprocessing.readers.files import open_bytes
+from heedful.preprocessing.readers.lines import open_text
+from heedful.preprocessing.readers.records import Entries
 
 _BLOCK = 2**20
 _CODES = {"bpt", "ept", "it", "ph", "ut"}  # they hold the original file's formatting, not text

@@ -9,16 +9,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from preprocessing.arrays import Array
-from preprocessing.draft import Draft
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
-from preprocessing.parallel import available_cores
-from preprocessing.progress import status
-from preprocessing.readers.formats import check_format
-from preprocessing.vocabulary import Vocabulary
-from preprocessing.vocabulary_import import import_target_vocabulary, import_vocabulary
-from preprocessing.vocabulary_training import train_wordpiece
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
+from heedful.preprocessing.readers.formats import check_format
+from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.tokenization.importing import import_target_vocabulary, import_vocabulary
+from heedful.preprocessing.tokenization.training import train_wordpiece
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.parallel import available_cores
+from heedful.preprocessing.utils.progress import status
 
 log = logging.getLogger(__name__)
 

@@ -10,18 +10,18 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from preprocessing.draft import Draft
-from preprocessing.errors import InputError
-from preprocessing.labels import as_number, in_order, listed, unknown_label
-from preprocessing.limits import MAX_SENTENCE_CHARACTERS
-from preprocessing.readers.columns import listing
-from preprocessing.readers.files import find_files, place
-from preprocessing.readers.formats import detect_format
-from preprocessing.readers.tables import open_table, read_table
-from preprocessing.sequences import fitted
-from preprocessing.split import named_field
-from preprocessing.stages.labelled import Encoded, Info, LabelledStage
-from preprocessing.vocabulary import Vocabulary
+from heedful.preprocessing.cleaning.labels import as_number, in_order, listed, unknown_label
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.readers.columns import listing
+from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.tables import open_table, read_table
+from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
+from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.storage.split import named_field
+from heedful.preprocessing.tokenization.sequences import fitted
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

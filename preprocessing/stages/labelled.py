@@ -16,18 +16,24 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from preprocessing.arrays import Array
-from preprocessing.draft import Draft, warn_of_unknown_tokens
-from preprocessing.errors import InputError
-from preprocessing.parallel import ordered_map
-from preprocessing.progress import track
-from preprocessing.selection import among, choose_validation, sample, text_key, validation_count
-from preprocessing.sequences import segment_ids
-from preprocessing.split import Split, token_field
-from preprocessing.spool import Record, Spool
-from preprocessing.stages.base import Stage
-from preprocessing.vocabulary import Vocabulary
-from preprocessing.vocabulary_training import SAMPLE_CHARACTERS, count_words
+from heedful.preprocessing.cleaning.selection import (
+    among,
+    choose_validation,
+    sample,
+    text_key,
+    validation_count,
+)
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
+from heedful.preprocessing.storage.split import Split, token_field
+from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.tokenization.sequences import segment_ids
+from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, count_words
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.parallel import ordered_map
+from heedful.preprocessing.utils.progress import track
 
 # The record of a stage. Not a type parameter: OmegaConf would take a generic class for a dict.
 R: TypeAlias = Any

@@ -10,15 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from preprocessing import instances
-from preprocessing.arrays import Array, random_bits
-from preprocessing.draft import Draft, warn_of_unknown_tokens
-from preprocessing.errors import InputError
-from preprocessing.masking import Masker
-from preprocessing.parallel import ordered_map
-from preprocessing.progress import track
-from preprocessing.readers.documents import Document, read_documents
-from preprocessing.selection import (
+from heedful.preprocessing.cleaning.selection import (
     DEFAULT_VALID_RECORDS,
     among,
     document_key,
@@ -26,11 +18,24 @@ from preprocessing.selection import (
     sample,
     validation_count,
 )
-from preprocessing.sentences import SentenceEncoder, SentenceStore, continuing_pieces
-from preprocessing.spool import Record, Spool
-from preprocessing.stages.base import Stage
-from preprocessing.vocabulary import TOKENIZER_FILE, Vocabulary
-from preprocessing.vocabulary_training import SAMPLE_CHARACTERS, count_words
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.instances.builder import Builder, schema
+from heedful.preprocessing.instances.masking import Masker
+from heedful.preprocessing.instances.planner import Planner
+from heedful.preprocessing.instances.sentences import (
+    SentenceEncoder,
+    SentenceStore,
+    continuing_pieces,
+)
+from heedful.preprocessing.readers.documents import Document, read_documents
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
+from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, count_words
+from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
+from heedful.preprocessing.utils.arrays import Array, random_bits
+from heedful.preprocessing.utils.parallel import ordered_map
+from heedful.preprocessing.utils.progress import track
 
 _TOKENS_AT_ONCE = 2**16  # keeps the arrays of one batch in the processor's cache
 _INSTANCES_FROM_A_FULL_RUN = 1.5  # a random pair gives back about half of its sentences
@@ -213,9 +218,9 @@ class PretrainingStage(Stage):
     ) -> Counter[str]:
         """Write a split, and count what its masks and labels came to."""
         vocabulary = draft.vocabularies[TOKENIZER_FILE]
-        writer = draft.split(name, instances.schema(self.whole_word))
-        planner = instances.Planner(*source, self._room, Random(f"{self.seed} {name}"))
-        builder = instances.Builder(
+        writer = draft.split(name, schema(self.whole_word))
+        planner = Planner(*source, self._room, Random(f"{self.seed} {name}"))
+        builder = Builder(
             store=source.store.token_files,
             start_id=vocabulary.start_id,
             end_id=vocabulary.end_id,

@@ -8,15 +8,15 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from preprocessing.draft import Draft
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LENGTH
-from preprocessing.readers.files import place
-from preprocessing.readers.squad import Question, read_questions
-from preprocessing.sequences import pieces_of
-from preprocessing.stages.labelled import Encoded, Info, LabelledStage
-from preprocessing.vocabulary import Vocabulary
-from preprocessing.windows import ANSWER_TOKENS, ContextWindows
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LENGTH
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.squad import Question, read_questions
+from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
+from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.tokenization.sequences import pieces_of
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindows
 
 
 class Answered(NamedTuple):

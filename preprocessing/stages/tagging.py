@@ -8,15 +8,21 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from preprocessing.draft import Draft
-from preprocessing.errors import InputError
-from preprocessing.labels import in_order, is_entity_tag, listed, marks_entities, unknown_label
-from preprocessing.readers.files import place
-from preprocessing.readers.tagged import TaggedSentence, read_tagged
-from preprocessing.split import named_field
-from preprocessing.stages.labelled import Encoded, Info, LabelledStage
-from preprocessing.vocabulary import Vocabulary
-from preprocessing.windows import word_windows
+from heedful.preprocessing.cleaning.labels import (
+    in_order,
+    is_entity_tag,
+    listed,
+    marks_entities,
+    unknown_label,
+)
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.tagged import TaggedSentence, read_tagged
+from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
+from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.storage.split import named_field
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.windows import word_windows
 
 log = logging.getLogger(__name__)
 

@@ -10,17 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from preprocessing.arrays import Array, offsets_of, ranges, scramble
-from preprocessing.draft import Draft, warn_of_unknown_tokens
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_SENTENCE_CHARACTERS
-from preprocessing.parallel import ordered_map
-from preprocessing.progress import track
-from preprocessing.readers.files import find_files, place
-from preprocessing.readers.formats import TABLE_FORMATS, detect_format
-from preprocessing.readers.lines import read_lines
-from preprocessing.readers.pairs import Pair, read_pairs
-from preprocessing.selection import (
+from heedful.preprocessing.cleaning.selection import (
     among,
     choose_validation,
     repeats,
@@ -28,16 +18,26 @@ from preprocessing.selection import (
     text_key,
     validation_count,
 )
-from preprocessing.split import list_column, token_field
-from preprocessing.spool import Record, Spool
-from preprocessing.stages.base import Stage
-from preprocessing.vocabulary import Vocabulary
-from preprocessing.vocabulary_training import (
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.formats import TABLE_FORMATS, detect_format
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.pairs import Pair, read_pairs
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
+from heedful.preprocessing.storage.split import list_column, token_field
+from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.tokenization.training import (
     SAMPLE_CHARACTERS,
     count_words,
     train_subwords,
     train_words,
 )
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges, scramble
+from heedful.preprocessing.utils.parallel import ordered_map
+from heedful.preprocessing.utils.progress import track
 
 _TRAINERS = {"subword": train_subwords, "word": train_words}
 _TRAIN_SCHEMA = pa.schema(

@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pipeline.demo.grammar import pairs
-from pipeline.training import optimizers
+from heedful.pipeline.demo.grammar import pairs
+from heedful.pipeline.training import optimizers
 from tests.conftest import TASKS, Heedful, synthetic_lines
 
 BERT = "model=bert_tiny model.width=8 model.feed_forward=8 model.layers=1"

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from pipeline.interchange import folder
-from pipeline.training import checkpoints
-from preprocessing import prepared
+from heedful.pipeline.interchange import folder
+from heedful.pipeline.training import checkpoints
+from heedful.preprocessing.storage import prepared
 
 NEWEST = max(each.FORMAT_VERSION for each in (folder, checkpoints, prepared))
 KINDS = "transformer", "gru", "pretraining", "classification", "regression", "squad", "tagging"

@@ -5,9 +5,9 @@ from random import Random
 import pytest
 from hypothesis import HealthCheck, settings
 
-from preprocessing.inspection import inspect_lines
-from preprocessing.prepare import prepare
-from preprocessing.prepared import PreparedFolder
+from heedful.preprocessing.prepare import prepare
+from heedful.preprocessing.reporting.inspection import inspect_lines
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 settings.register_profile(
     "quick",

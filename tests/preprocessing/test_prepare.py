@@ -7,12 +7,12 @@ import datasets
 import numpy as np
 import pytest
 
-from preprocessing.errors import InputError
-from preprocessing.inspection import inspect_lines
-from preprocessing.prepare import prepare
-from preprocessing.prepared import PreparedFolder
-from preprocessing.stages.pretraining import PretrainingStage
-from preprocessing.stages.translation import TranslationStage
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.prepare import prepare
+from heedful.preprocessing.reporting.inspection import inspect_lines
+from heedful.preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.stages.translation import TranslationStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
 @pytest.fixture
@@ -37,8 +37,10 @@ def content(folder, skip=()):
     ],
 )
 def test_datasets_reads_the_same_records_as_we_do(prepared, inputs, monkeypatch, stage, options):
-    monkeypatch.setattr("preprocessing.spool.CHUNK_CHARACTERS", 2_000)  # for several Arrow batches
-    monkeypatch.setattr("preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
+    monkeypatch.setattr(
+        "heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 2_000
+    )  # for several Arrow batches
+    monkeypatch.setattr("heedful.preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
     folder = prepared(stage, input=inputs[stage], **options)
     saved = datasets.load_from_disk(folder.path)
     assert list(saved) == ["train", "valid"]
@@ -58,8 +60,8 @@ def test_datasets_reads_the_same_records_as_we_do(prepared, inputs, monkeypatch,
 
 @pytest.mark.parametrize("stage", [TranslationStage, PretrainingStage])
 def test_the_output_is_the_same_for_any_number_of_workers(prepared, inputs, monkeypatch, stage):
-    monkeypatch.setattr("preprocessing.spool.CHUNK_CHARACTERS", 2_000)
-    monkeypatch.setattr("preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
+    monkeypatch.setattr("heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 2_000)
+    monkeypatch.setattr("heedful.preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
     one, two = (prepared(stage, input=inputs[stage], workers=count) for count in (1, 2))
     with_settings = ("manifest.json", "report.html")
     assert content(one.path, with_settings) == content(two.path, with_settings)
@@ -98,7 +100,7 @@ def test_an_interrupted_run_leaves_nothing_that_opens(write, prepared, tmp_path,
             PreparedFolder.open(folder.path)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("preprocessing.prepare.render_page", interrupt)
+    monkeypatch.setattr("heedful.preprocessing.prepare.render_page", interrupt)
     with pytest.raises(KeyboardInterrupt):
         prepared(TranslationStage, input=write("a.tsv", "a\tx\n"))
     assert [path.name for path in tmp_path.iterdir()] == ["a.tsv"]

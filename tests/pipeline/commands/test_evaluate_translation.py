@@ -3,7 +3,7 @@ import json
 import pytest
 import sacrebleu
 
-from pipeline.inference.scores import Scorer
+from heedful.pipeline.inference.scores import Scorer
 
 
 def test_scores_equal_sacrebleus_on_the_written_file(heedful, trained, texts, tmp_path):

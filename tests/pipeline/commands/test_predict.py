@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from pipeline.inference.predictor import Predictor
+from heedful.pipeline.inference.predictor import Predictor
 
 TEXTS = ["the dog, and the bee", "my cat and the ant"]
 PAIRS = [("the dog", "huge cat"), ("my owl", "tiny cow")]

@@ -5,8 +5,8 @@ from itertools import islice
 
 import pytest
 
-from pipeline.commands.usage import COMMANDS
-from pipeline.demo.grammar import pairs
+from heedful.pipeline.commands.usage import COMMANDS
+from heedful.pipeline.demo.grammar import pairs
 
 
 def test_the_demo_shows_all_three_models_learning(heedful, tmp_path):
@@ -31,7 +31,7 @@ def test_help_shows_examples(heedful, verb):
 def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "heedful", "train", "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "pipeline.commands.usage" in imported
+    assert "heedful.pipeline.commands.usage" in imported
     assert not re.search(r"\b(torch|numpy|hydra|datasets)\b", imported)
 
 

@@ -7,8 +7,8 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from pipeline.training.optimizers import rate_share
-from pipeline.training.settings import ScheduleSettings
+from heedful.pipeline.training.optimizers import rate_share
+from heedful.pipeline.training.settings import ScheduleSettings
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -7,9 +7,9 @@ from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 from torchmetrics.functional.text import squad
 
-from pipeline.inference.answer_scores import answer_scores
-from pipeline.inference.label_scores import class_scores, correlations, tag_scores
-from preprocessing.labels import entities
+from heedful.pipeline.inference.answer_scores import answer_scores
+from heedful.pipeline.inference.label_scores import class_scores, correlations, tag_scores
+from heedful.preprocessing.cleaning.labels import entities
 
 
 @pytest.mark.filterwarnings("ignore:A single label")

@@ -3,11 +3,11 @@ import itertools
 import pytest
 import torch
 
-from pipeline.inference.answerer import Answerer, best_span
-from pipeline.inference.predictor import Predictor
-from pipeline.interchange.folder import load_model
-from preprocessing.errors import InputError
-from preprocessing.readers.queries import Query
+from heedful.pipeline.inference.answerer import Answerer, best_span
+from heedful.pipeline.inference.predictor import Predictor
+from heedful.pipeline.interchange.folder import load_model
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query
 
 
 @pytest.mark.parametrize("length, longest", [(1, 30), (5, 1), (9, 4), (7, 30)])
@@ -96,7 +96,7 @@ def test_a_mask_that_is_cut_off_keeps_its_place(trained, caplog):
 
 
 def test_a_prediction_does_not_depend_on_its_batch(tuned, monkeypatch):
-    monkeypatch.setattr("pipeline.inference.bert_head.CPU_TOKENS", 30)
+    monkeypatch.setattr("heedful.pipeline.inference.bert_head.CPU_TOKENS", 30)
     predictor = Predictor.load(tuned("regression"))
     pairs = [("dog " * n, "tiny " * (n % 4)) for n in (9, 0, 70, 2, 3, 1, 25)]
     alone = [predictor.predict([pair])[0]["value"] for pair in pairs]

@@ -4,9 +4,9 @@ from itertools import product
 import pytest
 import torch
 
-from pipeline.inference.search import _top, beam_search
-from pipeline.interchange.model import build_network
-from pipeline.networks.packed import Packed
+from heedful.pipeline.inference.search import _top, beam_search
+from heedful.pipeline.interchange.model import build_network
+from heedful.pipeline.networks.packed import Packed
 
 START, END, WORDS = 0, 1, (2, 3, 4)
 ARCHITECTURES = [

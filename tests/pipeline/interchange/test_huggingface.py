@@ -6,9 +6,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from pipeline.inference.predictor import Predictor
-from pipeline.interchange.folder import load_model
-from preprocessing.errors import InputError
+from heedful.pipeline.inference.predictor import Predictor
+from heedful.pipeline.interchange.folder import load_model
+from heedful.preprocessing.errors import InputError
 
 TEXTS = ["The small dog can see my cat.", "Cafe\u0301 你好 route 7", "a"]
 

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
-from pipeline.networks import vocabulary_loss as losses
-from pipeline.networks.dropout import Dropout
-from pipeline.networks.kernels import attend
-from pipeline.networks.layout import Layout
-from pipeline.networks.packed import Packed
+from heedful.pipeline.networks import vocabulary_loss as losses
+from heedful.pipeline.networks.dropout import Dropout
+from heedful.pipeline.networks.kernels import attend
+from heedful.pipeline.networks.layout import Layout
+from heedful.pipeline.networks.packed import Packed
 
 HEADS, WIDTH = 2, 8
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.networks.attention import AdditiveAttention, MultiplicativeAttention
-from pipeline.networks.packed import Packed
-from pipeline.networks.recurrent import Recurrent
+from heedful.pipeline.networks.attention import AdditiveAttention, MultiplicativeAttention
+from heedful.pipeline.networks.packed import Packed
+from heedful.pipeline.networks.recurrent import Recurrent
 
 LENGTHS = [2, 6, 1, 6, 3]
 QUERY = 4

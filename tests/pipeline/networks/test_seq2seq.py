@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 import torch
 
-from pipeline.interchange.model import build_network
-from pipeline.networks.packed import Packed
-from pipeline.networks.precision import rounded_up
+from heedful.pipeline.interchange.model import build_network
+from heedful.pipeline.networks.packed import Packed
+from heedful.pipeline.networks.precision import rounded_up
 
 TRANSFORMER = {"network": "transformer", "heads": 2, "feed_forward": 12}
 TRANSFORMER |= {"encoder_layers": 2, "decoder_layers": 2}

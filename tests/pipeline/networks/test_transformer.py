@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.networks.packed import Packed
-from pipeline.networks.transformer import Transformer
+from heedful.pipeline.networks.packed import Packed
+from heedful.pipeline.networks.transformer import Transformer
 
 WIDTH, HEADS, INNER = 16, 4, 24
 SOURCES, TARGETS = [[1, 5, 6, 7, 8, 9, 2], [1, 2], [1, 4, 2]], [[1, 3], [1, 9, 8, 7, 6], [1]]

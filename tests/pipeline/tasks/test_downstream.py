@@ -6,11 +6,11 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from pipeline.interchange.folder import load_model
-from pipeline.tasks.classification import ClassificationTask
-from pipeline.tasks.squad import SquadTask
-from pipeline.tasks.tagging import TaggingTask
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.tasks.classification import ClassificationTask
+from heedful.pipeline.tasks.squad import SquadTask
+from heedful.pipeline.tasks.tagging import TaggingTask
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 SCORES = {
     "classification": ["accuracy", "f1", "matthews", "loss"],

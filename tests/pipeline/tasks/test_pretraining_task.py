@@ -7,12 +7,12 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
 
-from pipeline.interchange.folder import load_model
-from pipeline.interchange.huggingface_names import their_name
-from pipeline.networks.bert import Bert
-from pipeline.networks.packed import Packed
-from pipeline.tasks.pretraining import PretrainingTask
-from preprocessing.prepared import PreparedFolder
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.huggingface_names import their_name
+from heedful.pipeline.networks.bert import Bert
+from heedful.pipeline.networks.packed import Packed
+from heedful.pipeline.tasks.pretraining import PretrainingTask
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 HERE = Path(__file__).parent
-os.environ["PYTHONPATH"] += os.pathsep + str(HERE)
+os.environ["PYTHONPATH"] = os.pathsep.join([str(HERE), *filter(None, [os.getenv("PYTHONPATH")])])
 sys.path.append(str(HERE))  # for mishaps.py, whose callbacks the commands name
 
 

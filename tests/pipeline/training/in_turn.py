@@ -6,7 +6,7 @@ import sys
 
 import torch.distributed as dist
 
-from pipeline.commands.main import main
+from heedful.pipeline.commands.main import main
 
 statuses = []
 for command in json.loads(sys.argv[1]):

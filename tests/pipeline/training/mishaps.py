@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Callback
 
-from pipeline.training import optimizers
+from heedful.pipeline.training import optimizers
 
 
 class Signal(Callback):

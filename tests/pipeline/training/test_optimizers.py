@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.training.averaging import Averaging
-from pipeline.training.optimizers import build_optimizer, rate_share
-from pipeline.training.settings import OptimizerSettings, ScheduleSettings
+from heedful.pipeline.training.averaging import Averaging
+from heedful.pipeline.training.optimizers import build_optimizer, rate_share
+from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
 
 
 def test_muon_follows_torchs_muon_on_hidden_matrices_and_adamw_elsewhere():

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.training import plan
-from pipeline.training.plan import Plan, slice_of
+from heedful.pipeline.training import plan
+from heedful.pipeline.training.plan import Plan, slice_of
 
 corpora = st.lists(st.integers(1, 30), min_size=1, max_size=200).map(np.array)
 quick = settings(derandomize=True, deadline=None, max_examples=60)

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from pipeline.training.checkpoints import SafeCheckpointIO
-from pipeline.training.run_folder import RunFolder
-from preprocessing.errors import InputError
+from heedful.pipeline.training.checkpoints import SafeCheckpointIO
+from heedful.pipeline.training.run_folder import RunFolder
+from heedful.preprocessing.errors import InputError
 
 # Dropout, Muon and averaging are on, and a pass over the instances takes under 10 steps.
 RUN = "trainer.max_steps=24 validate_every=8 log_every=3 batch_tokens=800 model.dropout=0.1"

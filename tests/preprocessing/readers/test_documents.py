@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.readers.documents import read_documents
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.documents import read_documents
 
 WORD = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=6)
 PARAGRAPH = st.lists(WORD, min_size=1, max_size=4).map(" ".join)
@@ -55,7 +55,7 @@ def test_the_column_of_a_table_is_the_usual_one_or_has_to_be_named(write):
 
 
 def test_a_long_document_comes_in_parts_that_lose_nothing(write, monkeypatch):
-    monkeypatch.setattr("preprocessing.readers.documents.PART_CHARACTERS", 6)
+    monkeypatch.setattr("heedful.preprocessing.readers.documents.PART_CHARACTERS", 6)
     parts = read_documents(write("a", "one\ntwo\nthree\n\nfour\n"))
     assert [(part.text, part.line, part.continued) for part in parts] == [
         ("one\ntwo", 1, False),

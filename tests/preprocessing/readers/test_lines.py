@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from xopen import xopen
 
-from preprocessing.errors import InputError
-from preprocessing.limits import MAX_LINE_CHARACTERS
-from preprocessing.readers.files import find_files
-from preprocessing.readers.lines import read_lines
-from preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.pairs import read_pairs
 
 LINE = st.text(st.characters(exclude_categories=["Cc", "Cs", "Cf", "Zl", "Zp"]), max_size=20)
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.pairs import read_pairs
 
 CLEAN = [("Good day", "Guten Tag"), ("Yes", "Ja")]
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S"]) | st.just(" "), max_size=12)

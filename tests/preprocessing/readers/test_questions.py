@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.readers.squad import read_questions
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.squad import read_questions
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=15)
 ANSWERS = st.lists(st.tuples(TEXT, st.integers(0, 99)), max_size=3)

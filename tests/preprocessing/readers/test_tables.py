@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from preprocessing.errors import InputError
-from preprocessing.readers.tables import read_table
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.tables import read_table
 
 NAMED = {"text": "text", "label": "label"}
 POSITIONS = {"text": "0", "label": "1"}
@@ -245,7 +245,7 @@ def test_json_nested_past_the_limit_is_refused(write, levels):
     ],
 )
 def test_each_limit_on_size_is_enforced(write, monkeypatch, limit, name):
-    monkeypatch.setattr(f"preprocessing.readers.{limit}", 40)
+    monkeypatch.setattr(f"heedful.preprocessing.readers.{limit}", 40)
     with pytest.raises(InputError, match=r" 40 (characters|bytes|rows)"):
         cells(write(name, WRITERS[name]([("word\n" * 10, "pos")] * 50)))
 

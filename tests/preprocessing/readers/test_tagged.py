@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.readers.tagged import read_tagged
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.tagged import read_tagged
 
 CLEAN = [(["Oslo", "wins"], ["B-LOC", "O"]), (["#", "#go"], ["O", "O"])]
 WORD = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=5)

@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
-from preprocessing.errors import InputError
-from preprocessing.stages.classification import ClassificationStage
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.classification import ClassificationStage
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.sentences import split_sentences
-from preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.instances.sentences import split_sentences
+from heedful.preprocessing.stages.pretraining import PretrainingStage
 
 SPECIALS = {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"}
 # The lengths of each document's sentences.
@@ -190,9 +190,9 @@ def test_splitting_loses_no_text(text):
 
 
 def test_memory_stays_level_as_the_corpus_and_the_passes_grow(write, prepared, prose, monkeypatch):
-    monkeypatch.setattr("preprocessing.spool.CHUNK_CHARACTERS", 10_000)
-    monkeypatch.setattr("preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2**13)
-    monkeypatch.setattr("preprocessing.readers.files._PROBE_BYTES", 10_000)
+    monkeypatch.setattr("heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 10_000)
+    monkeypatch.setattr("heedful.preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2**13)
+    monkeypatch.setattr("heedful.preprocessing.readers.files._PROBE_BYTES", 10_000)
     small, large = write("small", prose(20, 50)), write("large", prose(200, 50))
     vocabulary = str(prepared(PretrainingStage, input=small).path)
 

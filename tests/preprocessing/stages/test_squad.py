@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.stages.squad import SquadStage
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.squad import SquadStage
 
 CONTEXT = "  🦉 Zoe\u0308\u00a0paid  $40."
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.stages.tagging import TaggingStage
-from preprocessing.vocabulary_import import import_vocabulary
-from preprocessing.windows import word_windows
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.tagging import TaggingStage
+from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.windows import word_windows
 
 
 @pytest.fixture

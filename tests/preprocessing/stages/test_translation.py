@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.stages.translation import TranslationStage
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.translation import TranslationStage
 
 LETTERS = st.characters(categories=["L", "M", "N", "P", "S"])
 SIDE = st.text(LETTERS | st.just(" "), max_size=10) | st.sampled_from(["a", "b", "<end>", "▁a"])

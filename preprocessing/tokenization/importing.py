@@ -7,10 +7,10 @@ from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from preprocessing.errors import InputError
-from preprocessing.hub_models import may_be_on_hub, model_file
-from preprocessing.readers.lines import read_raw_lines
-from preprocessing.vocabulary import (
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
+from heedful.preprocessing.readers.lines import read_raw_lines
+from heedful.preprocessing.tokenization.vocabulary import (
     BERT_SPECIALS,
     TARGET_TOKENIZER_FILE,
     TOKENIZER_FILE,

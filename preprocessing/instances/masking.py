@@ -5,10 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preprocessing.arrays import Array, offsets_of, random_bits, ranges, row_sums, scramble
-from preprocessing.prepared import PreparedFolder
-from preprocessing.split import Split
-from preprocessing.vocabulary import Vocabulary
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.utils.arrays import (
+    Array,
+    offsets_of,
+    random_bits,
+    ranges,
+    row_sums,
+    scramble,
+)
 
 MASK_SHARE = 0.8  # of the targets; the rest are random tokens and unchanged ones
 RANDOM_SHARE = 0.1

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from preprocessing.errors import InputError
-from preprocessing.split import Split
-from preprocessing.vocabulary import Vocabulary
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"

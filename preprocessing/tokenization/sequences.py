@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from preprocessing.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 
 class Pieces(NamedTuple):

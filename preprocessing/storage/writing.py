@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from preprocessing.draft import DROPPED_FILE
-from preprocessing.inspection import for_reading, printable, spelled_records
-from preprocessing.prepared import PreparedFolder
-from preprocessing.readers.cells import scalar_text
+from heedful.preprocessing.readers.cells import scalar_text
+from heedful.preprocessing.reporting.inspection import for_reading, printable, spelled_records
+from heedful.preprocessing.storage.draft import DROPPED_FILE
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 PAGE_FILE = "report.html"
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _ENTITY_TAG = re.compile(r"[BIES]|[BIESLU]-.+")

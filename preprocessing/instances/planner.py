@@ -1,36 +1,19 @@
-"""BERT's pretraining instances: first planned as spans of the corpus, then cut out and masked."""
+"""Which spans of the corpus make each pretraining instance."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from random import Random
-from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from preprocessing.arrays import Array, offsets_of, ranges
-from preprocessing.masking import Masker
-from preprocessing.sentences import SentenceStore, TokenFiles
-from preprocessing.split import list_column, named_field, token_field
+from heedful.preprocessing.instances.sentences import SentenceStore
+from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 SHORT_SHARE = 0.1  # of instances aim at a random shorter length, as fine-tuning data has them
 _STEERING = 0.1  # how much one random pair too many lowers the chance of the next
 
 # Token offsets into the store: A's start and end, B's start and end; then is_random_next.
-Plan = tuple[int, int, int, int, bool]
-
-
-def schema(whole_word: bool) -> pa.Schema:
-    fields = [
-        token_field("tokens"),
-        pa.field("segment_ids", pa.list_(pa.int8())),
-        named_field("is_random_next", pa.bool_(), ["IsNext", "NotNext"]),
-        pa.field("masked_lm_positions", pa.list_(pa.int32())),
-        token_field("masked_lm_labels"),
-    ]
-    return pa.schema([*fields, ("word_starts", pa.list_(pa.int8()))] if whole_word else fields)
+Spans = tuple[int, int, int, int, bool]
 
 
 class Planner:
@@ -49,7 +32,7 @@ class Planner:
         self._random = random
         self._surplus = 0  # random pairs so far, less true ones
 
-    def singles(self) -> Iterator[Plan]:
+    def singles(self) -> Iterator[Spans]:
         """Runs of whole sentences with no second segment, for masked-LM training alone."""
         offsets = self._offsets
         for first, end in zip(self._firsts, self._ends, strict=True):
@@ -59,7 +42,7 @@ class Planner:
                 yield offsets[first], offsets[stop], 0, 0, False
                 first = stop
 
-    def pairs(self) -> Iterator[Plan]:
+    def pairs(self) -> Iterator[Spans]:
         offsets, random = self._offsets, self._random.random
         for part, (first, end) in enumerate(zip(self._firsts, self._ends, strict=True)):
             while first < end:
@@ -109,76 +92,3 @@ class Planner:
         a_start += self._random.getrandbits(a - a_kept).bit_count()  # heads in so many tosses
         b_start += self._random.getrandbits(b - b_kept).bit_count()
         return a_start, a_start + a_kept, b_start, b_start + b_kept
-
-
-class Instances(NamedTuple):
-    lists: dict[str, tuple[Array, Array]]  # each list column's values and lengths
-    is_random_next: Array
-    token_counts: Array  # (V,) before masking
-    tally: Counter[str]  # what the masks and labels came to
-
-    @property
-    def lengths(self) -> Array:
-        return self.lists["tokens"][1]
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        lists = {name: list_column(*column) for name, column in self.lists.items()}
-        return lists | {"is_random_next": self.is_random_next}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Builder:
-    """Turns plans into records: `[CLS] A [SEP] B [SEP]`, or `[CLS] A [SEP]` with no B."""
-
-    store: TokenFiles
-    start_id: int
-    end_id: int
-    masker: Masker
-    seed: int
-
-    def __call__(self, batch: tuple[int, Sequence[Plan]]) -> Instances:
-        """Build the plans that start at a record's index. This runs in the workers."""
-        first_index, plans = batch
-        a_start, a_end, b_start, b_end, is_random = np.array(plans, np.int64).T
-        # Each segment is cut with its neighbours in the store, which the special tokens replace.
-        a_length, b_length = a_end - a_start + 2, b_end - b_start + (b_end > b_start)
-        segment_lengths = np.column_stack([a_length, b_length]).ravel()
-        places = ranges(np.column_stack([a_start - 1, b_start]).ravel(), segment_lengths)
-        lengths = a_length + b_length
-        offsets = offsets_of(lengths)
-        separators = np.concatenate([offsets[:-1] + a_length, offsets[1:]]) - 1
-
-        tokens = self.store.ids.take(places, mode="clip")
-        tokens[offsets[:-1]] = self.start_id
-        tokens[separators] = self.end_id
-        token_counts = np.bincount(tokens, minlength=len(self.masker.is_ordinary))
-        word_starts = None
-        if self.masker.whole_word:
-            word_starts = self.store.word_starts.take(places, mode="clip")
-            word_starts[offsets[:-1]] = word_starts[separators] = 1
-
-        indices = first_index + np.arange(len(plans))
-        masked = self.masker.mask(
-            tokens, lengths, word_starts, indices, seed=self.seed, pass_index=0
-        )
-        counts = np.diff(np.searchsorted(masked.positions, offsets))
-        positions = masked.positions - np.repeat(offsets[:-1], counts)
-        segment_ids = np.repeat(np.tile(np.array([0, 1], np.int8), len(plans)), segment_lengths)
-        lists = {
-            "tokens": (masked.tokens, lengths),
-            "segment_ids": (segment_ids, lengths),
-            "masked_lm_positions": (positions.astype(np.int32), counts),
-            "masked_lm_labels": (masked.labels, counts),
-        }
-        if word_starts is not None:
-            lists["word_starts"] = word_starts, lengths
-        shown = masked.tokens[masked.positions]
-        tally = Counter(
-            instances=len(plans),
-            random_pairs=int(is_random.sum()),
-            targets=len(shown),
-            masked=int(np.count_nonzero(shown == self.masker.mask_id)),
-            unchanged=int(np.count_nonzero(shown == masked.labels)),
-        )
-        return Instances(lists, is_random.astype(bool), token_counts, tally)

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from preprocessing.errors import InputError
-from preprocessing.masking import Masker
-from preprocessing.stages.pretraining import PretrainingStage
-from preprocessing.vocabulary import BERT_SPECIALS
-from preprocessing.vocabulary_import import import_vocabulary
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.instances.masking import Masker
+from heedful.preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.vocabulary import BERT_SPECIALS
 
 
 def target_sets(bert_entries, text, whole_word=True):

@@ -6,7 +6,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from preprocessing.arrays import Array
+from heedful.preprocessing.utils.arrays import Array
 
 CHUNK_CHARACTERS = 250_000
 _RECORD_OVERHEAD = 16  # keeps a chunk of empty records finite

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from preprocessing.arrays import Array, offsets_of, ranges
+from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges
 
 RECORDS_FILE = "data-00000-of-00001.arrow"
 LENGTHS_FILE = "lengths.int32"

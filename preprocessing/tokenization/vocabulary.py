@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from preprocessing.arrays import Array, offsets_of
-from preprocessing.errors import InputError
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 TOKENIZER_FILE = "tokenizer.json"
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"

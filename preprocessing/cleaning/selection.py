@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from preprocessing.arrays import Array, random_bits
+from heedful.preprocessing.utils.arrays import Array, random_bits
 
 DEFAULT_VALID_SHARE = 0.05
 DEFAULT_VALID_RECORDS = 2_000

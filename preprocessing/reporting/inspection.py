@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from preprocessing.arrays import Array
-from preprocessing.errors import InputError
-from preprocessing.prepared import PreparedFolder
-from preprocessing.split import Split
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.utils.arrays import Array
 
 _RECORDS_AT_ONCE = 256
 

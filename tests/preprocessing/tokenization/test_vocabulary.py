@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from preprocessing.errors import InputError
-from preprocessing.stages.pretraining import PretrainingStage
-from preprocessing.vocabulary import Vocabulary, _fingerprint
-from preprocessing.vocabulary_import import import_vocabulary
-from preprocessing.vocabulary_training import train_subwords, train_wordpiece, train_words
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.training import train_subwords, train_wordpiece, train_words
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary, _fingerprint
 
 SCRIPTS = "año ano 한국어 がか हिंदी 你好 café"
 SPECIALS_AS_TEXT = "type [SEP] or [MASK], then </s> and <pad> <end> <0x41>"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from preprocessing.errors import InputError
-from preprocessing.sequences import framed
-from preprocessing.vocabulary import Vocabulary
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.sequences import framed
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 QUESTION_TOKENS, ANSWER_TOKENS = 64, 30  # the default limits, as in BERT's own SQuAD script
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from sentencex import segment
 
-from preprocessing.arrays import Array, offsets_of, ranges, row_sums
-from preprocessing.errors import InputError
-from preprocessing.vocabulary import Vocabulary
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges, row_sums
 
 _WINDOW = 10_000  # characters split at once: the splitter's time grows with their square
 _HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f]")

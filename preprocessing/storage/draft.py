@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from preprocessing.arrays import Array
-from preprocessing.split import SplitWriter
-from preprocessing.spool import Spool
-from preprocessing.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE, Vocabulary
+from heedful.preprocessing.storage.split import SplitWriter
+from heedful.preprocessing.storage.spool import Spool
+from heedful.preprocessing.tokenization.vocabulary import (
+    TARGET_TOKENIZER_FILE,
+    TOKENIZER_FILE,
+    Vocabulary,
+)
+from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 

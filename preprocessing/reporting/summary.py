@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from preprocessing.arrays import Array
-from preprocessing.draft import DROPPED_FILE, Draft
-from preprocessing.vocabulary import Vocabulary
+from heedful.preprocessing.storage.draft import DROPPED_FILE, Draft
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.utils.arrays import Array
 
 
 def build_report(task: str, draft: Draft) -> dict[str, Any]:

@@ -14,9 +14,14 @@ from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from preprocessing.errors import InputError
-from preprocessing.vocabulary import BERT_SPECIALS, TRANSLATION_SPECIALS, WORD_MARK, Vocabulary
-from preprocessing.vocabulary_import import bert_tokenizer
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.importing import bert_tokenizer
+from heedful.preprocessing.tokenization.vocabulary import (
+    BERT_SPECIALS,
+    TRANSLATION_SPECIALS,
+    WORD_MARK,
+    Vocabulary,
+)
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Which records to keep, and what their labels mean."""

@@ -1,0 +1,1 @@
+"""BERT's pretraining instances: sentences, pairs of them, and masks."""

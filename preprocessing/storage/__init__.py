@@ -1,0 +1,1 @@
+"""The prepared folder on disk, and the one way in which files are written."""

@@ -1,0 +1,1 @@
+"""Vocabularies, and how a text becomes a network's input."""

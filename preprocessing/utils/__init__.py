@@ -1,0 +1,1 @@
+"""Array, process and progress helpers that know nothing of text."""
