@@ -23,7 +23,7 @@ import torch
 
 import heedful.pipeline.training.run
 from heedful.pipeline.commands.main import main as heedful
-from heedful.pipeline.training.hardware import default_device, has_fast_bf16, tune_process
+from heedful.pipeline.ops.hardware import default_device, has_fast_bf16, tune_process
 
 
 class DataSet(NamedTuple):

@@ -26,8 +26,8 @@ from seqeval.metrics import f1_score
 from heedful.pipeline.inference.label_scores import tag_scores
 from heedful.pipeline.inference.predictor import Predictor
 from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.tasks.pretraining import Instances, PretrainingTask
-from heedful.pipeline.training.hardware import tune_process
 from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.lines import read_raw_lines
@@ -77,8 +77,8 @@ class Parity:
         eager = auto.from_pretrained(BERT, attn_implementation="eager")
         indices = np.linspace(0, len(split) - 1, COMPARED_INSTANCES).astype(np.int64)
         gaps = defaultdict(list)
-        for index, packed in zip(indices, self._logits(examples.to_judge(indices)), strict=True):
-            one = examples.to_judge(index[None])
+        for index, packed in zip(indices, self._logits(examples.eval_batch(indices)), strict=True):
+            one = examples.eval_batch(index[None])
             inputs = {"input_ids": one.packed.tokens[None], "token_type_ids": one.segments[None]}
             reference = peer(**inputs).to_tuple()
             found = {
@@ -101,11 +101,11 @@ class Parity:
     def instances(self) -> dict[str, Any]:
         split = self.prepared.train
         indices = np.linspace(0, len(split) - 1, self.options.records).astype(np.int64)
-        examples, judged = self.task.examples(self.prepared, split, seed=0), []
+        examples, results = self.task.examples(self.prepared, split, seed=0), []
         with torch.no_grad():
             for chunk in np.array_split(indices, max(1, len(indices) // 16)):
-                judged += self.task.judge(examples.to_judge(chunk), final=True)
-        return {"instances": len(judged)} | self.task.metrics(judged)
+                results += self.task.eval_step(examples.eval_batch(chunk), final=True)
+        return {"instances": len(results)} | self.task.metrics(results)
 
     def tags(self) -> dict[str, Any]:
         file = self.options.data / "wikigold" / "wikigold.conll.txt"

@@ -19,17 +19,17 @@ if TYPE_CHECKING:
     from heedful.pipeline.commands.functions import evaluate, prepare, train
     from heedful.pipeline.commands.own_trainer import lightning_modules
     from heedful.pipeline.inference.predictor import Predictor
-    from heedful.pipeline.inference.text_translator import Translator
-    from heedful.pipeline.networks.packed import Packed
+    from heedful.pipeline.inference.translator import Translator
     from heedful.pipeline.networks.seq2seq import Seq2Seq
+    from heedful.pipeline.ops.packed import Packed
     from heedful.preprocessing.errors import InputError
 else:  # on first use, because `python -m heedful --help` must not wait for torch
     _HOMES = {
         "InputError": "heedful.preprocessing.errors",
-        "Packed": "heedful.pipeline.networks.packed",
+        "Packed": "heedful.pipeline.ops.packed",
         "Predictor": "heedful.pipeline.inference.predictor",
         "Seq2Seq": "heedful.pipeline.networks.seq2seq",
-        "Translator": "heedful.pipeline.inference.text_translator",
+        "Translator": "heedful.pipeline.inference.translator",
         "lightning_modules": "heedful.pipeline.commands.own_trainer",
         **dict.fromkeys(("evaluate", "prepare", "train"), "heedful.pipeline.commands.functions"),
     }

@@ -54,10 +54,12 @@ def prepare(stage: Stage) -> str:
 def _describe_request(stage: Stage) -> dict[str, Any]:
     """All that decides the output, with files named by their content."""
     request = {"task": stage.task, **dataclasses.asdict(stage)}
-    for name in _SETTINGS_WITHOUT_EFFECT:
-        del request[name]
+    for field in dataclasses.fields(stage):
+        as_before = field.metadata.get("later") and request[field.name] == field.default
+        if as_before or field.name in _SETTINGS_WITHOUT_EFFECT:
+            del request[field.name]
     for name in stage.file_settings:
-        if request[name] is not None:
+        if request.get(name) is not None:
             request[name] = [_hash_file(file) for file in find_files(request[name])]
     if stage.vocabulary is not None:
         request["vocabulary"] = [each.fingerprint for each in stage.given_vocabularies]
@@ -99,7 +101,9 @@ def _report_if_up_to_date(
             if pattern and any(out in file.resolve().parents for file in find_files(pattern)):
                 raise InputError(f"{name}={pattern} lies inside out=, which would be replaced.")
         return None
-    if changed := [name for name in request if request[name] != earlier.get(name)]:
+    defaults = {field.name: field.default for field in dataclasses.fields(stage)}
+    now, earlier = defaults | request, defaults | earlier  # either may lack a newer setting
+    if changed := [name for name in now if now[name] != earlier.get(name)]:
         raise InputError(
             f"{stage.out} was prepared from other files or settings (changed: "
             f"{', '.join(changed)}). Add overwrite=true to replace it, or choose another out=."

@@ -69,7 +69,7 @@ def test_each_task_logs_what_evaluate_finds(heedful, instance_data, task_data, n
     assert {key: float(rows[-1][f"valid_{key}"]) for key in scores} == pytest.approx(scores, 1e-4)
 
 
-def test_a_resumed_trainer_goes_on_with_the_next_pass(pair_data, tmp_path):
+def test_a_resumed_trainer_goes_on_with_the_next_epoch(pair_data, tmp_path):
     class Seeds(Callback):
         def on_train_batch_start(self, trainer, module, batch, index):
             seen.append(batch.seed)
@@ -92,8 +92,16 @@ def test_a_resumed_trainer_goes_on_with_the_next_pass(pair_data, tmp_path):
 
 def test_a_preset_inherits_and_a_misspelt_one_is_named(pair_data):
     module, _ = public.lightning_modules(pair_data, model="lstm")
-    assert module.model.architecture.items() >= {"cell": "lstm", "state_width": 256}.items()
+    assert (
+        module.model.architecture.as_dict().items() >= {"cell": "lstm", "state_width": 256}.items()
+    )
     with pytest.raises(public.InputError, match="Did you mean transformer_tiny"):
         public.lightning_modules(pair_data, model="transformer_tiy")
     with pytest.raises(public.InputError, match="_target_"):
         public.lightning_modules(pair_data, model={"width": 8})
+
+
+def test_settings_as_a_dictionary_get_the_networks_defaults(instance_data):
+    sizes = {"width": 8, "heads": 2, "feed_forward": 8, "layers": 1}
+    module, _ = public.lightning_modules(instance_data, model={"network": "bert", **sizes})
+    assert module.network.bert.segments.num_embeddings == 2

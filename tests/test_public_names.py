@@ -1,7 +1,14 @@
+import csv
 import json
+import logging
+import random
+from importlib import metadata
 
 import hydra
+import numpy as np
 import pytest
+import torch
+from pytorch_lightning import Trainer
 
 import heedful as public
 
@@ -40,3 +47,29 @@ def test_a_mistake_raises_and_the_callers_own_hydra_survives(tmp_path):
         with pytest.raises(public.InputError, match="Did you mean vocab_size"):
             public.prepare(task="translation", vocab_sise=3)
         assert hydra.compose("mine").answer == 42
+
+
+def test_only_one_name_is_installed():
+    names = metadata.packages_distributions().items()
+    assert [name for name, owners in names if "heedful" in owners] == ["heedful"]
+
+
+def test_a_library_call_leaves_the_process_as_it_found_it(heedful, texts, tmp_path):
+    def state():
+        names = "", "heedful", "pipeline", "preprocessing", "pytorch_lightning", "lightning_fabric"
+        loggers = [(each.level, [*each.handlers]) for each in map(logging.getLogger, names)]
+        generators = torch.get_rng_state().tolist(), np.random.get_state()[2], random.getstate()
+        return loggers, generators, float("1e-310") * 1.0, csv.field_size_limit()
+
+    (tmp_path / "pairs.csv").write_text("en,de\none,eins\ntwo,zwei\n")
+    torch.set_flush_denormal(False)  # the commands of other tests ran in this process
+    csv.field_size_limit(1_000)
+    before, run = state(), tmp_path / "run"
+    data = public.prepare(task="translation", input=tmp_path / "pairs.csv", out=tmp_path / "data")
+    public.train(*heedful.small("gru"), "trainer.max_steps=2", data=data, out=run)
+    public.evaluate(checkpoint=run, input=tmp_path / "pairs.csv")
+    public.Translator.load(run).translate(["one"])
+    module, batches = public.lightning_modules(data, init=run)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    Trainer(accelerator="cpu", max_steps=2, **quiet).fit(module, datamodule=batches)
+    assert state() == before

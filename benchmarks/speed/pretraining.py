@@ -10,7 +10,7 @@ import torch
 from timing import HERE, WARM_UP, Side, compare, heedful, run, share_of_peak, training
 from torch import Tensor
 
-from heedful.pipeline.networks.packed import pad
+from heedful.pipeline.ops.packed import pad
 from heedful.pipeline.tasks.pretraining import Instances, PretrainingExamples
 from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -52,7 +52,7 @@ def write_peer_batches(prepared: Path, length: int, steps: int, tokens: int, fil
     batches = [
         (
             int(data.train.lengths[step].sum()),
-            [padded(examples.to_train(records, 0), length) for records in step],
+            [padded(examples.train_batch(records, 0), length) for records in step],
         )
         for step in chosen
     ]

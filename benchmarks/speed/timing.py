@@ -129,7 +129,7 @@ def share_of_peak(tokens_per_second: float, prepared: Path, run: Path) -> dict[s
     records = data.plan.records(0)
     in_place = dict.fromkeys([torch.ops.aten.addmm_, torch.ops.aten.baddbmm_], product_flops)
     with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
-        module.losses(data.train.to_train(records, 0))[0].sum().backward()
+        module.losses(data.train.train_batch(records, 0))[0].sum().backward()
     flops = tokens_per_second * counter.get_total_flops() / data.plan.lengths[records].sum()
     peak = peak_flops()
     return {"peak_gflops": round(peak / 1e9), "share_of_peak": round(float(flops / peak), 2)}

@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from heedful.pipeline.commands.presets import unknown_preset
 from heedful.pipeline.commands.usage import CONF, presets
+from heedful.pipeline.schema import as_dict, checked
 from heedful.preprocessing.errors import InputError
 
 T = TypeVar("T")
@@ -54,6 +55,11 @@ class CommandLine:
             else:
                 self.values[key] = value
 
+    @property
+    def keys(self) -> set[str]:
+        """Those that were given a value, without their + or ++."""
+        return {key.lstrip("+") for key in self.values}
+
     def settings(self, schema: type[T]) -> T:
         """The settings of a command that has a root file and nothing else to choose."""
         return self.typed(schema, self.compose(without=literal_keys(schema)))
@@ -83,25 +89,21 @@ class CommandLine:
         names = [field.name for field in dataclasses.fields(schema)]  # type: ignore[arg-type]
         if unknown := [key for key in config if key not in names]:
             raise self.unknown_key(unknown[0], names)
-        literal = {key: self.values[key] for key in literal_keys(schema) if key in self.values}
-        try:
-            merged = OmegaConf.merge(schema, config, dict.fromkeys(literal, ""))
-            if missing := sorted(OmegaConf.missing_keys(merged)):
-                raise InputError(
-                    f"`heedful {self.verb}` needs {' and '.join(f'{key}=' for key in missing)}. "
-                    f"`heedful {self.verb} --help` has examples."
-                )
-            settings = typing.cast(T, OmegaConf.to_object(merged))
-        except OmegaConfBaseException as error:
-            raise InputError(f"Cannot use {error.full_key}=: {_first_line(error)}") from error
         hints = typing.get_type_hints(schema)
-        for key, value in literal.items():
-            if not value:
+        for key in self.values.keys() & literal_keys(schema):
+            if not (value := self.values[key]):
                 raise InputError(f"{key}= has no value.")
-            setattr(settings, key, None if value == "null" and hints[key] is not str else value)
+            config = config | {key: None if value == "null" and hints[key] is not str else value}
+        if missing := sorted(
+            key for key in names if config.get(key) == "???" and key not in self.values
+        ):
+            raise InputError(
+                f"`heedful {self.verb}` needs {' and '.join(f'{key}=' for key in missing)}. "
+                f"`heedful {self.verb} --help` has examples."
+            )
+        settings = checked(schema, config)
         if self.show_only:
-            values = dataclasses.asdict(settings)  # type: ignore[call-overload]
-            raise ShowConfig(yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+            raise ShowConfig(yaml.safe_dump(as_dict(settings), sort_keys=False, allow_unicode=True))
         return settings
 
     def unknown_key(self, key: str, known: Iterable[str]) -> InputError:

@@ -1,14 +1,14 @@
 """heedful evaluate"""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, make_dataclass
 from typing import Any
 
-from hydra.utils import get_class
-
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.loading import load_for_use
-from heedful.pipeline.commands.presets import read_task
+from heedful.pipeline.commands.presets import task_class
+from heedful.pipeline.commands.usage import presets
+from heedful.pipeline.interchange.folder import load_on_device
+from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.tasks.base import Task
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -16,21 +16,14 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 _OF_THE_COMMAND = ("checkpoint", "data", "baseline", "max_length", "device")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Settings:
     checkpoint: str
     data: str | None
     input: str | None
     source: str | None
     target: str | None
-    source_column: str | None
-    target_column: str | None
-    text: str | None
-    text_pair: str | None
-    label: str | None
     positive: str | None
-    word_column: str | None
-    tag_column: str | None
     max_length: int | None
     format: str | None
     header: bool | None
@@ -48,24 +41,27 @@ def run(line: CommandLine) -> None:
 
 
 def scores_of(line: CommandLine) -> dict[str, Any]:
-    settings = line.settings(Settings)
+    columns = {name for task in presets("task") for name in task_class("prepare", task).columns}
+    fields = [(name, str | None, field(default=None)) for name in sorted(columns)]
+    settings: Settings = line.settings(make_dataclass("Settings", fields, bases=(Settings,)))
     ways = [settings.data, settings.input, settings.source or settings.target]
     if sum(way is not None for way in ways) != 1:
         raise InputError("Give one thing to score: data=DIR, input=FILE, or source= and target=.")
-    model = load_for_use(settings.checkpoint, settings.device)
-    model.require_head()
+    tune_process()
+    model = load_on_device(settings.checkpoint, settings.device)
+    model.require_task()
     model.set_max_length(settings.max_length)
-    task: Task = get_class(read_task(model.task)["task"]["_target_"])(model)
+    task: Task = task_class("task", model.task)(model)
     options: dict[str, Any] = {
         key: value
         for key, value in vars(settings).items()
         if value is not None and key not in _OF_THE_COMMAND
     }
     if settings.baseline is not None:
-        options["baseline"] = load_for_use(settings.baseline, settings.device)
+        options["baseline"] = load_on_device(settings.baseline, settings.device)
     data = None if settings.data is None else PreparedFolder.open(settings.data)
     if data is not None and data.task != model.task:
         raise InputError(f"{data.path} is {data.task} data, and the model is for {model.task}.")
     if data is not None and data.valid is None:
         raise InputError(f"{data.path} has no validation split. Give files to score instead.")
-    return task.evaluate(data, **options)
+    return task.evaluate(data, options)

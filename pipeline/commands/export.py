@@ -9,8 +9,8 @@ from heedful.pipeline.interchange.ctranslate2_export import export_ctranslate2
 from heedful.pipeline.interchange.embeddings import export_embeddings
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.interchange.huggingface_export import export_huggingface
-from heedful.pipeline.interchange.model import Model
 from heedful.pipeline.interchange.onnx_export import export_onnx
+from heedful.pipeline.model import Model
 from heedful.preprocessing.errors import InputError
 
 EXPORTS: dict[str, Callable[[Model, Path], None]] = {

@@ -4,7 +4,8 @@ import difflib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module, metadata
 
 from heedful.pipeline.commands.usage import COMMANDS, command_help, overview
@@ -16,9 +17,9 @@ MULTIRUN = ("--multirun", "-m")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. sys.argv stays whole: DDP starts ranks from it."""
-    log_to_standard_error()
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with logging_to_standard_error(always=True):
+            return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
@@ -72,7 +73,16 @@ class _StandardError(logging.Handler):
             print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
-def log_to_standard_error() -> None:
-    logger = logging.getLogger("heedful")
-    logger.setLevel(logging.INFO)
-    logger.handlers = [_StandardError()]
+@contextmanager
+def logging_to_standard_error(*, always: bool) -> Iterator[None]:
+    """Unless `always`, a caller who has set up logging gets the records there instead."""
+    logger, handler = logging.getLogger("heedful"), _StandardError()
+    level = logger.level
+    if always or not logger.hasHandlers():
+        logger.addHandler(handler)
+    logger.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -10,15 +10,15 @@ from itertools import islice
 from pathlib import Path
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.loading import load_for_use
 from heedful.pipeline.commands.output import writing
-from heedful.pipeline.inference.bert_head import Encoder, Head, Prediction
-from heedful.pipeline.inference.mask_filler import MaskFiller
+from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.inference.pictures import AttentionFolder
-from heedful.pipeline.inference.predictor import head_of
+from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of
+from heedful.pipeline.interchange.folder import load_on_device
+from heedful.pipeline.ops.hardware import tune_process
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
-from heedful.preprocessing.readers.queries import Query, Source
+from heedful.preprocessing.readers.queries import Query, QuerySource
 
 RECORDS_AT_ONCE = 2_000
 _OF_A_SOURCE = ("format", "header", "encoding", "text", "text_pair", "word_column")
@@ -47,11 +47,10 @@ class Settings:
 def run(line: CommandLine) -> None:
     settings = line.settings(Settings)
     _check(settings)
-    model = load_for_use(settings.checkpoint, settings.device)
+    tune_process()
+    model = load_on_device(settings.checkpoint, settings.device)
     model.set_max_length(settings.max_length)
-    reader = Encoder(model) if settings.embed else head_of(model)
-    if isinstance(reader, MaskFiller):
-        reader.top = settings.top
+    reader = TextEncoder(model) if settings.embed else predictor_of(model, top=settings.top)
     pictures = AttentionFolder(settings.attention) if settings.attention else None
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else RECORDS_AT_ONCE)
@@ -75,15 +74,17 @@ def _check(settings: Settings) -> None:
         raise InputError(f"output={settings.output} would replace the input. Choose another.")
 
 
-def _predictions(reader: Encoder, queries: list[Query], pooling: str) -> list[Prediction]:
-    if isinstance(reader, Head):
+def _predictions(reader: TextEncoder, queries: list[Query], pooling: str) -> list[Prediction]:
+    if isinstance(reader, TaskPredictor):
         return reader.predict(queries)
     return [{"embedding": vector} for vector in reader.embed(queries, pooling).tolist()]
 
 
-def _queries(reader: Encoder, settings: Settings, typing: bool) -> Iterator[Query]:
+def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[Query]:
     def read(path: Path | None) -> Iterator[Query]:
-        return reader.read(Source(path=path, **{k: getattr(settings, k) for k in _OF_A_SOURCE}))
+        return reader.read(
+            QuerySource(path=path, **{k: getattr(settings, k) for k in _OF_A_SOURCE})
+        )
 
     if settings.input is not None:
         for path in find_files(settings.input):

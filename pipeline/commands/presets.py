@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 import yaml
@@ -41,3 +42,10 @@ def unknown_preset(group: str, name: str, known: Sequence[str]) -> InputError:
 
 def _read(name: str) -> dict[str, Any]:
     return dict(yaml.safe_load((CONF / f"{name}.yaml").read_text(encoding="utf-8")))
+
+
+def task_class(section: str, task: str, target: str | None = None) -> Any:
+    """The class of a task's section "prepare" or "task", or the `target` in its place."""
+    ours = read_task(task)[section]["_target_"]
+    # A YAML file that was copied from a run of format version 1 may name ours without the package.
+    return resolve_name(ours if target is None or ours == f"heedful.{target}" else target)

@@ -1,18 +1,22 @@
 """heedful train"""
 
 import json
+import logging
 import sys
 from typing import Any
 
 from hydra.errors import InstantiationException
-from hydra.utils import get_class, instantiate
+from hydra.utils import instantiate
 
 from heedful.pipeline.commands.config import CommandLine, literal_keys
-from heedful.pipeline.commands.presets import read_task
+from heedful.pipeline.commands.presets import read_preset, read_task, task_class
+from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.training.interrupted import Interrupted
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
+
+log = logging.getLogger(__name__)
 
 _LENGTHS = ("max_steps", "max_epochs")
 
@@ -35,11 +39,13 @@ def metrics_of(line: CommandLine) -> dict[str, Any] | None:
     prepared = PreparedFolder.open(line.values["data"])
     settings = _settings(line, prepared.task)
 
-    from heedful.pipeline.training.hardware import tune_process
+    from heedful.pipeline.ops.hardware import tune_process
     from heedful.pipeline.training.run import Run
 
     tune_process()
-    training = Run(settings, get_class(settings.task["_target_"]), prepared)
+    training = Run(settings, task_class("task", prepared.task, settings.task["_target_"]), prepared)
+    for key in line.keys.intersection(training.unread):
+        log.warning(f"{key} has no effect with these settings and this data.")
     return training.train(_built(settings.callbacks), _built(settings.loggers))
 
 
@@ -51,14 +57,18 @@ def _settings(line: CommandLine, task: str) -> Settings:
     if meant_for != stage or typed.get("task", task) != task:
         key = "task" if meant_for == stage else "experiment"
         raise InputError(f"{key}={typed[key]} does not fit {typed['data']}, which is {task} data.")
-    if any(f"trainer.{key}" in typed for key in _LENGTHS):  # either replaces an experiment's length
-        config["trainer"] |= {key: None for key in _LENGTHS if f"trainer.{key}" not in typed}
+    if any(f"trainer.{key}" in line.keys for key in _LENGTHS):  # either replaces an experiment's
+        config["trainer"] |= {key: None for key in _LENGTHS if f"trainer.{key}" not in line.keys}
     if typed.get("init", config["init"]) not in (None, "null") and "model" not in typed:
-        preset = config["model"].items()  # the checkpoint's architecture replaces it
-        config["model"] = {k: v for k, v in preset if f"model.{k}" in typed or k == "dropout"}
-    settings = line.typed(Settings, config)
-    settings.check()
-    return settings
+        # The checkpoint's architecture replaces the preset's. Other keys are checked against it.
+        replaced = {key for name in presets("model") for key in read_preset("model", name)}
+        replaced = {key for key in replaced - {"dropout"} if f"model.{key}" not in line.keys}
+        if "_target_" in config["model"]:
+            replaced |= {key for key in config["model"] if f"model.{key}" not in line.keys} - {
+                "dropout"
+            }
+        config["model"] = {k: v for k, v in config["model"].items() if k not in replaced}
+    return line.typed(Settings, config)
 
 
 def _built(configs: dict[str, Any]) -> list[Any]:

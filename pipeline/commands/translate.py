@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.loading import load_for_use
 from heedful.pipeline.commands.output import writing
 from heedful.pipeline.inference.pictures import AttentionFolder
-from heedful.pipeline.inference.translator import Origin, Search, Translator
+from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
+from heedful.pipeline.interchange.folder import load_on_device
+from heedful.pipeline.ops.hardware import tune_process
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.lines import read_lines
@@ -48,7 +49,8 @@ def run(line: CommandLine) -> None:
         length_ratio=settings.length_ratio,
     )
     _check(settings)
-    translator = Translator(load_for_use(settings.checkpoint, settings.device))
+    tune_process()
+    translator = TranslationEngine(load_on_device(settings.checkpoint, settings.device))
     pictures = AttentionFolder(settings.attention) if settings.attention else None
     if settings.target is None:
         results = _translations(translator, settings, search, pictures)
@@ -71,7 +73,10 @@ def _check(settings: Settings) -> None:
 
 
 def _translations(
-    translator: Translator, settings: Settings, search: Search, pictures: AttentionFolder | None
+    translator: TranslationEngine,
+    settings: Settings,
+    search: Search,
+    pictures: AttentionFolder | None,
 ) -> Iterator[list[str]]:
     typing = settings.input is None and sys.stdin.isatty()
     files: list[Any] = [None] if settings.input is None else list(find_files(settings.input))
@@ -93,7 +98,7 @@ def _translations(
 
 
 def _pair_scores(
-    translator: Translator, settings: Settings, pictures: AttentionFolder | None
+    translator: TranslationEngine, settings: Settings, pictures: AttentionFolder | None
 ) -> Iterator[list[str]]:
     pairs = read_pairs(source=settings.input, target=settings.target, encoding=settings.encoding)
     for chunk in _chunks(pairs, settings.lines_at_once or LINES_AT_ONCE):

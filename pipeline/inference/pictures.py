@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from heedful.pipeline.inference.translator import Alignment
+from heedful.pipeline.inference.translation import Alignment
 from heedful.preprocessing.storage.writing import replacing, write_text
 
 INCHES_FOR_A_TOKEN = 0.17

@@ -8,38 +8,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from heedful.pipeline.inference.answerer import Answerer
-from heedful.pipeline.inference.bert_head import Encoder, Head
-from heedful.pipeline.inference.classifier import Classifier
-from heedful.pipeline.inference.mask_filler import MaskFiller
-from heedful.pipeline.inference.tagger import Tagger
-from heedful.pipeline.interchange.folder import load_model
-from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.inference.encoding import TextEncoder
+from heedful.pipeline.inference.predictors.base import predictor_of
+from heedful.pipeline.interchange.folder import load_on_device
+from heedful.pipeline.model import Model
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query
 
-HEADS: dict[str, type[Head]] = {
-    "pretraining": MaskFiller,
-    "classification": Classifier,
-    "squad": Answerer,
-    "tagging": Tagger,
-}
-
 Input = str | Sequence[str] | Mapping[str, Any]
-
-
-def head_of(model: Model) -> Head:
-    model.require_head()
-    if model.task not in HEADS:
-        raise InputError(f"{model.origin} is a {model.task} model: use `heedful translate`.")
-    return HEADS[model.task](model)
 
 
 class Predictor:
     """A BERT with the head that it was trained with. Make one with `Predictor.load`."""
 
     def __init__(self, model: Model) -> None:
-        self._encoder = Encoder(model)
+        self._encoder = TextEncoder(model)
 
     @classmethod
     def load(cls, path: str | Path, *, device: str | torch.device | None = None) -> "Predictor":
@@ -47,9 +30,7 @@ class Predictor:
 
         With no `device`, it runs on the GPU if there is one.
         """
-        model = load_model(path)
-        model.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        return cls(model)
+        return cls(load_on_device(path, device))
 
     def predict(self, inputs: Iterable[Input]) -> list[dict[str, Any]]:
         """For each input, the object that `heedful predict` prints.
@@ -57,7 +38,7 @@ class Predictor:
         An input is a text or a pair of texts. For questions it is (question, context), or a mapping
         with those keys and perhaps "id". For tagging it is a text, or a list of words.
         """
-        return head_of(self._encoder.model).predict(_queries(inputs))
+        return predictor_of(self._encoder.model).predict(_queries(inputs))
 
     def embed(
         self,

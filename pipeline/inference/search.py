@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from heedful.pipeline.networks.packed import Packed
 from heedful.pipeline.networks.seq2seq import Seq2Seq
+from heedful.pipeline.ops.packed import Packed
 
 BLOCK = 64  # of the vocabulary, in `_top`
 

@@ -6,9 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.interchange.model import Model
-from heedful.pipeline.networks.blocks import DecoderBlock, EncoderBlock
-from heedful.pipeline.networks.transformer import Transformer, sinusoids
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.transformer import (
+    DecoderBlock,
+    EncoderBlock,
+    Transformer,
+    positional_encoding,
+)
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import reporting_failure_to_write
 from heedful.preprocessing.tokenization.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE
@@ -18,18 +22,20 @@ NEVER = -1e4  # a logit's bias, for the tokens that our search bans
 
 
 def export_ctranslate2(model: Model, out: Path) -> None:
-    network, shape = model.network, model.architecture
+    network = model.network
     if type(network) is not Transformer:  # a subclass may compute something else
         raise InputError(
             f"CTranslate2 runs Transformer translators, and {model.origin} is a "
-            f"{shape['network']} network."
+            f"{model.architecture.name} network."
         )
     try:
         from ctranslate2.specs import TransformerSpec
     except ImportError:
         raise InputError("This export needs: pip install 'heedful[ctranslate2]'") from None
-    layers = shape["encoder_layers"], shape["decoder_layers"]
-    spec = TransformerSpec.from_config(layers, shape["heads"], pre_norm=shape["pre_norm"])
+    layers = network.config.encoder_layers, network.config.decoder_layers
+    spec = TransformerSpec.from_config(
+        layers, network.config.heads, pre_norm=network.config.pre_norm
+    )
     with torch.no_grad():
         _set_weights(spec, model, network)
     source, target = model.vocabulary, model.target_vocabulary
@@ -50,14 +56,14 @@ def export_ctranslate2(model: Model, out: Path) -> None:
 
 
 def _set_weights(spec: Any, model: Model, network: Transformer) -> None:
-    tables, vocabulary = network.embeddings, model.target_vocabulary
-    spec.encoder.embeddings[0].weight = _array(tables.source_weight)
-    spec.decoder.embeddings.weight = _array(tables.target.weight)
-    spec.decoder.projection.weight = _array(tables.output_weight)
-    spec.decoder.projection.bias = _array(tables.output_bias)
+    embeddings, vocabulary = network.embeddings, model.target_vocabulary
+    spec.encoder.embeddings[0].weight = _array(embeddings.source_weight)
+    spec.decoder.embeddings.weight = _array(embeddings.target.weight)
+    spec.decoder.projection.weight = _array(embeddings.output_weight)
+    spec.decoder.projection.bias = _array(embeddings.output_bias)
     spec.decoder.projection.bias[[vocabulary.pad_id, vocabulary.start_id]] = NEVER
-    # CTranslate2's own table has all sines first, where ours interleaves them with the cosines.
-    positions = sinusoids(max(POSITIONS, model.settings["max_length"]), tables.output_weight)
+    # CTranslate2's own encoding has all sines first, where ours interleaves them with the cosines.
+    positions = positional_encoding(max(POSITIONS, model.max_length), embeddings.output_weight)
     for side, blocks, norm in (
         (spec.encoder, network.encoder, network.encoder_norm),
         (spec.decoder, network.decoder, network.decoder_norm),

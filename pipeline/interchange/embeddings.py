@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from heedful.pipeline.interchange.model import Model
+from heedful.pipeline.model import Model
 from heedful.pipeline.networks.bert import Bert
 from heedful.pipeline.networks.seq2seq import Embeddings
 from heedful.preprocessing.storage.writing import replacing, write_text
@@ -13,11 +13,11 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 
 def export_embeddings(model: Model, out: Path) -> None:
-    """vectors.tsv and metadata.tsv. Two tables give source_ and target_ files."""
+    """vectors.tsv and metadata.tsv. Two matrices give source_ and target_ files."""
     configs = []
-    for prefix, (table, vocabulary) in _tables(model).items():
+    for prefix, (matrix, vocabulary) in _matrices(model).items():
         with replacing(out / f"{prefix}vectors.tsv") as partial:
-            np.savetxt(partial, table.detach().cpu().numpy(), fmt="%.8g", delimiter="\t")
+            np.savetxt(partial, matrix.detach().cpu().numpy(), fmt="%.8g", delimiter="\t")
         labels = map(_label, vocabulary.tokens(range(len(vocabulary))))
         write_text(out / f"{prefix}metadata.tsv", "".join(f"{label}\n" for label in labels))
         configs.append(
@@ -27,7 +27,7 @@ def export_embeddings(model: Model, out: Path) -> None:
     write_text(out / "projector_config.pbtxt", "".join(configs))  # for `tensorboard --logdir`
 
 
-def _tables(model: Model) -> dict[str, tuple[Tensor, Vocabulary]]:
+def _matrices(model: Model) -> dict[str, tuple[Tensor, Vocabulary]]:
     found = next(m for m in model.network.modules() if isinstance(m, Bert | Embeddings))
     if isinstance(found, Bert):
         return {"": (found.words.weight[: len(model.vocabulary)], model.vocabulary)}

@@ -3,12 +3,15 @@
 import json
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from heedful.pipeline.interchange.huggingface_import import import_bert
-from heedful.pipeline.interchange.model import Model, build_network
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.hardware import default_device, seeded
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
 from heedful.preprocessing.storage.writing import replacing, write_text
@@ -44,7 +47,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     config = {
         "format_version": FORMAT_VERSION,
         "task": model.task,
-        "architecture": model.architecture,
+        "architecture": model.architecture.as_dict(),
         "vocabularies": {name: each.fingerprint for name, each in vocabularies.items()},
         "settings": model.settings,
         "info": model.info,
@@ -52,6 +55,20 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     write_text(path / CONFIG_FILE, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
 
 
+def load_on_device(checkpoint: str | Path, device: str | torch.device | None) -> Model:
+    """With no `device`, or "auto", on the GPU if there is one."""
+    model = load_model(checkpoint)
+    try:
+        model.network.to(torch.device(device) if device and device != "auto" else default_device())
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"device={device} is not usable: {cause}") from error
+    return model
+
+
+@seeded(
+    0
+)  # building draws weights that are then replaced, and must not move the caller's generator
 def load_model(checkpoint: str | Path) -> Model:
     """A run folder, a model folder or a Hugging Face BERT: on the CPU, in evaluation mode."""
     path = _locate(checkpoint)
@@ -75,11 +92,12 @@ def load_model(checkpoint: str | Path) -> Model:
             for name in (TOKENIZER_FILE, TARGET_TOKENIZER_FILE)
             if name in config["vocabularies"]
         ]
-        network = build_network(config["architecture"])
+        architecture = Architecture.stored(config["architecture"])
+        network = architecture.build()
         network.load_state_dict(load_file(path / WEIGHTS_FILE))
         return Model(
             task=config["task"],
-            architecture=config["architecture"],
+            architecture=architecture,
             network=network.eval(),
             vocabulary=vocabularies[0],
             target_vocabulary=vocabularies[-1],

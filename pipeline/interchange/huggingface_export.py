@@ -9,11 +9,10 @@ from tokenizers import normalizers
 from torch import Tensor
 
 from heedful.pipeline.interchange.huggingface_import import OUR_KEY
-from heedful.pipeline.interchange.huggingface_names import CLASSES, FIXED, SETTINGS, their_name
-from heedful.pipeline.interchange.model import Model
-from heedful.pipeline.networks.heads import BertForClassification
+from heedful.pipeline.interchange.huggingface_names import FIXED, SETTINGS, their_name
+from heedful.pipeline.model import Model
 from heedful.preprocessing.storage.writing import replacing, write_text
-from heedful.preprocessing.tokenization.vocabulary import BERT_SPECIALS, TOKENIZER_FILE
+from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE
 
 _SPECIAL_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 
@@ -28,25 +27,15 @@ def export_huggingface(model: Model, out: Path) -> None:
 
 def describe(model: Model) -> dict[str, Any]:
     """The content of config.json."""
-    bert, architecture = model.bert, model.architecture
-    settings = architecture | {"dropout": bert.dropout.rate, "norm_epsilon": bert.norm.eps}
-    masked_lm_alone = architecture.get("next_sentence") is False
-    name = "BertForMaskedLM" if masked_lm_alone else CLASSES[architecture["network"]]
+    encoder = model.head.bert.config
     config = {
-        "architectures": [name],
         "model_type": "bert",
-        **{theirs: settings[ours] for ours, (theirs, _) in SETTINGS.items()},
+        **model.head.huggingface_config(model.labels),
+        **{theirs: getattr(encoder, ours) for ours, (theirs, _) in SETTINGS.items()},
         **FIXED,
-        "attention_probs_dropout_prob": bert.dropout.rate,
+        "attention_probs_dropout_prob": encoder.dropout,
         "pad_token_id": model.vocabulary.pad_id,
     }
-    if "outputs" in architecture:
-        labels = model.info["labels"] or ["value"]
-        config["id2label"] = dict(enumerate(labels))
-        config["label2id"] = {label: number for number, label in enumerate(labels)}
-    if isinstance(model.network, BertForClassification):
-        real = model.info["labels"] is None
-        config["problem_type"] = "regression" if real else "single_label_classification"
     return config | {OUR_KEY: {model.task: model.settings}}
 
 
@@ -64,10 +53,10 @@ def write_tokenizer(model: Model, out: Path) -> None:
             "tokenize_chinese_chars": normalizer.handle_chinese_chars,
         }
     inputs = {
-        "model_max_length": model.settings["max_length"],
+        "model_max_length": model.max_length,
         "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
     }
-    specials = dict(zip(_SPECIAL_KEYS, BERT_SPECIALS, strict=True))
+    specials = dict(zip(_SPECIAL_KEYS, model.vocabulary.specials.all, strict=True))
     write_json(out / "tokenizer_config.json", rules | inputs | specials)
 
 
@@ -76,10 +65,5 @@ def write_json(path: Path, value: object) -> None:
 
 
 def _tensors(model: Model) -> dict[str, Tensor]:
-    network = model.network
-    # A frozen head was never trained, and must not pass for one that was.
-    ours = {name: w.detach().cpu() for name, w in network.named_parameters() if w.requires_grad}
-    if isinstance(network, BertForClassification):
-        ours["classifier.weight"] = ours["classifier.weight"] * network.deviation
-        ours["classifier.bias"] = ours["classifier.bias"] * network.deviation + network.mean
-    return {their_name(name): tensor.contiguous() for name, tensor in ours.items()}
+    named = model.head.huggingface_weights().items()
+    return {their_name(name, model.head): w.detach().cpu().contiguous() for name, w in named}

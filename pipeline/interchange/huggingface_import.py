@@ -9,19 +9,21 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from heedful.pipeline.interchange.huggingface_names import (
-    CLASSES,
     FIXED,
     SETTINGS,
     current_name,
     their_name,
 )
-from heedful.pipeline.interchange.model import NO_TASK, Model, build_network
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.bert import BertConfig
+from heedful.pipeline.networks.heads.base import Foreign, Head, Imported
+from heedful.pipeline.networks.registry import Architecture, all_heads
+from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import model_file
-from heedful.preprocessing.stages.squad import SquadStage
 from heedful.preprocessing.tokenization.importing import import_vocabulary
 
 log = logging.getLogger(__name__)
@@ -43,35 +45,34 @@ Tensors = dict[str, Tensor]
 
 def import_bert(name: str, config: dict[str, Any]) -> Model:
     """`config` is the content of its config.json."""
-    encoder = _encoder_settings(name, config)
+    encoder = _encoder_config(name, config)
     tensors = _untangled(_read_tensors(name))
-    task, head, labels = _head(config, tensors)
-    architecture = {"network": head.pop("network"), **encoder, **head}
-    network = build_network(architecture)
+    head, imported = _head(Foreign(config, tensors))
+    architecture = Architecture("bert", encoder, head, imported.config)
+    network = architecture.build()
+    assert isinstance(network, Head)
     _fill(network, tensors, name)
     vocabulary = import_vocabulary(name)
-    if len(vocabulary) > encoder["vocab_size"]:
+    if len(vocabulary) > encoder.vocab_size:
         raise InputError(
             f"The vocabulary of {name} has {len(vocabulary):,} tokens, and its weights know only "
-            f"{encoder['vocab_size']:,}. Restore the tokenizer that they were trained with."
+            f"{encoder.vocab_size:,}. Restore the tokenizer that they were trained with."
         )
-    longest = encoder["max_positions"]
-    settings = {"max_length": min(longest, SquadStage.max_length) if task == "squad" else longest}
-    if "next_sentence" in head:
-        settings["next_sentence"] = head["next_sentence"]
+    longest = min(encoder.max_positions, imported.settings.get("max_length", encoder.max_positions))
+    settings = imported.settings | {"max_length": longest}
     return Model(
-        task=task,
+        task=head.task,
         architecture=architecture,
         network=network.eval(),
         vocabulary=vocabulary,
         target_vocabulary=vocabulary,
-        settings=settings | config.get(OUR_KEY, {}).get(task, {}),
-        info={"labels": labels},
+        settings=settings | config.get(OUR_KEY, {}).get(head.task, {}),
+        info={"labels": imported.labels},
         origin=name,
     )
 
 
-def _encoder_settings(name: str, config: dict[str, Any]) -> dict[str, Any]:
+def _encoder_config(name: str, config: dict[str, Any]) -> BertConfig:
     # The configs that Google published predate model_type.
     kind = config.get("model_type", "bert" if "type_vocab_size" in config else "unnamed")
     if kind != "bert":
@@ -85,7 +86,9 @@ def _encoder_settings(name: str, config: dict[str, Any]) -> dict[str, Any]:
                 f"{name} has {key}={config[key]}, and only the published BERT, with {key}={ours}, "
                 "can be imported."
             )
-    return {ours: config.get(*theirs) for ours, theirs in SETTINGS.items()} | {"start": "paper"}
+    return checked(
+        BertConfig, {ours: config.get(*theirs) for ours, theirs in SETTINGS.items()}, f"{name}: "
+    )
 
 
 def _read_tensors(name: str) -> Tensors:
@@ -126,38 +129,16 @@ def _untangled(stored: Tensors) -> Tensors:
     return tensors
 
 
-def _head(config: dict[str, Any], tensors: Tensors) -> tuple[str, dict[str, Any], list[str] | None]:
-    """The task, the network with its head's arguments, and the labels.
-
-    The tensors decide where they can: bert-base-uncased calls itself a masked LM, yet has both
-    pretraining heads.
-    """
-    classes = config.get("architectures") or []
-    pooler = "bert.pooler.dense.weight" in tensors
-    if "qa_outputs.weight" in tensors:
-        return "squad", {"network": "bert_spans"}, None
-    if "classifier.weight" in tensors:
-        outputs, names = len(tensors["classifier.weight"]), config.get("id2label") or {}
-        labels = [str(names.get(str(n), f"LABEL_{n}")) for n in range(outputs)]
-        if CLASSES["bert_tagging"] in classes:
-            return "tagging", {"network": "bert_tagging", "outputs": outputs}, labels
-        kinds = (None, "regression" if outputs == 1 else "single_label_classification")
-        if CLASSES["bert_classification"] in classes and config.get("problem_type") in kinds:
-            head = {"network": "bert_classification", "outputs": outputs}
-            return "classification", head, labels if outputs > 1 else None
-    if "cls.predictions.bias" in tensors and not _TIED.keys() & tensors.keys():
-        pairs = pooler and "cls.seq_relationship.weight" in tensors
-        return "pretraining", {"network": "bert_pretraining", "next_sentence": pairs}, None
-    return NO_TASK, {"network": "bert_encoder", "pooler": pooler}, None
+def _head(checkpoint: Foreign) -> tuple[type[Head], Imported]:
+    heads = sorted(all_heads(), key=lambda head: head.import_rank)
+    return next((head, found) for head in heads if (found := head.from_huggingface(checkpoint)))
 
 
 @torch.no_grad()
-def _fill(network: nn.Module, tensors: Tensors, name: str) -> None:
+def _fill(network: Head, tensors: Tensors, name: str) -> None:
     """Every weight that the network uses must be there, and every other tensor is accounted for."""
-    for ours, weight in network.named_parameters():
-        if not weight.requires_grad:  # a head that this network has and does not use
-            continue
-        theirs = their_name(ours)
+    for ours, weight in network.trained_weights().items():
+        theirs = their_name(ours, network)
         if theirs not in tensors:
             raise InputError(f"{name} lacks the weight {theirs}, which its config.json calls for.")
         if (tensor := tensors.pop(theirs)).shape != weight.shape or not tensor.is_floating_point():

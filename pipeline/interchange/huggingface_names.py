@@ -1,8 +1,10 @@
-"""What transformers calls BERT's settings, heads and tensors."""
+"""What transformers calls BERT's settings and tensors. A head knows its own names."""
 
 import re
 
-# Our argument of `Bert`: its key in a BertConfig, and the default there.
+from heedful.pipeline.networks.heads.base import Head
+
+# A field of our BertConfig: its key in theirs, and the default there.
 SETTINGS = {
     "vocab_size": ("vocab_size", 30_522),
     "width": ("hidden_size", 768),
@@ -17,25 +19,11 @@ SETTINGS = {
 # Settings of a BertConfig for which our BERT has only the published choice.
 FIXED = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
 
-CLASSES = {
-    "bert_pretraining": "BertForPreTraining",
-    "bert_classification": "BertForSequenceClassification",
-    "bert_spans": "BertForQuestionAnswering",
-    "bert_tagging": "BertForTokenClassification",
-    "bert_encoder": "BertModel",
-}
-
 _MODULES = {
     "bert.words": "bert.embeddings.word_embeddings",
     "bert.positions": "bert.embeddings.position_embeddings",
     "bert.segments": "bert.embeddings.token_type_embeddings",
     "bert.norm": "bert.embeddings.LayerNorm",
-    "pooler": "bert.pooler.dense",
-    "transform": "cls.predictions.transform.dense",
-    "transform_norm": "cls.predictions.transform.LayerNorm",
-    "next_sentence": "cls.seq_relationship",
-    "classifier": "classifier",
-    "span": "qa_outputs",
 }
 _MODULES_OF_A_BLOCK = {
     "attention.query": "attention.self.query",
@@ -49,9 +37,10 @@ _MODULES_OF_A_BLOCK = {
 }
 
 
-def their_name(ours: str) -> str:
-    if ours == "word_bias":
-        return "cls.predictions.bias"
+def their_name(ours: str, head: Head) -> str:
+    attribute, dot, kind = ours.partition(".")
+    if attribute in head.parts:
+        return head.parts[attribute].huggingface_name + dot + kind
     module, _, kind = ours.rpartition(".")
     if block := re.fullmatch(r"bert\.blocks\.(\d+)\.(.+)", module):
         return f"bert.encoder.layer.{block[1]}.{_MODULES_OF_A_BLOCK[block[2]]}.{kind}"

@@ -1,28 +1,171 @@
-"""The recurrent translator with attention."""
+"""The recurrent translator of Bahdanau et al. (2015), which learns to align as it translates.
 
-from typing import NamedTuple
+h_j are the annotations of the source, y_i the target's embeddings, s_i the decoder's states and
+c_i its contexts. N is the number of target sentences or hypotheses, and Q the width of a state.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.networks.attention import (
-    AdditiveAttention,
-    Memory,
-    MultiplicativeAttention,
-    SourceAttention,
-)
-from heedful.pipeline.networks.cells import CELLS, Cell, Timeline
-from heedful.pipeline.networks.dropout import Dropout
-from heedful.pipeline.networks.packed import Ints, Packed, as_indices
-from heedful.pipeline.networks.recurrent_decoders import (
-    BahdanauDecoder,
-    DecoderShape,
-    LuongDecoder,
-    RecurrentDecoder,
-)
-from heedful.pipeline.networks.seq2seq import Seq2Seq
+from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
+from heedful.pipeline.ops.dropout import Dropout
+from heedful.pipeline.ops.memory import Memory, PairIndex, Unrolling
+from heedful.pipeline.ops.packed import Packed
+from heedful.pipeline.ops.rnn import Cell, GruCell, LstmCell, TimeMajor, run_layer
+from heedful.pipeline.schema import Count, DropoutP
 
-ATTENTIONS = ("bahdanau", "conditional", "dot", "general", "concat")
+
+@dataclass(frozen=True, kw_only=True)
+class RecurrentConfig(TranslatorConfig):
+    state_width: Count
+    cell: Literal["gru", "lstm"] = "gru"
+    layers: Count = 1
+    bidirectional: bool = True
+    attention: Literal["bahdanau", "conditional", "dot", "general", "concat"] = "bahdanau"
+    input_feeding: bool = True
+    tied: bool = True
+    dropout: DropoutP = 0.2
+
+    @property
+    def source_width(self) -> int:
+        return self.state_width * (2 if self.bidirectional else 1)
+
+    def new_cell(self, input_width: int) -> Cell:
+        return (GruCell if self.cell == "gru" else LstmCell)(input_width, self.state_width)
+
+    @property
+    def activation_bytes(self) -> int:
+        return self.state_width * (400 * self.layers + 1_000)  # a vector for each pair of tokens
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        return ("input_feeding",) if self.attention in ("bahdanau", "conditional") else ()
+
+
+class Encoder(nn.Module):
+    """Section 3.2: h_j = [forward state at j; backward state at j]."""
+
+    def __init__(self, config: RecurrentConfig) -> None:
+        super().__init__()
+        self.directions = 2 if config.bidirectional else 1
+        widths = [config.width] + [config.source_width] * (config.layers - 1)
+        self.cells = nn.ModuleList(
+            config.new_cell(width) for width in widths for _ in range(self.directions)
+        )
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, embedded: Tensor, steps: TimeMajor) -> tuple[Tensor, Tensor]:
+        """The packed (T, D) annotations, and the (B, D) final states."""
+        x, cells = steps.by_step(embedded), [cell for cell in self.cells if isinstance(cell, Cell)]
+        for first in range(0, len(cells), self.directions):
+            outputs, final = run_layer(cells[first : first + self.directions], x, steps.batch_sizes)
+            x = self.dropout(outputs)
+        return steps.by_sequence(x), final.index_select(0, steps.unsorted_indices)
+
+
+class Attention(nn.Module, ABC):
+    """Equations 5 and 6: alpha_j = softmax_j(score(s, h_j)), and c = sum_j alpha_j h_j."""
+
+    key: nn.Module  # the part of the score that depends on h_j alone
+
+    def prepare(self, annotations: Tensor, pairs: PairIndex) -> Memory:
+        """Make the keys once, because they are the same at every step."""
+        return Memory.of(self.key(annotations), annotations, pairs)
+
+    def forward(self, query: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Map (N, Q) states to their (N, D) contexts and (N, S) weights."""
+        weights = memory.softmax(self.score(query, memory))
+        return memory.weighted_sum(weights), weights
+
+    @abstractmethod
+    def score(self, query: Tensor, memory: Memory) -> Tensor:
+        """One number for each key of each query."""
+
+
+class AdditiveAttention(Attention):
+    """Appendix A.1.2: score(s, h) = v . tanh(W s + U h)."""
+
+    def __init__(self, *, query_width: int, source_width: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(source_width, query_width, bias=False)  # U
+        self.query = nn.Linear(query_width, query_width, bias=False)  # W
+        bound = query_width**-0.5
+        self.v = nn.Parameter(torch.empty(query_width).uniform_(-bound, bound))
+
+    def score(self, query: Tensor, memory: Memory) -> Tensor:
+        return (memory.per_key(self.query(query)) + memory.keys).tanh_().mv(self.v)
+
+
+class Step(NamedTuple):
+    state: list[Tensor]  # (N, ·) for each layer, then any that a decoder adds
+    features: Tensor  # (N, ·) what `read_out` needs from this step
+    weights: Tensor  # (N, S)
+
+
+class Decoder(nn.Module, ABC):
+    """A stack of cells, whose first reads the last word. A subclass adds the attention."""
+
+    def __init__(self, config: RecurrentConfig, attention: Attention) -> None:
+        super().__init__()
+        self.first = config.new_cell(config.width)
+        self.upper = nn.ModuleList(
+            config.new_cell(config.state_width) for _ in range(config.layers - 1)
+        )
+        states_width = config.layers * self.first.vectors * config.state_width
+        self.bridge = nn.Linear(config.source_width, states_width)
+        self.attention = attention
+        self.dropout = Dropout(config.dropout)
+
+    def start(self, final: Tensor) -> list[Tensor]:
+        """s_0 = tanh(W final), from the encoder's (B, D) final states."""
+        return list(self.bridge(final).tanh().chunk(1 + len(self.upper), -1))
+
+    @abstractmethod
+    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> Step:
+        """Advance by one token, given `self.first.input` of its embedding."""
+
+    @abstractmethod
+    def read_out(self, features: Tensor, embedded: Tensor) -> Tensor:
+        """Vectors of the embedding's width. Training calls this once, after the loop."""
+
+    def through_layers(self, first: Tensor, state: list[Tensor]) -> list[Tensor]:
+        """The new state of every layer, given that of the first."""
+        layers = [first]
+        for cell, previous in zip(self.upper, state[1:], strict=False):
+            layers.append(cell(self.dropout(self.first.output(layers[-1])), previous))
+        return layers
+
+
+class BahdanauDecoder(Decoder):
+    """Section 3.1, for each target position i:
+
+    c_i = attention(s_{i-1}, h)
+    s_i = GRU([y_{i-1}; c_i], s_{i-1})
+    t_i = tanh(W [s_i; c_i; y_{i-1}])
+    """
+
+    def __init__(self, config: RecurrentConfig) -> None:
+        source_width, state_width = config.source_width, config.state_width
+        super().__init__(
+            config, AdditiveAttention(query_width=state_width, source_width=source_width)
+        )
+        # The cell's matrix for [y; c] has two blocks: `self.first.input` for y, and this for c.
+        self.context = nn.Linear(source_width, self.first.input.out_features, bias=False)
+        self.output = nn.Linear(state_width + source_width + config.width, config.width)
+
+    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> Step:
+        context, weights = self.attention(self.first.output(state[-1]), memory)
+        first = self.first.update(word_gates + self.context(context), state[0])
+        state = self.through_layers(first, state)
+        return Step(state, torch.cat([self.first.output(state[-1]), context], -1), weights)
+
+    def read_out(self, features: Tensor, embedded: Tensor) -> Tensor:
+        return torch.tanh(self.output(torch.cat([self.dropout(features), embedded], -1)))
 
 
 class RecurrentState(NamedTuple):
@@ -31,118 +174,82 @@ class RecurrentState(NamedTuple):
     beam: int = 1  # K
 
 
-class RecurrentEncoder(nn.Module):
-    def __init__(self, shape: DecoderShape) -> None:
-        super().__init__()
-        self.directions = shape.source_width // shape.state_width
-        widths = [shape.width] + [shape.source_width] * (shape.layers - 1)
-        self.cells = nn.ModuleList(
-            shape.cell(width, shape.state_width) for width in widths for _ in range(self.directions)
-        )
-        self.dropout = Dropout(shape.dropout)
-
-    def forward(self, embedded: Tensor, lengths: Ints) -> tuple[Tensor, Tensor]:
-        """The packed (T, D) outputs and the (B, D) final state, directions side by side."""
-        timeline = Timeline(lengths, embedded.device)
-        x = timeline.by_step(embedded)
-        cells = [cell for cell in self.cells if isinstance(cell, Cell)]
-        for first in range(0, len(cells), self.directions):
-            layer = cells[first : first + self.directions]
-            runs = [cell.scan(x, timeline.sizes, reverse=i == 1) for i, cell in enumerate(layer)]
-            outputs, final = (torch.cat(parts, -1) for parts in zip(*runs, strict=True))
-            x = self.dropout(outputs)
-        return timeline.by_sequence(x), timeline.in_batch_order(final)
-
-
 class Recurrent(Seq2Seq[RecurrentState]):
+    """Equation 4: p(y_i | y_<i, x) = softmax(E norm(t_i) + b), where E is the embedding matrix."""
+
     def __init__(
         self,
-        *,
-        vocab_size: int,
-        source_vocab_size: int | None = None,
-        width: int,
-        state_width: int,
-        cell: str = "gru",
-        layers: int = 1,
-        bidirectional: bool = True,
-        attention: str = "bahdanau",
-        input_feeding: bool = True,
-        tied: bool = True,
-        dropout: float = 0.2,
+        config: RecurrentConfig,
+        decoder: Callable[[RecurrentConfig], Decoder] = BahdanauDecoder,
     ) -> None:
-        for name, value, known in ("cell", cell, CELLS), ("attention", attention, ATTENTIONS):
-            if value not in known:
-                raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}")
         super().__init__(
-            vocab_size=vocab_size,
-            source_vocab_size=source_vocab_size,
-            width=width,
-            dropout=dropout,
-            tied=tied,
+            vocab_size=config.vocab_size,
+            source_vocab_size=config.source_vocab_size,
+            width=config.width,
+            dropout=config.dropout,
+            tied=config.tied,
         )
-        source_width = state_width * (2 if bidirectional else 1)
-        shape = DecoderShape(CELLS[cell], layers, width, state_width, source_width, dropout)
-        self.encoder = RecurrentEncoder(shape)
-        scorer: SourceAttention = (
-            MultiplicativeAttention(
-                query_width=state_width, source_width=source_width, projected=attention == "general"
-            )
-            if attention in ("dot", "general")
-            else AdditiveAttention(query_width=state_width, source_width=source_width)
-        )
-        self.decoder: RecurrentDecoder = (
-            BahdanauDecoder(shape, scorer, conditional=attention == "conditional")
-            if attention in ("bahdanau", "conditional")
-            else LuongDecoder(shape, scorer, input_feeding)
-        )
-        # tanh alone would bound the logits that a tied table can give.
-        self.output_norm = nn.LayerNorm(width)
+        self.encoder = Encoder(config)
+        self.decoder = decoder(config)
+        self.output_norm = nn.LayerNorm(config.width)  # tanh alone would bound the tied logits
 
-    def forward(self, source: Packed, target: Packed, record: list[Tensor] | None = None) -> Tensor:
-        timeline = Timeline(target.lengths, target.tokens.device)
-        state, memory, _ = self.encode(source)
-        order = as_indices(timeline.order, target.tokens.device)
-        state, memory = (
-            [part[order] for part in state],
-            memory.select(timeline.order).for_training(),
-        )
-        embedded = self.dropout(self.embeddings.of_target(timeline.by_step(target.tokens)))
-        steps = []
-        for projected in self.decoder.first.input(embedded).split(timeline.sizes):
-            if len(projected) < len(memory.lengths):  # the shortest sentences have ended
-                running = len(projected)
-                state, memory = [part[:running] for part in state], memory.first(running)
-            features, weights, state = self.decoder(projected, state, memory)
-            steps.append(features)
+    def forward(
+        self,
+        source: Packed,
+        target: Packed,
+        unrolling: Unrolling | None = None,
+        record: list[Tensor] | None = None,
+    ) -> Tensor:
+        source_steps, steps, pairs = unrolling or Unrolling.of(source, target)
+        state, memory = self._run_encoder(source, source_steps, pairs)
+        state = [each[steps.sorted_indices] for each in state]
+        embedded = self.dropout(self.embeddings.of_target(steps.by_step(target.tokens)))
+        features = []
+        for word_gates in self.decoder.first.input(embedded).split(steps.batch_sizes):
+            if (running := len(word_gates)) < len(state[0]):  # the shortest sentences have ended
+                state, memory = [each[:running] for each in state], memory.first(running)
+            state, of_step, weights = self.decoder(word_gates, state, memory)
+            features.append(of_step)
             if record is not None:
                 record.append(weights)
-        return timeline.by_sequence(self._read_out(torch.cat(steps), embedded))
+        return steps.by_sequence(self._read_out(torch.cat(features), embedded))
 
-    def encode(self, source: Packed) -> RecurrentState:
+    @staticmethod
+    def _forward_arguments(source: Packed, target: Packed) -> tuple[Any, ...]:
+        return source, target, Unrolling.of(source, target)
+
+    def _run_encoder(
+        self, source: Packed, steps: TimeMajor, pairs: PairIndex
+    ) -> tuple[list[Tensor], Memory]:
         embedded = self.dropout(self.embeddings.of_source(source.tokens))
-        outputs, final = self.encoder(embedded, source.lengths)
-        memory = self.decoder.attention.prepare(outputs, source.lengths)
-        return RecurrentState(self.decoder.start(final), memory)
-
-    def step(self, tokens: Tensor, state: RecurrentState) -> tuple[Tensor, RecurrentState]:
-        embedded = self.embeddings.of_target(tokens.flatten())
-        projected = self.decoder.first.input(embedded)
-        features, _, decoder = self.decoder(projected, state.decoder, state.memory)
-        logits = self.embeddings.logits(self._read_out(features, embedded))
-        return logits.unflatten(0, tokens.shape), state._replace(decoder=decoder)
-
-    def reorder(self, state: RecurrentState, sentences: Tensor, parents: Tensor) -> RecurrentState:
-        decoder, memory, beam = state
-        rows = (sentences[:, None] * beam + parents).flatten()
-        if parents.shape != (len(memory.lengths) // beam, beam):
-            memory = memory.select(rows.cpu().numpy())
-        return RecurrentState([part[rows] for part in decoder], memory, parents.size(1))
-
-    def alignment(self, source: Packed, target: Packed) -> Tensor:
-        weights: list[Tensor] = []
-        self(source, target, weights)
-        return torch.cat(weights)[None, None]
+        annotations, final = self.encoder(embedded, steps)
+        return self.decoder.start(final), self.decoder.attention.prepare(annotations, pairs)
 
     def _read_out(self, features: Tensor, embedded: Tensor) -> Tensor:
         states: Tensor = self.output_norm(self.decoder.read_out(features, embedded))
         return states
+
+    # Search: the same decoder, a token at a time.
+
+    def encode(self, source: Packed) -> RecurrentState:
+        lengths, device = source.lengths, source.tokens.device
+        indices = TimeMajor.of(lengths, device), PairIndex.of(lengths, None, device)
+        return RecurrentState(*self._run_encoder(source, *indices))
+
+    def step(self, tokens: Tensor, state: RecurrentState) -> tuple[Tensor, RecurrentState]:
+        embedded = self.embeddings.of_target(tokens.flatten())
+        step = self.decoder(self.decoder.first.input(embedded), state.decoder, state.memory)
+        logits = self.embeddings.logits(self._read_out(step.features, embedded))
+        return logits.unflatten(0, tokens.shape), state._replace(decoder=step.state)
+
+    def reorder(self, state: RecurrentState, sentences: Tensor, parents: Tensor) -> RecurrentState:
+        decoder, memory, beam = state
+        rows = (sentences[:, None] * beam + parents).flatten()
+        if parents.shape != (len(decoder[0]) // beam, beam):
+            memory = memory.select(rows)
+        return RecurrentState([each[rows] for each in decoder], memory, parents.size(1))
+
+    def alignment(self, source: Packed, target: Packed) -> Tensor:
+        weights: list[Tensor] = []
+        self(source, target, record=weights)
+        return torch.cat(weights)[None, None]

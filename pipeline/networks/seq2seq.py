@@ -1,20 +1,28 @@
 """What the two translators have in common: embeddings, and the protocol that search needs."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.networks.dropout import Dropout
-from heedful.pipeline.networks.packed import Packed
+from heedful.pipeline.networks.config import NetworkConfig
+from heedful.pipeline.ops.dropout import Dropout
+from heedful.pipeline.ops.packed import Packed
+from heedful.pipeline.schema import Count
 from heedful.preprocessing.errors import InputError
 
 State = TypeVar("State")
 
 
+@dataclass(frozen=True, kw_only=True)
+class TranslatorConfig(NetworkConfig):
+    source_vocab_size: Count | None = None  # None where both sides have one vocabulary
+
+
 class Embeddings(nn.Module):
-    """Source, target and output tables, of which a joint, tied model keeps only one."""
+    """Source, target and output matrices, of which a joint, tied model keeps only one."""
 
     def __init__(
         self, *, vocab_size: int, source_vocab_size: int | None, width: int, tied: bool
@@ -25,8 +33,8 @@ class Embeddings(nn.Module):
         own_source = source_vocab_size is not None or not tied
         self.source = nn.Embedding(source_vocab_size or vocab_size, width) if own_source else None
         self.output = None if tied else nn.Embedding(vocab_size, width)
-        for table in self.parameters():
-            nn.init.normal_(table, std=1 / self.scale)
+        for matrix in self.parameters():
+            nn.init.normal_(matrix, std=1 / self.scale)
         self.output_bias = nn.Parameter(torch.zeros(vocab_size))
 
     @property
@@ -67,6 +75,11 @@ class Seq2Seq(nn.Module, ABC, Generic[State]):
             vocab_size=vocab_size, source_vocab_size=source_vocab_size, width=width, tied=tied
         )
         self.dropout = Dropout(dropout)
+
+    @staticmethod
+    def _forward_arguments(source: Packed, target: Packed) -> tuple[Any, ...]:
+        """Training calls this as it makes a batch, so that `forward` has no index left to make."""
+        return source, target
 
     @abstractmethod
     def forward(self, source: Packed, target: Packed) -> Tensor:

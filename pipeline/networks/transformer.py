@@ -1,129 +1,268 @@
-"""The Transformer of Vaswani et al. (2017)."""
+"""The Transformer of Vaswani et al. (2017), "Attention is all you need"."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.networks.blocks import BlockShape, DecoderBlock, EncoderBlock
-from heedful.pipeline.networks.caches import Past, Source
-from heedful.pipeline.networks.layout import Layout
-from heedful.pipeline.networks.packed import Packed, pad
-from heedful.pipeline.networks.precision import for_products
-from heedful.pipeline.networks.seq2seq import Seq2Seq
+from heedful.pipeline.networks.config import transformer_activation_bytes
+from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
+from heedful.pipeline.ops.attention import Layout, PackedLayout
+from heedful.pipeline.ops.dropout import Dropout
+from heedful.pipeline.ops.kv_cache import (
+    BeamLayout,
+    CrossAttentionCache,
+    KVCache,
+    SelfAttentionCache,
+    SourceLayout,
+)
+from heedful.pipeline.ops.packed import Packed, pad
+from heedful.pipeline.ops.precision import for_matmuls
+from heedful.pipeline.schema import Count
 
 
-class TransformerState(NamedTuple):
-    past: list[Past]  # for each layer
-    paths: Tensor  # (B, K, H, tokens so far) the rows of each hypothesis in `past`
-    source: list[Source]  # for each layer
+@dataclass(frozen=True, kw_only=True)
+class TransformerConfig(TranslatorConfig):
+    heads: Count
+    feed_forward: Count
+    encoder_layers: Count
+    decoder_layers: Count
+    pre_norm: bool = True
+    tied: bool = True
+
+    @property
+    def activation_bytes(self) -> int:
+        return transformer_activation_bytes(self.encoder_layers + self.decoder_layers, self.width)
 
 
-def sinusoids(length: int, like: Tensor) -> Tensor:
-    """The (length, D) position table: sin and cos of p / 10000^(2i / D), interleaved."""
+@dataclass(frozen=True, kw_only=True)
+class BlockConfig:
+    width: int
+    heads: int
+    feed_forward: int
+    activation: Callable[[], nn.Module]
+    dropout: float
+    attention_dropout: float
+    pre_norm: bool
+    norm_epsilon: float
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+
+
+class MultiHeadAttention(nn.Module):
+    """Section 3.2: concat(head_1, ..., head_H) W_O, where head_i = softmax(Q_i K_i' / sqrt(d)) V_i.
+
+    Q = x W_Q, K = memory W_K and V = memory W_V, each split into H heads of width d.
+    """
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.query = nn.Linear(config.width, config.width)
+        self.key = nn.Linear(config.width, config.width)
+        self.value = nn.Linear(config.width, config.width)
+        self.output = nn.Linear(config.width, config.width)
+        self.dropout = Dropout(config.attention_dropout)
+
+    def forward(
+        self, x: Tensor, memory: Tensor, layout: Layout, cache: KVCache | None = None
+    ) -> Tensor:
+        """Let the (..., D) rows of `x` attend to those of `memory` that the layout shows them."""
+        query = self._split_heads(self.query(x))
+        key, value = cache.update(self.project, memory) if cache else self.project(memory)
+        heads = layout.attend(query, key, value, self.dropout)  # (..., H, d)
+        output: Tensor = self.output(heads.flatten(-2))
+        return output
+
+    def project(self, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self._split_heads(self.key(memory)), self._split_heads(self.value(memory))
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        return x.view(*x.shape[:-1], self.heads, x.size(-1) // self.heads)
+
+
+class FeedForward(nn.Module):
+    """Equation 2: FFN(x) = activation(x W1 + b1) W2 + b2."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.expand = nn.Linear(config.width, config.feed_forward)
+        self.activation = config.activation()
+        self.contract = nn.Linear(config.feed_forward, config.width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.contract(self.activation(self.expand(x)))
+        return output
+
+
+class Residual(nn.Module):
+    """Section 3.1: norm(x + dropout(f(x))), or with pre-norm x + dropout(f(norm(x)))."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.pre_norm = config.pre_norm
+        self.norm = nn.LayerNorm(config.width, eps=config.norm_epsilon)
+        self.dropout = Dropout(config.dropout)
+
+    def before(self, x: Tensor) -> Tensor:
+        """The sublayer's input."""
+        return for_matmuls(self.norm(x) if self.pre_norm else x)
+
+    def after(self, x: Tensor, sublayer_output: Tensor) -> Tensor:
+        x = self.dropout.added(x, sublayer_output)
+        return x if self.pre_norm else self.norm(x)
+
+
+class EncoderBlock(nn.Module):
+    """Self-attention, then the feed-forward network."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.attention, self.around_attention = MultiHeadAttention(config), Residual(config)
+        self.feed_forward, self.around_feed_forward = FeedForward(config), Residual(config)
+
+    def forward(self, x: Tensor, layout: Layout, rows: Tensor | None = None) -> Tensor:
+        """Map (T, D) to (T, D). With `rows`, compute only those rows: the rest serve as keys."""
+        query = memory = self.around_attention.before(x)
+        if rows is not None:
+            x, query = x.index_select(0, rows), query.index_select(0, rows)
+        x = self.around_attention.after(x, self.attention(query, memory, layout))
+        hidden = self.around_feed_forward.before(x)
+        return self.around_feed_forward.after(x, self.feed_forward(hidden))
+
+
+class DecoderBlock(nn.Module):
+    """Self-attention to the left, attention to the encoder's output, the feed-forward network."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.attention, self.around_attention = MultiHeadAttention(config), Residual(config)
+        self.cross_attention, self.around_cross = MultiHeadAttention(config), Residual(config)
+        self.feed_forward, self.around_feed_forward = FeedForward(config), Residual(config)
+
+    def forward(
+        self,
+        x: Tensor,
+        memory: Tensor,
+        causal: Layout,
+        cross: Layout,
+        self_cache: KVCache | None = None,
+        cross_cache: KVCache | None = None,
+    ) -> Tensor:
+        query = self.around_attention.before(x)
+        x = self.around_attention.after(x, self.attention(query, query, causal, self_cache))
+        query = self.around_cross.before(x)
+        x = self.around_cross.after(x, self.cross_attention(query, memory, cross, cross_cache))
+        hidden = self.around_feed_forward.before(x)
+        return self.around_feed_forward.after(x, self.feed_forward(hidden))
+
+
+def positional_encoding(length: int, like: Tensor) -> Tensor:
+    """Section 3.5: PE(p, 2i) = sin(p / 10000^(2i / D)), and PE(p, 2i + 1) is its cosine."""
     width = like.size(-1)
-    steps = partial(torch.arange, device=like.device, dtype=like.dtype)
-    angles = steps(length)[:, None] * 10_000 ** (steps(0, width, 2) / -width)
+    arange = partial(torch.arange, device=like.device, dtype=like.dtype)
+    angles = arange(length)[:, None] * 10_000 ** (arange(0, width, 2) / -width)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
 
 
-class Transformer(Seq2Seq[TransformerState]):
-    """As in the paper, dropout falls on the embeddings and on each sublayer's output."""
+class TransformerState(NamedTuple):
+    """Of a search: the KV caches of each layer, and what each hypothesis may see of them."""
 
-    def __init__(
-        self,
-        *,
-        vocab_size: int,
-        source_vocab_size: int | None = None,
-        width: int,
-        heads: int,
-        feed_forward: int,
-        encoder_layers: int,
-        decoder_layers: int,
-        pre_norm: bool = True,
-        tied: bool = True,
-        dropout: float = 0.1,
-    ) -> None:
+    causal: BeamLayout
+    cross: SourceLayout
+    self_caches: list[SelfAttentionCache]
+    cross_caches: list[CrossAttentionCache]
+
+
+class Transformer(Seq2Seq[TransformerState]):
+    """Figure 1. Dropout falls on the embeddings and on each sublayer's output."""
+
+    def __init__(self, config: TransformerConfig) -> None:
         super().__init__(
-            vocab_size=vocab_size,
-            source_vocab_size=source_vocab_size,
-            width=width,
-            dropout=dropout,
-            tied=tied,
+            vocab_size=config.vocab_size,
+            source_vocab_size=config.source_vocab_size,
+            width=config.width,
+            dropout=config.dropout,
+            tied=config.tied,
         )
-        shape = BlockShape(
-            width=width,
-            heads=heads,
-            feed_forward=feed_forward,
+        self.config = config
+        block = BlockConfig(
+            width=config.width,
+            heads=config.heads,
+            feed_forward=config.feed_forward,
             activation=partial(nn.ReLU, inplace=True),
-            dropout=dropout,
+            dropout=config.dropout,
             attention_dropout=0.0,
-            pre_norm=pre_norm,
+            pre_norm=config.pre_norm,
             norm_epsilon=1e-5,
         )
-        self.heads = heads
-        self.encoder = nn.ModuleList(EncoderBlock(shape) for _ in range(encoder_layers))
-        self.decoder = nn.ModuleList(DecoderBlock(shape) for _ in range(decoder_layers))
-        self.encoder_norm = nn.LayerNorm(width) if pre_norm else nn.Identity()
-        self.decoder_norm = nn.LayerNorm(width) if pre_norm else nn.Identity()
+        self.encoder = nn.ModuleList(EncoderBlock(block) for _ in range(config.encoder_layers))
+        self.decoder = nn.ModuleList(DecoderBlock(block) for _ in range(config.decoder_layers))
+        self.encoder_norm = nn.LayerNorm(config.width) if config.pre_norm else nn.Identity()
+        self.decoder_norm = nn.LayerNorm(config.width) if config.pre_norm else nn.Identity()
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.xavier_uniform_(module.weight, gain=0.5**0.5)
                 nn.init.zeros_(module.bias)
 
     def forward(self, source: Packed, target: Packed, record: list[Tensor] | None = None) -> Tensor:
-        encoded = for_products(self._encoded(source))
-        x = self._positioned(self.embeddings.of_target(target.tokens), target)
-        causal = Layout(target.lengths, target.lengths, self.heads, x.device, causal=True)
-        cross = Layout(target.lengths, source.lengths, self.heads, x.device, record=record)
+        memory = for_matmuls(self._run_encoder(source))
+        x = self._with_positions(self.embeddings.of_target(target.tokens), target)
+        causal = PackedLayout(target.bounds, target.bounds, causal=True)
+        cross = PackedLayout(target.bounds, source.bounds, record=record)
         for block in self.decoder:
-            x = block(x, encoded, causal, cross)
+            x = block(x, memory, causal, cross)
         states: Tensor = self.decoder_norm(x)
         return states
 
+    def _run_encoder(self, source: Packed) -> Tensor:
+        x = self._with_positions(self.embeddings.of_source(source.tokens), source)
+        layout = PackedLayout(source.bounds, source.bounds)
+        for block in self.encoder:
+            x = block(x, layout)
+        memory: Tensor = self.encoder_norm(x)
+        return memory
+
+    def _with_positions(self, embedded: Tensor, batch: Packed) -> Tensor:
+        encoding = positional_encoding(batch.bounds.max_length, embedded)
+        x: Tensor = self.dropout(embedded + encoding.index_select(0, batch.positions))
+        return x
+
+    # Search: the same decoder, a token at a time.
+
     def encode(self, source: Packed) -> TransformerState:
-        encoded, padding = pad(self._encoded(source), source.lengths)
-        caches = [block.cross_attention.cache(encoded, padding) for block in self._decoder_blocks]
-        nothing = encoded.new_empty(0, encoded.size(-1) // self.heads)
-        paths = source.tokens.new_empty(len(encoded), 1, self.heads, 0)
-        return TransformerState([Past(nothing, nothing) for _ in caches], paths, caches)
+        memory, padding = pad(self._run_encoder(source), source.bounds)  # (B, S, D)
+        heads, blocks = self.config.heads, [b for b in self.decoder if isinstance(b, DecoderBlock)]
+        empty = memory.new_empty(0, self.config.width // heads)
+        return TransformerState(
+            BeamLayout(source.tokens.new_empty(len(memory), 1, heads, 0)),
+            SourceLayout.of(padding, heads),
+            [SelfAttentionCache(empty, empty) for _ in blocks],
+            [CrossAttentionCache.of(block.cross_attention.project, memory) for block in blocks],
+        )
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
+        causal = state.causal.extended(state.self_caches[0])
         x = self.embeddings.of_target(tokens)  # (B, K, D)
-        x = x + sinusoids(state.paths.size(-1) + 1, x)[-1]
-        rows = state.past[0].used + torch.arange(tokens.numel() * self.heads, device=x.device)
-        paths = torch.cat([state.paths, rows.view(*tokens.shape, -1, 1)], -1)
-        for block, past, source in zip(self._decoder_blocks, state.past, state.source, strict=True):
-            x = block.step(x, past, paths.flatten(0, 2), source)
-        return self.embeddings.logits(self.decoder_norm(x)), state._replace(paths=paths)
+        x = x + positional_encoding(causal.length, x)[-1]
+        for block, *caches in zip(self.decoder, state.self_caches, state.cross_caches, strict=True):
+            x = block(x, None, causal, state.cross, *caches)  # the source is in its cache already
+        return self.embeddings.logits(self.decoder_norm(x)), state._replace(causal=causal)
 
     def reorder(
         self, state: TransformerState, sentences: Tensor, parents: Tensor
     ) -> TransformerState:
-        past, paths, source = state
-        if len(sentences) < len(paths):
-            source = [each.select(sentences) for each in source]
-        return TransformerState(past, paths[sentences[:, None], parents], source)
+        if len(sentences) < len(state.cross.bias):
+            caches = [cache.select(sentences) for cache in state.cross_caches]
+            state = state._replace(cross=state.cross.select(sentences), cross_caches=caches)
+        return state._replace(causal=state.causal.select(sentences, parents))
 
     def alignment(self, source: Packed, target: Packed) -> Tensor:
         weights: list[Tensor] = []
         self(source, target, weights)
         return torch.stack(weights)
-
-    @property
-    def _decoder_blocks(self) -> list[DecoderBlock]:
-        return [block for block in self.decoder if isinstance(block, DecoderBlock)]
-
-    def _encoded(self, source: Packed) -> Tensor:
-        x = self._positioned(self.embeddings.of_source(source.tokens), source)
-        layout = Layout(source.lengths, source.lengths, self.heads, x.device)
-        for block in self.encoder:
-            x = block(x, layout)
-        encoded: Tensor = self.encoder_norm(x)
-        return encoded
-
-    def _positioned(self, embedded: Tensor, batch: Packed) -> Tensor:
-        table = sinusoids(int(batch.lengths.max()), embedded)
-        positioned: Tensor = self.dropout(embedded + table.index_select(0, batch.positions))
-        return positioned

@@ -3,38 +3,53 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from pytorch_lightning.utilities import move_data_to_device
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
-from torch import Tensor, nn
+from torch import Tensor
 
 from heedful.pipeline.interchange.folder import save_model
-from heedful.pipeline.interchange.model import Model, build_network
-from heedful.pipeline.networks.packed import Ints, starts_of
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.hardware import seeded
+from heedful.pipeline.ops.packed import Ints, starts_of, to_device
+from heedful.pipeline.ops.precision import NO_FILLER, Filler
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.progress import track
 
-JUDGED_TOKENS = 8_192  # in one batch of validation
-_NOT_FOR_A_MODEL = ("out", "vocabulary", "vocab_size", "valid_size", "workers", "overwrite")
-_NOT_ARCHITECTURE = ("dropout", "start")  # trained weights fit whatever these are
+EVAL_TOKENS = 8_192  # in one batch of validation
+
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskConfig:
+    """A subclass's fields are the keys of `task.`."""
 
 
 class Suggestion(NamedTuple):
-    """Settings that suit a corpus and a network, for those that the user leaves open."""
+    """Settings that suit a corpus and a network, for those that the user leaves null."""
 
     batch_tokens: int
     epochs: float
     dropout: float
     lr: float  # for AdamW and Muon
     weight_decay: float
+
+
+class Fitting(NamedTuple):
+    """What a task needs to be trained, besides its data."""
+
+    make_optimizer: Callable[["Task"], OptimizerLRScheduler]
+    logs_metrics: bool  # in a run, a callback keeps the log instead
 
 
 class Examples(ABC):
@@ -44,10 +59,10 @@ class Examples(ABC):
         self.split = split
 
     @abstractmethod
-    def to_train(self, indices: Ints, pass_index: int) -> Any: ...
+    def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Any: ...
 
-    def to_judge(self, indices: Ints) -> Any:
-        return self.to_train(indices, 0)
+    def eval_batch(self, indices: Ints) -> Any:
+        return self.train_batch(indices, 0)
 
     def counts(self, indices: Ints) -> list[int]:
         """For each term of the loss, what its sum over these records is divided by."""
@@ -56,42 +71,53 @@ class Examples(ABC):
 
 class MicroBatch(NamedTuple):
     data: Any
-    weights: Tensor  # (terms,) 1 / the whole step's count, so that all slices add up to its loss
+    loss_scales: (
+        Tensor  # (terms,) 1 / the whole step's count, so that the slices add up to its loss
+    )
     seed: int  # for dropout
 
 
-class JudgedBatch(NamedTuple):
+class EvalBatch(NamedTuple):
     indices: Ints  # empty on a rank that has run out
     data: Any
 
 
 class Task(LightningModule, ABC):
     stage: ClassVar[type[Stage]]
-    monitor: str  # the score that chooses the best model. Only a loss is to be low
+    config_type: ClassVar[type[TaskConfig]] = TaskConfig
+    scoring_options: ClassVar[tuple[str, ...]] = ()  # settings of `evaluate` that name no input
 
-    def __init__(self, model: Model) -> None:
+    def __init__(
+        self, model: Model, config: TaskConfig | None = None, fitting: Fitting | None = None
+    ) -> None:
         super().__init__()
         self.model, self.network = model, model.network
-        self.make_optimizer: Callable[[nn.Module], OptimizerLRScheduler] = lambda network: (
-            torch.optim.AdamW(network.parameters())
-        )
-        self.logs_itself = False  # in a run, a callback keeps the log
-        self.scores: dict[str, Any] = {}  # of the latest validation
-        self._judged: dict[int, Any] = {}
+        self.config, self.fitting = config or self.config_type(), fitting
+        self.scores: dict[str, float] = {}  # of the latest validation
+        self._results: dict[int, Any] = {}
 
     # What a task defines
 
+    @property
+    @abstractmethod
+    def monitor(self) -> str:
+        """The score that chooses the best model. Only a loss is to be low."""
+
     @classmethod
     @abstractmethod
-    def architecture(cls, data: PreparedFolder, preset: dict[str, Any]) -> dict[str, Any]:
-        """The network for this data, from a `model=` preset or the architecture of `init=`."""
+    def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
+        """The network for this data, from that of `model=` or of `init=`."""
 
     @classmethod
     @abstractmethod
     def suggest(
-        cls, data: PreparedFolder, architecture: dict[str, Any], tuning: bool, passes: float | None
+        cls,
+        data: PreparedFolder,
+        architecture: Architecture,
+        pretrained: bool,
+        epochs: float | None,
     ) -> Suggestion:
-        """`tuning` tells that the weights are trained already; `passes` is the user's choice."""
+        """`epochs` is the run's length, once that is known."""
 
     @abstractmethod
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples: ...
@@ -101,150 +127,108 @@ class Task(LightningModule, ABC):
         """The (terms,) summed losses to train on, and the same without regularisers, to report."""
 
     @abstractmethod
-    def judge(self, batch: Any, final: bool) -> list[Any]:
-        """One plain value for each record. Unless `final`, a cheaper way will do."""
+    def eval_step(self, batch: Any, final: bool) -> list[Any]:
+        """One plain result for each record. Unless `final`, a cheaper way will do."""
 
     @abstractmethod
-    def metrics(self, judged: list[Any]) -> dict[str, Any]:
-        """The scores of a whole split, from what `judge` gave, in the records' order."""
+    def metrics(self, results: list[Any]) -> Scores:
+        """The scores of a whole split, from the results of its records in order."""
 
-    @classmethod
-    def take_weights(cls, model: Model, init: Model) -> None:
-        model.network.load_state_dict(init.network.state_dict())
+    @abstractmethod
+    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
+        """Score the raw files that these settings of the stage name."""
 
-    # A new model
+    # Evaluation without a Trainer
 
-    @classmethod
-    def architecture_for(
-        cls, data: PreparedFolder, asked: dict[str, Any], init: Model | None
-    ) -> dict[str, Any]:
-        """From the user's `model` settings, and the checkpoint to start from if there is one."""
-        if init is not None:
-            require_vocabulary(init, data)
-            return cls.architecture(data, cls.inherited_preset(init, asked))
-        if not isinstance(asked.get("network"), str):
-            raise InputError("The model's settings need a network, or a _target_ for your own.")
-        return cls.architecture(data, asked)
-
-    @classmethod
-    def new_model(
-        cls, data: PreparedFolder, architecture: dict[str, Any], init: Model | None
-    ) -> Model:
-        private = (*cls.stage.file_settings, *_NOT_FOR_A_MODEL)
-        model = Model(
-            task=data.task,
-            architecture=architecture,
-            network=build_network(architecture),
-            vocabulary=data.vocabulary,
-            target_vocabulary=data.target_vocabulary,
-            settings={key: value for key, value in data.settings.items() if key not in private},
-            info=data.info,
+    def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Scores:
+        """Score the validation split of `data`, or else the files that `options` name."""
+        scoring = {key: value for key, value in options.items() if key in self.scoring_options}
+        reading = {key: value for key, value in options.items() if key not in scoring}
+        for key in reading:
+            if data is not None or key not in self._reading_settings:
+                what = f"{data.task} data=" if data else f"a {self.model.task} model"
+                raise InputError(f"{key}= does not apply to {what}.")
+        return (
+            self.score_validation(data, **scoring) if data else self.score_files(reading, **scoring)
         )
-        if init is not None:
-            cls.take_weights(model, init)
-        return model
 
-    @classmethod
-    def inherited_preset(cls, init: Model, asked: dict[str, Any]) -> dict[str, Any]:
-        """The architecture of `init=`, which `model` settings may repeat but not change."""
-        for key, value in asked.items():
-            found = init.architecture.get(key)
-            if key == "network":  # "bert" stands for BERT with any head
-                value, found = value.partition("_")[0], str(found).partition("_")[0]
-            if key not in _NOT_ARCHITECTURE and value != found:
-                raise InputError(
-                    f"model.{key}={value} contradicts init={init.origin}, which has {found}. "
-                    "The checkpoint sets the architecture: leave the model settings out."
-                )
-        return init.architecture
+    def score_validation(self, data: PreparedFolder, **scoring: Any) -> Scores:
+        assert data.valid is not None
+        self.model.require_vocabulary_of(data)
+        return self.score_split(data, data.valid)
+
+    @torch.no_grad()
+    def score_split(self, data: PreparedFolder, split: Split) -> Scores:
+        examples, results = self.examples(data, split, seed=0), []
+        for indices in track(eval_batches(split.lengths), "Scoring"):
+            batch = to_device(examples.eval_batch(indices), self.model.device)
+            results += self.eval_step(batch, final=True)
+        return self.metrics(results)
+
+    def stage_settings(self, reading: dict[str, Any]) -> dict[str, Any]:
+        """How to read raw files: as the model's data was read, unless `reading` says otherwise."""
+        stored = {k: v for k, v in self.model.settings.items() if k in self._reading_settings}
+        return stored | {"format": None, "encoding": None} | reading
+
+    @property
+    def _reading_settings(self) -> set[str]:
+        names = {field.name for field in dataclasses.fields(self.stage)}
+        return names - {"lowercase", "strip_accents"}  # the vocabulary has its own
 
     def save(self, folder: str | Path) -> None:
         """Write the present weights as a model folder. Only the first rank does."""
         if self.global_rank == 0:
             save_model(self.model, Path(folder).expanduser())
 
-    # Scoring without a Trainer
-
-    @torch.no_grad()
-    def score_split(self, data: PreparedFolder, split: Split) -> dict[str, Any]:
-        examples, judged = self.examples(data, split, seed=0), []
-        for indices in track(judged_batches(split.lengths), "Scoring"):
-            batch = move_data_to_device(examples.to_judge(indices), self.model.device)
-            judged += self.judge(batch, final=True)
-        return self.metrics(judged)
-
-    @abstractmethod
-    def evaluate(self, data: PreparedFolder | None, **options: Any) -> dict[str, Any]:
-        """Score the validation split of `data`, or raw files that the stage's `options` name."""
-
-    def score_validation(self, data: PreparedFolder, options: dict[str, Any]) -> dict[str, Any]:
-        if options:
-            raise InputError(f"{next(iter(options))}= does not apply to {data.task} data=.")
-        assert data.valid is not None
-        require_vocabulary(self.model, data)
-        return self.score_split(data, data.valid)
-
-    def stage_settings(self, options: dict[str, Any]) -> dict[str, Any]:
-        """How to read raw files: as the model's data was read, except for `options`."""
-        known = {field.name for field in dataclasses.fields(self.stage)}
-        known -= {"lowercase", "strip_accents"}  # the vocabulary has its own
-        if unknown := [key for key in options if key not in known]:
-            raise InputError(f"{unknown[0]}= does not apply to a {self.model.task} model.")
-        settings = {key: value for key, value in self.model.settings.items() if key in known}
-        return settings | {"format": None, "encoding": None} | options
-
     # Lightning's hooks
 
-    def training_step(self, batch: MicroBatch) -> dict[str, Tensor]:
-        torch.default_generator.manual_seed(batch.seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(batch.seed)
-        objective, reported = self.losses(batch.data)
-        # Lightning averages over ranks and micro-batches, and the weights are made for a sum.
-        slices = self.trainer.world_size * self.trainer.accumulate_grad_batches
-        share = (reported.detach() * batch.weights).sum()
-        if self.logs_itself:
-            self.log("train_loss", share * slices, prog_bar=True)
-        return {"loss": (objective * batch.weights).sum() * slices, "share": share}
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return to_device(batch, device)
 
-    def validation_step(self, batch: JudgedBatch) -> None:
+    def training_step(self, batch: MicroBatch) -> dict[str, Tensor]:
+        with seeded(batch.seed, self.device):
+            objective, reported = self.losses(batch.data)
+        # Lightning averages over ranks and micro-batches, and the scales are made for a sum.
+        slices = self.trainer.world_size * self.trainer.accumulate_grad_batches
+        share = (reported.detach() * batch.loss_scales).sum()
+        if self._logs_metrics:
+            self.log("train_loss", share * slices, prog_bar=True)
+        return {"loss": (objective * batch.loss_scales).sum() * slices, "share": share}
+
+    def validation_step(self, batch: EvalBatch) -> None:
         if len(batch.indices):
-            judged = self.judge(batch.data, final=False)
-            self._judged.update(zip(batch.indices.tolist(), judged, strict=True))
+            results = self.eval_step(batch.data, final=False)
+            self._results.update(zip(batch.indices.tolist(), results, strict=True))
 
     def on_validation_epoch_end(self) -> None:
-        of_ranks = [self._judged] * self.trainer.world_size
+        of_ranks = [self._results] * self.trainer.world_size
         if self.trainer.world_size > 1:
             with torch.inference_mode(False):
-                torch.distributed.all_gather_object(of_ranks, self._judged)
-        pooled = {index: value for judged in of_ranks for index, value in judged.items()}
-        self._judged = {}
+                torch.distributed.all_gather_object(of_ranks, self._results)
+        pooled = {index: value for results in of_ranks for index, value in results.items()}
+        self._results = {}
         metrics = self.metrics([pooled[index] for index in sorted(pooled)])
         self.scores = {key: value for key, value in metrics.items() if isinstance(value, float)}
         named = {f"valid_{key}": value for key, value in self.scores.items()}
-        self.log_dict(named, logger=self.logs_itself, sync_dist=True)  # callbacks may monitor them
+        self.log_dict(
+            named, logger=self._logs_metrics, sync_dist=True
+        )  # callbacks may monitor them
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self.make_optimizer(self.network)
+        assert self.fitting is not None
+        return self.fitting.make_optimizer(self)
+
+    @property
+    def _logs_metrics(self) -> bool:
+        return self.fitting is not None and self.fitting.logs_metrics
 
 
-def judged_batches(lengths: Ints) -> list[Ints]:
-    """All records in order, about JUDGED_TOKENS at a time."""
-    batch_of_record = starts_of(lengths.astype(np.int64)) // JUDGED_TOKENS
+def eval_batches(lengths: Ints) -> list[Ints]:
+    """All records in order, about EVAL_TOKENS at a time."""
+    batch_of_record = starts_of(lengths.astype(np.int64)) // EVAL_TOKENS
     return np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(batch_of_record)) + 1)
-
-
-def require_vocabulary(model: Model, data: PreparedFolder) -> None:
-    for ours, theirs in (
-        (model.vocabulary, data.vocabulary),
-        (model.target_vocabulary, data.target_vocabulary),
-    ):
-        if ours.fingerprint != theirs.fingerprint:
-            raise InputError(
-                f"The vocabulary of {data.path} ({len(theirs):,} tokens) is not that of "
-                f"{model.origin} ({len(ours):,} tokens), so the same ids mean other tokens. "
-                f"Prepare the data with vocabulary={model.origin}."
-            )
 
 
 def power_of_two(value: float, lowest: int, highest: int) -> int:

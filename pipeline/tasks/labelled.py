@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from heedful.pipeline.inference.bert_head import Inputs
-from heedful.pipeline.networks.packed import Ints, Packed, as_indices
-from heedful.pipeline.tasks.base import Examples, Suggestion, power_of_two
-from heedful.pipeline.tasks.bert import BertTask
+from heedful.pipeline.networks.heads.base import Head
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.packed import Ints, Packed
+from heedful.pipeline.ops.precision import Filler
+from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, power_of_two
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.labelled import LabelledStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -23,54 +25,64 @@ _SCORED_AT_ONCE = 512
 
 
 class LabelledExamples(Examples):
-    def __init__(self, split: Split, stage: type[LabelledStage]) -> None:
+    def __init__(self, split: Split, stage: type[LabelledStage], head: type[Head]) -> None:
         super().__init__(split)
-        self.stage = stage
+        self.stage, self.head = stage, head
 
-    def inputs(self, indices: Ints) -> Inputs:
-        packed = Packed.from_flat(*self.split.ragged("tokens", indices))
-        return Inputs(packed, as_indices(self.split.ragged("segment_ids", indices)[0]))
+    def inputs(self, indices: Ints, filler: Filler, marked: Ints | None = None) -> EncoderInput:
+        batch = Packed.from_flat(*self.split.ragged("tokens", indices))
+        return self.head.inputs(batch, self.split.ragged("segment_ids", indices)[0], marked, filler)
 
-    def to_judge(self, indices: Ints) -> list[Any]:
-        return self.stage.stored(self.split, indices)
+    def eval_batch(self, indices: Ints) -> list[Any]:
+        return self.stage.stored_records(self.split, indices)
 
 
-class LabelledTask(BertTask):
-    """`judge` takes a list of the stage's records, from a validation split or from a file."""
+class LabelledTask(Task):
+    """`eval_step` takes a list of the stage's records, from a validation split or from a file."""
 
     stage: ClassVar[type[LabelledStage]]
-    rates: ClassVar[tuple[float, ...]] = (5e-4, 5e-5, 3e-5)  # for fine-tuning, at those WIDTHS
+    examples_type: ClassVar[type[LabelledExamples]]
+    learning_rates: ClassVar[tuple[float, ...]] = (
+        5e-4,
+        5e-5,
+        3e-5,
+    )  # for fine-tuning, at those WIDTHS
 
     @classmethod
     def suggest(
-        cls, data: PreparedFolder, architecture: dict[str, Any], tuning: bool, passes: float | None
+        cls,
+        data: PreparedFolder,
+        architecture: Architecture,
+        pretrained: bool,
+        epochs: float | None,
     ) -> Suggestion:
         tokens = int(data.train.lengths.sum(dtype=np.int64))
         in_a_step = min(RECORDS_IN_A_STEP * tokens / len(data.train), tokens / 16)
         batch_tokens = power_of_two(in_a_step, 128, 4_096)
-        width = architecture["width"]
-        tuning_rate = np.exp(np.interp(np.log(width), np.log(WIDTHS), np.log(cls.rates)))
+        width = architecture.config.width
+        tuning_lr = np.exp(np.interp(np.log(width), np.log(WIDTHS), np.log(cls.learning_rates)))
         return Suggestion(
             batch_tokens=batch_tokens,
             epochs=np.clip(math.ceil(FEWEST_STEPS * batch_tokens / tokens), 3, 20).item(),
             dropout=0.1,
-            lr=float(f"{tuning_rate:.2g}") if tuning else 1e-3 * min(1, 128 / width),
+            lr=float(f"{tuning_lr:.2g}") if pretrained else 1e-3 * min(1, 128 / width),
             weight_decay=0.01,
         )
 
-    def score_split(self, data: PreparedFolder, split: Split) -> dict[str, Any]:
+    def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
+        return self.examples_type(split, self.stage, type(self.model.head))
+
+    def score_split(self, data: PreparedFolder, split: Split) -> Scores:
         self.stage().check_labels(data.info, self.model.info, str(data.path))
         return super().score_split(data, split)
 
-    def evaluate(self, data: PreparedFolder | None, **options: Any) -> dict[str, Any]:
+    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
         """Every record of a file is scored, however blank or long."""
-        if data is not None:
-            return self.score_validation(data, options)
-        stage, judged = self.stage(**self.stage_settings(options)), []
+        stage, results = self.stage(**self.stage_settings(reading)), []
         stage.check_inputs()
         records = iter(track(stage.to_score(stage.input or "", self.model.info), "Scoring"))
         while chunk := list(islice(records, _SCORED_AT_ONCE)):
-            judged += self.judge(chunk, final=True)
-        if not judged:
+            results += self.eval_step(chunk, final=True)
+        if not results:
             raise InputError(f"{stage.input} is empty: it holds nothing to score.")
-        return self.metrics(judged)
+        return self.metrics(results)

@@ -1,6 +1,7 @@
 """BERT's masked-LM and next-sentence pretraining."""
 
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,24 +9,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.interchange.model import Model
-from heedful.pipeline.networks.heads import BertForPretraining
-from heedful.pipeline.networks.packed import Ints, Packed, as_indices
-from heedful.pipeline.networks.vocabulary_loss import label_scores, vocabulary_loss
-from heedful.pipeline.tasks.base import Examples, Suggestion, power_of_two
-from heedful.pipeline.tasks.bert import BertTask
+from heedful.pipeline.networks.heads.pretraining import PretrainingHead, PretrainingHeadConfig
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.cross_entropy import label_scores, linear_cross_entropy
+from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.packed import Ints, Packed, as_indices
+from heedful.pipeline.ops.precision import NO_FILLER, Filler
+from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
+from heedful.pipeline.tasks.bert import with_head
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.prepare import prepare
-from heedful.preprocessing.stages.pretraining import PretrainingStage
+from heedful.preprocessing.stages.pretraining import PretrainingStage, ScoringStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 
 
 class Instances(NamedTuple):
-    packed: Packed
-    segments: Tensor  # (T,)
-    targets: Ints  # (M,) rows of `packed`
+    inputs: EncoderInput
+    targets: Ints  # (M,) rows of the batch
     labels: Tensor  # (M,)
     is_random_next: Tensor  # (B,)
 
@@ -35,14 +37,15 @@ class PretrainingExamples(Examples):
         super().__init__(split)
         self.masker, self.seed, self.fresh_masks = masker, seed, fresh_masks
 
-    def to_train(self, indices: Ints, pass_index: int) -> Instances:
-        if pass_index and self.fresh_masks:
-            masked = self.masker.draw(self.split, indices, seed=self.seed, pass_index=pass_index)
+    def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Instances:
+        if epoch and self.fresh_masks:
+            masked = self.masker.draw(self.split, indices, seed=self.seed, epoch=epoch)
         else:
             masked = self.masker.stored(self.split, indices)
+        batch = Packed.from_flat(masked.tokens, masked.lengths)
+        segments = self.split.ragged("segment_ids", indices)[0]
         return Instances(
-            Packed.from_flat(masked.tokens, masked.lengths),
-            as_indices(self.split.ragged("segment_ids", indices)[0]),
+            PretrainingHead.inputs(batch, segments, masked.positions, filler),
             masked.positions,
             as_indices(masked.labels),
             torch.tensor(self.split.values("is_random_next", indices), dtype=torch.int64),
@@ -53,101 +56,105 @@ class PretrainingExamples(Examples):
         return [len(self.split.ragged("masked_lm_labels", indices)[0]), len(indices)]
 
 
-class PretrainingTask(BertTask):
-    stage = PretrainingStage
-    monitor = "loss"
-    network: BertForPretraining
+@dataclass(frozen=True, kw_only=True)
+class PretrainingConfig(TaskConfig):
+    fresh_masks: bool = True
 
-    def __init__(self, model: Model, *, fresh_masks: bool = True) -> None:
-        super().__init__(model)
-        self.fresh_masks = fresh_masks
-        self.next_sentence: bool = model.architecture["next_sentence"]
+
+class PretrainingTask(Task):
+    stage = PretrainingStage
+    config_type = PretrainingConfig
+    monitor = "loss"
+    config: PretrainingConfig
+    network: PretrainingHead
 
     @classmethod
-    def architecture(cls, data: PreparedFolder, preset: dict[str, Any]) -> dict[str, Any]:
-        pairs = data.settings["next_sentence"]
-        encoder = cls.encoder(data, preset, pairs=pairs)
-        return {"network": "bert_pretraining", **encoder, "next_sentence": pairs}
+    def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
+        head = PretrainingHeadConfig(next_sentence=data.settings["next_sentence"])
+        return with_head(base, data, PretrainingHead, head, pairs=head.next_sentence)
 
     @classmethod
     def suggest(
-        cls, data: PreparedFolder, architecture: dict[str, Any], tuning: bool, passes: float | None
+        cls,
+        data: PreparedFolder,
+        architecture: Architecture,
+        pretrained: bool,
+        epochs: float | None,
     ) -> Suggestion:
         root = float(data.train.lengths.sum(dtype=np.int64)) ** 0.5
-        narrowness = min(1, 128 / architecture["width"])
+        narrowness = min(1, 128 / architecture.config.width)
         return Suggestion(
             batch_tokens=power_of_two(2 * root, 1_024, 131_072),
-            epochs=3 if tuning else round(np.clip(20_000 / root, 3, 40)),
-            dropout=0.1 if tuning or (passes or 0) > 20 else 0.0,
-            lr=3e-4 * narrowness if tuning else 0.003 * narrowness**1.25,
+            epochs=3 if pretrained else round(np.clip(20_000 / root, 3, 40)),
+            dropout=0.1 if pretrained or (epochs or 0) > 20 else 0.0,
+            lr=3e-4 * narrowness if pretrained else 0.003 * narrowness**1.25,
             weight_decay=0.01,
         )
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return PretrainingExamples(split, Masker.of(data), seed, self.fresh_masks)
+        return PretrainingExamples(split, Masker.of(data), seed, self.config.fresh_masks)
 
-    def evaluate(self, data: PreparedFolder | None, **options: Any) -> dict[str, Any]:
+    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
         """Raw text becomes instances first, as the model's own data did."""
-        if data is not None:
-            return self.score_validation(data, options)
         with tempfile.TemporaryDirectory() as work:
             vocabulary, out = Path(work, "tokenizer.json"), Path(work, "data")
             self.model.vocabulary.save(vocabulary)
-            settings = self.stage_settings(options)
+            settings = self.stage_settings(reading)
             settings.update(vocabulary=str(vocabulary), out=str(out), valid_size=0, dupe_factor=1)
-            stage = PretrainingStage(**settings)
-            stage.keeps_duplicates = True
-            prepare(stage)
+            prepare(ScoringStage(**settings))
             made = PreparedFolder.open(out)
             return self.score_split(made, made.train)
 
-    def score_split(self, data: PreparedFolder, split: Split) -> dict[str, Any]:
-        if (longest := int(split.lengths.max())) > self.model.architecture["max_positions"]:
+    def score_split(self, data: PreparedFolder, split: Split) -> Scores:
+        positions = self.network.bert.config.max_positions
+        if (longest := int(split.lengths.max())) > positions:
             raise InputError(
                 f"{data.path} has instances of {longest:,} tokens, and {self.model.origin} has "
-                f"{self.model.architecture['max_positions']:,} positions. Use a lower max_length."
+                f"{positions:,} positions. Use a lower max_length."
             )
-        has_head = self.model.architecture["next_sentence"]
-        self.next_sentence = has_head and data.settings["next_sentence"]
-        return super().score_split(data, split)
+        scores = super().score_split(data, split)
+        if not data.settings["next_sentence"]:
+            scores.pop("nsp_accuracy", None)
+            scores["loss"] = scores["mlm_loss"]
+        return scores
 
     def losses(self, batch: Instances) -> tuple[Tensor, Tensor]:
-        states, pair_logits = self.network(batch.packed, batch.segments, batch.targets)
-        words, _ = vocabulary_loss(states, *self._word_table, batch.labels)
+        states, pair_logits = self.network(batch.inputs)
+        words, _ = linear_cross_entropy(states, *self._output_layer, batch.labels)
         pairs = torch.zeros_like(words)
-        if self.next_sentence:
+        if self.network.config.next_sentence:
             pairs = nn.functional.cross_entropy(pair_logits, batch.is_random_next, reduction="sum")
         terms = torch.stack([words, pairs])
         return terms, terms
 
-    def judge(self, batch: Instances, final: bool) -> list[list[float]]:
-        states, pair_logits = self.network(batch.packed, batch.segments, batch.targets)
-        loss, correct = label_scores(states, *self._word_table, batch.labels)
+    def eval_step(self, batch: Instances, final: bool) -> list[list[float]]:
+        states, pair_logits = self.network(batch.inputs)
+        loss, correct = label_scores(states, *self._output_layer, batch.labels)
         targets = as_indices(batch.targets, loss.device)
-        hidden = batch.packed.tokens[targets] == self.model.vocabulary.mask_id
+        hidden = batch.inputs.tokens[targets] == self.model.vocabulary.mask_id
         of_targets = torch.stack([torch.ones_like(loss), loss, correct, hidden, hidden * loss], 1)
-        owners = np.searchsorted(np.cumsum(batch.packed.lengths), batch.targets, side="right")
+        owners = np.searchsorted(np.cumsum(batch.inputs.sequences.lengths), batch.targets, "right")
         sums = np.zeros((len(pair_logits), 5))
         np.add.at(sums, owners, of_targets.cpu().numpy())
         pair_loss = nn.functional.cross_entropy(pair_logits, batch.is_random_next, reduction="none")
         of_pairs = torch.stack([pair_loss, pair_logits.argmax(1) == batch.is_random_next], 1)
         return list(np.hstack([sums, of_pairs.float().cpu().numpy()]).tolist())
 
-    def metrics(self, judged: list[list[float]]) -> dict[str, Any]:
-        totals = np.sum(judged, 0).tolist()
+    def metrics(self, results: list[list[float]]) -> Scores:
+        totals = np.sum(results, 0).tolist()
         targets, loss, correct, masks, mask_loss, pair_loss, pairs_correct = totals
         metrics = {
             "mlm_loss": loss / targets,
             "mask_loss": mask_loss / masks if masks else None,
             "mlm_accuracy": 100 * correct / targets,
         }
-        if not self.next_sentence:
+        if not self.network.config.next_sentence:
             return metrics | {"loss": loss / targets}
         return metrics | {
-            "nsp_accuracy": 100 * pairs_correct / len(judged),
-            "loss": loss / targets + pair_loss / len(judged),
+            "nsp_accuracy": 100 * pairs_correct / len(results),
+            "loss": loss / targets + pair_loss / len(results),
         }
 
     @property
-    def _word_table(self) -> tuple[Tensor, Tensor]:
+    def _output_layer(self) -> tuple[Tensor, Tensor]:
         return self.network.bert.words.weight, self.network.word_bias

@@ -1,34 +1,35 @@
 """A tag for each word, from its first piece."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.bert_head import Inputs
 from heedful.pipeline.inference.label_scores import tag_scores
-from heedful.pipeline.inference.tagger import Tagger
-from heedful.pipeline.interchange.model import Model
-from heedful.pipeline.networks.packed import Ints, as_indices, starts_of
-from heedful.pipeline.tasks.base import Examples
+from heedful.pipeline.inference.predictors.tagging import Tagger
+from heedful.pipeline.networks.heads.tagging import TaggingHead, TaggingHeadConfig
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.packed import Ints, as_indices, starts_of
+from heedful.pipeline.ops.precision import NO_FILLER, Filler
+from heedful.pipeline.tasks.base import Scores
+from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.cleaning.labels import marks_entities
 from heedful.preprocessing.stages.tagging import Tagged, TaggingStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
-from heedful.preprocessing.storage.split import Split
 
 
-class Sentences(NamedTuple):
-    inputs: Inputs
-    words: Ints  # (W,) rows of the batch
-    tags: Tensor  # (W,)
+class TaggedWindows(NamedTuple):
+    inputs: EncoderInput
+    tags: Tensor  # (words,)
 
 
 class TaggingExamples(LabelledExamples):
-    def to_train(self, indices: Ints, pass_index: int) -> Sentences:
-        inputs = self.inputs(indices)
+    def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> TaggedWindows:
         positions, counts = self.split.ragged("tag_positions", indices)
-        words = starts_of(inputs.packed.lengths).repeat(counts) + positions
-        return Sentences(inputs, words, as_indices(self.split.ragged("tags", indices)[0]))
+        words = starts_of(self.split.lengths[indices]).repeat(counts) + positions
+        tags = as_indices(self.split.ragged("tags", indices)[0])
+        return TaggedWindows(self.inputs(indices, filler, words), tags)
 
     def counts(self, indices: Ints) -> list[int]:
         return [len(self.split.ragged("tags", indices)[0])]
@@ -36,29 +37,29 @@ class TaggingExamples(LabelledExamples):
 
 class TaggingTask(LabelledTask):
     stage = TaggingStage
+    examples_type = TaggingExamples
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
-        self.tagger = Tagger(model)
-        self.by_entity = marks_entities(model.info["labels"])
-        self.monitor = "f1" if self.by_entity else "accuracy"
+    @property
+    def monitor(self) -> str:
+        return "f1" if self._by_entity else "accuracy"
+
+    @property
+    def _by_entity(self) -> bool:
+        return marks_entities(self.model.labels or ())
 
     @classmethod
-    def architecture(cls, data: PreparedFolder, preset: dict[str, Any]) -> dict[str, Any]:
-        encoder = cls.encoder(data, preset, pairs=False)
-        return {"network": "bert_tagging", **encoder, "outputs": len(data.info["labels"])}
+    def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
+        head = TaggingHeadConfig(outputs=len(data.info["labels"]))
+        return with_head(base, data, TaggingHead, head, pairs=False)
 
-    def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return TaggingExamples(split, self.stage)
-
-    def losses(self, batch: Sentences) -> tuple[Tensor, Tensor]:
-        logits = self.network(*batch.inputs, batch.words)
+    def losses(self, batch: TaggedWindows) -> tuple[Tensor, Tensor]:
+        logits = self.network(batch.inputs)
         loss = nn.functional.cross_entropy(logits, batch.tags, reduction="sum")[None]
         return loss, loss
 
-    def judge(self, batch: list[Tagged], final: bool) -> list[tuple[list[str], list[str]]]:
-        predicted = self.tagger.tags([record.words for record in batch])
+    def eval_step(self, batch: list[Tagged], final: bool) -> list[tuple[list[str], list[str]]]:
+        predicted = Tagger(self.model).tags([record.words for record in batch])
         return list(zip((record.tags for record in batch), predicted, strict=True))
 
-    def metrics(self, judged: list[tuple[list[str], list[str]]]) -> dict[str, Any]:
-        return tag_scores(judged, by_entity=self.by_entity)
+    def metrics(self, results: list[tuple[list[str], list[str]]]) -> Scores:
+        return tag_scores(results, by_entity=self._by_entity)

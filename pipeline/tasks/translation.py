@@ -1,19 +1,22 @@
 """Translation, by teacher forcing, for either translator."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from heedful.pipeline.inference.scores import Scorer
-from heedful.pipeline.inference.translator import Origin, PairScore, Search, Translator
-from heedful.pipeline.interchange.model import Model
-from heedful.pipeline.interchange.own_networks import is_own
-from heedful.pipeline.networks.packed import Ints, Packed
-from heedful.pipeline.networks.precision import rounded_up
-from heedful.pipeline.networks.vocabulary_loss import vocabulary_loss
-from heedful.pipeline.tasks.base import Examples, Suggestion, Task, power_of_two
+from heedful.pipeline.inference.translation import Origin, PairScore, Search, TranslationEngine
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
+from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
+from heedful.pipeline.ops.packed import Ints, Packed
+from heedful.pipeline.ops.precision import NO_FILLER, Filler
+from heedful.pipeline.schema import Range
+from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.pairs import read_pairs
 from heedful.preprocessing.stages.translation import TranslationStage
@@ -25,8 +28,7 @@ GREEDY = Search(beam=1, length_penalty=0)
 
 
 class Pairs(NamedTuple):
-    source: Packed
-    target: Packed  # without <end>
+    arguments: tuple[Any, ...]  # of `forward`: the source, the target without <end>, and any more
     labels: Tensor  # (T,) the token after each of the target's
 
 
@@ -37,132 +39,144 @@ class TextPairs(NamedTuple):
     targets: Sequence[str]
 
 
-class JudgedPair(NamedTuple):
+class TranslatedPair(NamedTuple):
     output: str
     reference: str
     likelihood: PairScore
 
 
 class TranslationExamples(Examples):
-    def to_train(self, indices: Ints, pass_index: int) -> Pairs:
-        source = Packed.from_flat(*self.split.ragged("source", indices))
-        return Pairs(source, *Packed.from_flat(*self.split.ragged("target", indices)).shifted())
+    def __init__(self, split: Split, network: type[Seq2Seq[Any]]) -> None:
+        super().__init__(split)
+        self.forward_arguments = network._forward_arguments
 
-    def to_judge(self, indices: Ints) -> TextPairs:
+    def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Pairs:
+        source = Packed.from_flat(*self.split.ragged("source", indices))
+        target, labels = Packed.from_flat(*self.split.ragged("target", indices)).shifted()
+        return Pairs(self.forward_arguments(filler.added(source), filler.added(target)), labels)
+
+    def eval_batch(self, indices: Ints) -> TextPairs:
         return TextPairs(*(self.split.values(f"{s}_text", indices) for s in ("source", "target")))
 
     def counts(self, indices: Ints) -> list[int]:
         return [int(self.split.lengths[indices].sum())]
 
 
+@dataclass(frozen=True, kw_only=True)
+class TranslationConfig(TaskConfig):
+    label_smoothing: Annotated[float, Range(0, 0.9999)] = 0.1
+
+
 class TranslationTask(Task):
     stage = TranslationStage
+    config_type = TranslationConfig
+    scoring_options = ("beam", "length_penalty", "tokenize", "lowercase", "baseline")
     monitor = "bleu"
-
-    def __init__(self, model: Model, *, label_smoothing: float = 0.1) -> None:
-        super().__init__(model)
-        if not 0 <= label_smoothing < 1:
-            raise InputError(f"task.label_smoothing={label_smoothing} must be from 0 to below 1.")
-        self.label_smoothing = label_smoothing
-        self.translator = Translator(model)
+    config: TranslationConfig
+    network: Seq2Seq[Any]
 
     @classmethod
-    def architecture(cls, data: PreparedFolder, preset: dict[str, Any]) -> dict[str, Any]:
-        if preset["network"] not in ("recurrent", "transformer") and not is_own(preset["network"]):
+    def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
+        if not isinstance(base.config, TranslatorConfig):
             raise InputError(
                 f"{data.path} holds translation pairs, which need a translator: model=gru, lstm, "
                 "transformer_tiny, transformer_base or transformer_big."
             )
-        if "width" not in preset:
-            raise InputError("A translator's settings need model.width, that of its embeddings.")
         joint = data.vocabulary is data.target_vocabulary
-        return preset | {
-            "vocab_size": len(data.target_vocabulary),
-            "source_vocab_size": None if joint else len(data.vocabulary),
-        }
+        return base.changed(
+            vocab_size=len(data.target_vocabulary),
+            source_vocab_size=None if joint else len(data.vocabulary),
+        )
 
     @classmethod
     def suggest(
-        cls, data: PreparedFolder, architecture: dict[str, Any], tuning: bool, passes: float | None
+        cls,
+        data: PreparedFolder,
+        architecture: Architecture,
+        pretrained: bool,
+        epochs: float | None,
     ) -> Suggestion:
         root = float(data.train.lengths.sum(dtype=np.int64)) ** 0.5
-        epochs = round(np.clip(8_000 / root, 4, 60) / (2 if tuning else 1))
+        suggested = round(np.clip(8_000 / root, 4, 60) / (2 if pretrained else 1))
         # The more often a model meets a pair, the more it needs keeping from learning it by heart.
-        dropout = np.interp(np.log(passes or epochs), np.log([5, 30]), [0.1, 0.3])
+        dropout = np.interp(np.log(epochs or suggested), np.log([5, 30]), [0.1, 0.3])
         return Suggestion(
             batch_tokens=power_of_two(3.2 * root, 512, 32_768),
-            epochs=epochs,
+            epochs=suggested,
             dropout=round(float(dropout), 2),
-            lr=min(0.005, 0.64 / architecture["width"]) / (5 if tuning else 1),
+            lr=min(0.005, 0.64 / architecture.config.width) / (5 if pretrained else 1),
             weight_decay=0.1,
         )
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return TranslationExamples(split)
+        return TranslationExamples(split, type(self.network))
 
     def losses(self, batch: Pairs) -> tuple[Tensor, Tensor]:
-        states = self.network(rounded_up(batch.source), rounded_up(batch.target))
-        states, table = states[: len(batch.labels)], self.translator.network.embeddings
-        smoothed, plain = vocabulary_loss(
-            states, table.output_weight, table.output_bias, batch.labels, self.label_smoothing
+        states = self.network(*batch.arguments)[: len(batch.labels)]  # without the filler
+        output = self.network.embeddings.output_weight, self.network.embeddings.output_bias
+        smoothed, plain = linear_cross_entropy(
+            states, *output, batch.labels, self.config.label_smoothing
         )
         return smoothed[None], plain[None]
 
-    def judge(self, batch: TextPairs, final: bool) -> list[JudgedPair]:
-        return self.judge_texts(batch, Search() if final else GREEDY)
+    def eval_step(self, batch: TextPairs, final: bool) -> list[TranslatedPair]:
+        return self.translate_and_score(batch, Search() if final else GREEDY)
 
-    def judge_texts(
+    def translate_and_score(
         self, texts: TextPairs, search: Search, origins: Sequence[Origin] = ()
-    ) -> list[JudgedPair]:
-        sources = self.translator.encode(texts.sources, origins)
-        outputs = [found[0].text for found in self.translator.search(sources, search)]
-        targets = self.translator.encode(texts.targets, target=True)
-        return list(
-            map(JudgedPair, outputs, texts.targets, self.translator.score(sources, targets))
-        )
+    ) -> list[TranslatedPair]:
+        engine = TranslationEngine(self.model)
+        sources = engine.encode(texts.sources, origins)
+        outputs = [found[0].text for found in engine.search(sources, search)]
+        targets = engine.encode(texts.targets, target=True)
+        return list(map(TranslatedPair, outputs, texts.targets, engine.score(sources, targets)))
 
-    def metrics(self, judged: list[JudgedPair], scorer: Scorer | None = None) -> dict[str, Any]:
-        scorer = scorer or Scorer([pair.reference for pair in judged])
-        log_probability, tokens = np.sum([pair.likelihood for pair in judged], 0).tolist()
-        return scorer.scores([pair.output for pair in judged]) | {"loss": -log_probability / tokens}
+    def metrics(self, results: list[TranslatedPair], scorer: Scorer | None = None) -> Scores:
+        scorer = scorer or Scorer([pair.reference for pair in results])
+        log_probability, tokens = np.sum([pair.likelihood for pair in results], 0).tolist()
+        return scorer.scores([pair.output for pair in results]) | {
+            "loss": -log_probability / tokens
+        }
 
-    def evaluate(
+    def score_validation(self, data: PreparedFolder, **scoring: Any) -> Scores:
+        assert data.valid is not None
+        texts = self.examples(data, data.valid, seed=0).eval_batch(np.arange(len(data.valid)))
+        return self._score_texts(str(data.path), texts, [], **scoring)
+
+    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
+        """Every line is scored, however blank or long: nothing goes through the stage."""
+        name = reading.get("target") or reading.get("input", "")
+        if "input" in reading and reading.keys().isdisjoint(self.stage.columns):
+            reading = {
+                key: self.model.settings[key] for key in (*self.stage.columns, "header")
+            } | reading
+        pairs = list(read_pairs(**reading))
+        if not pairs:
+            raise InputError(f"{name} is empty: it holds nothing to score.")
+        texts = TextPairs([pair.source for pair in pairs], [pair.target for pair in pairs])
+        return self._score_texts(name, texts, [Origin(p.file, p.line) for p in pairs], **scoring)
+
+    def _score_texts(
         self,
-        data: PreparedFolder | None,
+        name: str,
+        texts: TextPairs,
+        origins: Sequence[Origin],
         *,
         baseline: Model | None = None,
         tokenize: str | None = None,
         lowercase: bool = False,
-        **options: Any,
-    ) -> dict[str, Any]:
-        """Every line is scored, however blank or long: nothing goes through the stage."""
-        search = Search(**{k: options.pop(k) for k in ("beam", "length_penalty") if k in options})
-        origins: list[Origin] = []
-        if data is not None and data.valid is not None:
-            name = str(data.path)
-            texts = TranslationExamples(data.valid).to_judge(np.arange(len(data.valid)))
-        else:
-            name = options.get("target") or options.get("input", "")
-            texts, origins = self._read(name, options)
+        **of_search: Any,
+    ) -> Scores:
+        search = Search(**of_search)
         scorer = Scorer(texts.targets, tokenize=tokenize, lowercase=lowercase)
         scorer.warn_if_tokenised(name)
         with status("Translating"):
-            judged = self.judge_texts(texts, search, origins)
+            results = self.translate_and_score(texts, search, origins)
             others = None
             if baseline is not None:
-                other = Translator(baseline)
+                other = TranslationEngine(baseline)
                 others = [
                     best[0].text for best in other.search(other.encode(texts.sources), search)
                 ]
-        outputs = [pair.output for pair in judged]
-        return self.metrics(judged, scorer) | scorer.uncertainty(outputs, others)
-
-    def _read(self, name: str, files: dict[str, Any]) -> tuple[TextPairs, list[Origin]]:
-        if "input" in files and not {"source_column", "target_column"} & set(files):
-            stored = ("source_column", "target_column", "header")
-            files = {key: self.model.settings[key] for key in stored} | files
-        pairs = list(read_pairs(**files))
-        if not pairs:
-            raise InputError(f"{name} is empty: it holds nothing to score.")
-        texts = TextPairs([pair.source for pair in pairs], [pair.target for pair in pairs])
-        return texts, [Origin(pair.file, pair.line) for pair in pairs]
+        outputs = [pair.output for pair in results]
+        return self.metrics(results, scorer) | scorer.uncertainty(outputs, others)

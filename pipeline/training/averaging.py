@@ -11,11 +11,13 @@ from torch import Tensor
 from heedful.pipeline.training.sharding import laid_out_like, whole
 
 
-class Averaging(Callback):
+class WeightAveraging(Callback):
     """Step t enters with weight 1 / (1 + share * (t - 1)).
 
     The average so spans about the last `share` of the steps so far, in a run of any length.
     """
+
+    state_key = "Averaging"  # in stored checkpoints, whatever the class is called
 
     def __init__(self, share: float) -> None:
         self.share = share
@@ -34,8 +36,8 @@ class Averaging(Callback):
     @torch.no_grad()
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self.share and trainer.global_step > self._step:
-            rate = 1 / (1 + self.share * self._step)
-            torch._foreach_lerp_(self._averages, self._weights, rate)
+            fraction = 1 / (1 + self.share * self._step)
+            torch._foreach_lerp_(self._averages, self._weights, fraction)
             self._step = trainer.global_step
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

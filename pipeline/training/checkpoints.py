@@ -13,7 +13,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import CheckpointIO
 
 from heedful.pipeline.training.interrupted import Interrupted
-from heedful.pipeline.training.recording import Recording
+from heedful.pipeline.training.metrics_log import MetricsLog
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import replacing
 
@@ -59,13 +59,13 @@ class SafeCheckpointIO(CheckpointIO):
         Path(path).unlink(missing_ok=True)
 
 
-class Saving(Callback):
+class Checkpointing(Callback):
     """Saves after each validation, at intervals, and before it lets a signal end the run."""
 
     def __init__(
-        self, path: Path, every: int | None, run: dict[str, Any], recording: Recording
+        self, path: Path, every: int | None, run: dict[str, Any], metrics_log: MetricsLog
     ) -> None:
-        self.path, self.every, self.run, self.recording = path, every, run, recording
+        self.path, self.every, self.run, self.metrics_log = path, every, run, metrics_log
         self._signal = self._step = 0
         self._saved_at = time.monotonic()
         self._hosts: Any = None
@@ -120,7 +120,7 @@ class Saving(Callback):
         if self._hosts is not None:
             dist.all_reduce(flags, dist.ReduceOp.MAX, self._hosts)
         if flags.any():
-            self.recording.settle(trainer)
+            self.metrics_log.pool_losses(trainer)
             trainer.save_checkpoint(self.path)
             self._saved_at = time.monotonic()
         if flags[0]:

@@ -3,28 +3,42 @@
 import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from heedful.pipeline.networks.packed import Ints
-from heedful.pipeline.tasks.base import Examples, JudgedBatch, MicroBatch, judged_batches
-from heedful.pipeline.training.plan import Plan, slice_of
+from heedful.pipeline.ops.packed import Ints
+from heedful.pipeline.ops.precision import Filler
+from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch, Task, eval_batches
+from heedful.pipeline.training.batch_plan import BatchPlan, slice_of
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
 @dataclass(kw_only=True)
 class _Data(LightningDataModule):
     train: Examples
     valid: Examples | None
-    plan: Plan
+    plan: BatchPlan
     one_batch: bool = False
     workers: int = 0
 
     def __post_init__(self) -> None:
         super().__init__()
+
+    @classmethod
+    def of(
+        cls, task: Task, data: PreparedFolder, batch_tokens: int, seed: int, **settings: Any
+    ) -> Self:
+        valid = None if settings.get("one_batch") else data.valid
+        return cls(
+            train=task.examples(data, data.train, seed),
+            valid=None if valid is None else task.examples(data, valid, seed),
+            plan=BatchPlan(data.train.lengths, batch_tokens, seed),
+            **settings,
+        )
 
     def records(self, step: int) -> Ints:
         return self.plan.records(0 if self.one_batch else step)
@@ -33,12 +47,19 @@ class _Data(LightningDataModule):
         assert self.trainer is not None
         if self.valid is None:
             return []
-        batches = _JudgedBatches(self.valid, self.trainer.global_rank, self.trainer.world_size)
-        sampler = DistributedSampler[int](batches, 1, 0, shuffle=False)  # see _Onwards
-        return DataLoader(batches, batch_size=None, sampler=sampler, collate_fn=_as_it_is)
+        batches = _EvalBatches(self.valid, self.trainer.global_rank, self.trainer.world_size)
+        sampler = DistributedSampler[int](batches, 1, 0, shuffle=False)  # see _RunningSampler
+        return DataLoader(
+            batches,
+            batch_size=None,
+            sampler=sampler,
+            collate_fn=_as_it_is,
+            generator=torch.Generator(),
+        )
 
-    def _loader(self, first: int, steps: int, *, onwards: bool) -> DataLoader[Any]:
+    def _loader(self, first: int, steps: int, *, running: bool) -> DataLoader[Any]:
         assert self.trainer is not None
+        device = self.trainer.strategy.root_device
         batches = _MicroBatches(
             examples=self.train,
             plan=self.plan,
@@ -48,20 +69,22 @@ class _Data(LightningDataModule):
             rank=self.trainer.global_rank,
             ranks=self.trainer.world_size,
             accumulation=self.trainer.accumulate_grad_batches,
+            filler=Filler.for_device(device, mixed="mixed" in self.trainer.precision),
         )
         return DataLoader(
             batches,
             batch_size=None,
-            sampler=_Onwards(batches, 1, 0) if onwards else None,
+            sampler=_RunningSampler(batches, 1, 0) if running else None,
             collate_fn=_as_it_is,
             num_workers=self.workers,
             worker_init_fn=_leave_ctrl_c_to_the_trainer,
-            pin_memory=self.trainer.strategy.root_device.type == "cuda",
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # or else it would draw from the caller's
         )
 
 
 @dataclass(kw_only=True)
-class Intervals(_Data):
+class RunData(_Data):
     """For a run: an "epoch" is the steps up to the next validation, wherever the run stands."""
 
     steps: int
@@ -71,17 +94,17 @@ class Intervals(_Data):
         assert self.trainer is not None
         first = self.trainer.global_step
         last = min(self.steps, (first // self.validate_every + 1) * self.validate_every)
-        return self._loader(first, last - first, onwards=False)
+        return self._loader(first, last - first, running=False)
 
 
-class Passes(_Data):
-    """For a user's own Trainer: an epoch is a pass over the data."""
+class EpochData(_Data):
+    """For a user's own Trainer: its epoch is one of the data."""
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader(0, self.plan.steps_in_a_pass, onwards=True)
+        return self._loader(0, self.plan.steps_per_epoch, running=True)
 
 
-class _Onwards(DistributedSampler[int]):
+class _RunningSampler(DistributedSampler[int]):
     """Counts on from epoch to epoch.
 
     The batches are this rank's already, and Lightning leaves a sampler of this class in place.
@@ -94,13 +117,14 @@ class _Onwards(DistributedSampler[int]):
 @dataclass(kw_only=True)
 class _MicroBatches(Dataset[MicroBatch]):
     examples: Examples
-    plan: Plan
+    plan: BatchPlan
     first: int
     steps: int
     one_batch: bool
     rank: int
     ranks: int
     accumulation: int
+    filler: Filler
 
     def __len__(self) -> int:
         return self.steps * self.accumulation
@@ -111,27 +135,27 @@ class _MicroBatches(Dataset[MicroBatch]):
         records = self.plan.records(planned)
         part = self.rank * self.accumulation + index % self.accumulation
         ours = slice_of(records, self.plan.lengths, part, self.ranks * self.accumulation)
-        weights = 1 / torch.tensor(self.examples.counts(records)).clamp(min=1)
+        scales = 1 / torch.tensor(self.examples.counts(records)).clamp(min=1)
         if not len(ours):  # every rank must still take part in the step
-            ours, weights = np.zeros(1, np.int64), torch.zeros_like(weights)
+            ours, scales = np.zeros(1, np.int64), torch.zeros_like(scales)
         seed = int(np.random.SeedSequence([self.plan.seed, step, part]).generate_state(1)[0])
-        batch = self.examples.to_train(ours, planned // self.plan.steps_in_a_pass)
-        return MicroBatch(batch, weights, seed)
+        batch = self.examples.train_batch(ours, planned // self.plan.steps_per_epoch, self.filler)
+        return MicroBatch(batch, scales, seed)
 
 
-class _JudgedBatches(Dataset[JudgedBatch]):
+class _EvalBatches(Dataset[EvalBatch]):
     """Every record goes to exactly one rank, and all ranks get as many batches."""
 
     def __init__(self, examples: Examples, rank: int, ranks: int) -> None:
         self.examples = examples
-        self.batches = [batch[rank::ranks] for batch in judged_batches(examples.split.lengths)]
+        self.batches = [batch[rank::ranks] for batch in eval_batches(examples.split.lengths)]
 
     def __len__(self) -> int:
         return len(self.batches)
 
-    def __getitem__(self, index: int) -> JudgedBatch:
+    def __getitem__(self, index: int) -> EvalBatch:
         indices = self.batches[index]
-        return JudgedBatch(indices, self.examples.to_judge(indices) if len(indices) else None)
+        return EvalBatch(indices, self.examples.eval_batch(indices) if len(indices) else None)
 
 
 def _as_it_is(batch: Any) -> Any:

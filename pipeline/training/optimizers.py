@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
-from heedful.pipeline.training.hardware import has_fast_bf16
+from heedful.pipeline.ops.hardware import has_fast_bf16
 from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
 from heedful.pipeline.training.sharding import laid_out_like, whole
 
@@ -26,11 +26,12 @@ DECAYS: dict[str, Callable[[float], float]] = {
 }
 
 
-def build_optimizer(network: nn.Module, settings: OptimizerSettings, fused: bool) -> Optimizer:
+def build_optimizer(
+    network: nn.Module, settings: OptimizerSettings, *, lr: float, weight_decay: float, fused: bool
+) -> Optimizer:
     """Biases and norms get no weight decay."""
-    assert settings.lr is not None and settings.weight_decay is not None
     linear = {module.weight for module in network.modules() if isinstance(module, nn.Linear)}
-    hidden, tables, vectors = [], [], []
+    hidden, embeddings, vectors = [], [], []
     for weight in network.parameters():
         if not weight.requires_grad:
             continue
@@ -39,24 +40,24 @@ def build_optimizer(network: nn.Module, settings: OptimizerSettings, fused: bool
         elif weight in linear and min(weight.shape) >= NARROWEST_FOR_MUON:
             hidden.append(weight)
         else:
-            tables.append(weight)
+            embeddings.append(weight)
     groups: list[dict[str, Any]] = [
         {"params": hidden},
-        {"params": tables},
+        {"params": embeddings},
         {"params": vectors, "weight_decay": 0.0},
     ]
     if settings.name == "sgd":
-        return SGD(groups, settings.lr, settings.momentum, weight_decay=settings.weight_decay)
+        return SGD(groups, lr, settings.momentum, weight_decay=weight_decay)
     groups[0]["momentum"] = settings.momentum
     betas = settings.betas[0], settings.betas[1]
     kind = {"adamw": AdamW, "muon": Muon}[settings.name]
-    return kind(groups, settings.lr, betas, settings.eps, settings.weight_decay, fused=fused)
+    return kind(groups, lr, betas, settings.eps, weight_decay, fused=fused)
 
 
 class Muon(AdamW):
     """Orthogonalised momentum for the first group, the hidden matrices, and AdamW for the rest.
 
-    The step is scaled to AdamW's size (Liu et al., 2025), so one rate serves both. Unlike
+    The step is scaled to AdamW's size (Liu et al., 2025), so one lr serves both. Unlike
     `torch.optim.Muon`, it treats matrices of one shape as a batch, and uses bf16 only where fast.
     """
 
@@ -120,8 +121,8 @@ def orthogonalised_by_ranks(matrices: Tensor) -> Tensor:
     return matrices
 
 
-def rate_share(schedule: ScheduleSettings, step: int, steps: int) -> float:
-    """The share of the peak rate for `step`, counted from 0. The warm-up is in steps."""
+def lr_factor(schedule: ScheduleSettings, step: int, steps: int) -> float:
+    """The share of the peak learning rate for `step`, counted from 0. The warm-up is in steps."""
     if step < schedule.warmup:
         return (step + 1) / schedule.warmup
     if schedule.name == "inverse_sqrt":
@@ -130,8 +131,8 @@ def rate_share(schedule: ScheduleSettings, step: int, steps: int) -> float:
     return schedule.floor + (1 - schedule.floor) * DECAYS[schedule.name](progress)
 
 
-class Stepping(Callback):
-    """Sets the rate and clips before each step. It has no state, so a run can be made longer."""
+class LearningRateSchedule(Callback):
+    """Sets the lr and clips before each step. It has no state, so a run can be made longer."""
 
     def __init__(self, lr: float, schedule: ScheduleSettings, steps: int, clip: float) -> None:
         self.lr, self.schedule, self.steps, self.clip = lr, schedule, steps, clip
@@ -145,7 +146,7 @@ class Stepping(Callback):
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
     ) -> None:
         for group in optimizer.param_groups:
-            group["lr"] = self.lr * rate_share(self.schedule, trainer.global_step, self.steps)
+            group["lr"] = self.lr * lr_factor(self.schedule, trainer.global_step, self.steps)
         if self.clip:  # here, because Lightning refuses to clip for a fused optimizer
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
             nn.utils.clip_grad_norm_(weights, self.clip, foreach=True)

@@ -5,8 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +13,27 @@ import torch
 import yaml
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
+from torch.optim import Optimizer
 
-from heedful.pipeline.interchange.folder import load_model
-from heedful.pipeline.interchange.model import Model
-from heedful.pipeline.interchange.own_networks import with_target_imported
-from heedful.pipeline.tasks.base import Task
-from heedful.pipeline.training.averaging import Averaging
-from heedful.pipeline.training.checkpoints import Saving, read_checkpoint
+from heedful.pipeline.interchange.folder import load_model, load_on_device
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.own import with_target_imported
+from heedful.pipeline.schema import as_dict, checked
+from heedful.pipeline.tasks.base import Fitting, Task, TaskConfig
+from heedful.pipeline.training.averaging import WeightAveraging
+from heedful.pipeline.training.best_model import BestModel
+from heedful.pipeline.training.checkpoints import Checkpointing, read_checkpoint
 from heedful.pipeline.training.curves import draw_curves
-from heedful.pipeline.training.data import Intervals
-from heedful.pipeline.training.defaults import follow_data, follow_machine
-from heedful.pipeline.training.optimizers import Stepping, build_optimizer
-from heedful.pipeline.training.plan import Plan
+from heedful.pipeline.training.data import RunData
+from heedful.pipeline.training.metrics_log import MetricsLog
+from heedful.pipeline.training.new_model import architecture_for, new_model
+from heedful.pipeline.training.optimizers import LearningRateSchedule, build_optimizer
 from heedful.pipeline.training.progress import Progress
-from heedful.pipeline.training.recording import Recording
+from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
 from heedful.pipeline.training.run_folder import RunFolder
-from heedful.pipeline.training.selection import Selection
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import recompute_activations
-from heedful.pipeline.training.trainer import build_trainer, explaining_failures
+from heedful.pipeline.training.trainer import build_trainer, explaining_failures, quiet_lightning
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.writing import write_text
@@ -46,71 +47,86 @@ class Run:
     """Every rank builds the same run. Only the first writes to the folder."""
 
     def __init__(self, given: Settings, task_type: type[Task], prepared: PreparedFolder) -> None:
-        given.check()
-        given = replace(given, model=with_target_imported(given.model))
-        self.given, self.prepared, self.folder = given, prepared, RunFolder(given.out)
-        self.task_type = task_type
-        self.earlier = self.folder.earlier_checkpoint(asdict(given), prepared.fingerprint)
-        resolved = None if self.earlier is None else self.earlier["run"]["resolved"]
-        init = None if resolved else self._load_init()
-        if resolved:
-            architecture = resolved["model"]
+        self.settings = given = replace(given, model=with_target_imported(given.model))
+        self.prepared, self.folder = prepared, RunFolder(given.out)
+        task_config = _task_config(given, task_type)
+        self.earlier = self.folder.earlier_checkpoint(
+            as_dict(given), task_type.config_type, prepared.fingerprint
+        )
+        init, self.done = None, False
+        if self.earlier is None:
+            init = self._load_init()
+            architecture = architecture_for(task_type, prepared, given.model, init)
+            self.recipe = Recipe.of(given, task_type, prepared, architecture)
         else:
-            architecture = task_type.architecture_for(prepared, given.model, init)
-        self.settings = settings = follow_data(given, task_type, prepared, architecture, resolved)
-        self.steps: int = settings.trainer["max_steps"]
-        if resolved and self.steps < resolved["trainer"]["max_steps"]:
-            raise InputError(
-                f"{given.out} holds a run of {resolved['trainer']['max_steps']:,} steps, which "
-                f"can be made longer but not cut to {self.steps:,}. Raise trainer.max_steps or "
-                "trainer.max_epochs, choose another out=, or add overwrite=true to start anew."
-            )
-        self.done = bool(
-            self.earlier
-            and self.earlier["run"]["ended"]
-            and self.steps == self.earlier["run"]["resolved"]["trainer"]["max_steps"]
+            stored = self.earlier["run"]["resolved"]
+            self.recipe = Recipe.resumed(given, task_type, prepared, stored)
+            steps = stored["trainer"]["max_steps"]
+            if self.recipe.steps < steps:
+                raise InputError(
+                    f"{given.out} holds a run of {steps:,} steps, which can be made longer but not "
+                    f"cut to {self.recipe.steps:,}. Raise trainer.max_steps or trainer.max_epochs, "
+                    "choose another out=, or add overwrite=true to start anew."
+                )
+            self.done = self.earlier["run"]["ended"] and self.recipe.steps == steps
+
+        model = new_model(task_type, prepared, self.recipe.architecture, init, given.seed)
+        self.task = task_type(model, task_config, Fitting(self._optimizer, logs_metrics=False))
+        self.parameters = sum(weight.numel() for weight in self.task.parameters())
+        self.placement = Placement.of(given, model.architecture, self.parameters)
+        if given.trainer.activation_checkpointing:
+            recompute_activations(model.network)
+        self.data = RunData.of(
+            *(self.task, prepared, self.recipe.batch_tokens, given.seed),
+            steps=self.recipe.steps,
+            validate_every=self.recipe.validate_every,
+            one_batch=given.one_batch,
+            workers=self.placement.workers,
         )
 
-        torch.manual_seed(settings.seed)
-        options = {key: value for key, value in settings.task.items() if key != "_target_"}
-        if settings.one_batch and "label_smoothing" in options:  # it would keep the loss from 0
-            options["label_smoothing"] = 0.0
-        self.task = task_type(task_type.new_model(prepared, settings.model, init), **options)
-        self.weights = sum(weight.numel() for weight in self.task.parameters())
-        follow_machine(settings, self.weights)
-        if settings.trainer["activation_checkpointing"]:
-            recompute_activations(self.task.network)
-        # A fused optimizer would be handed fp16's gradients still scaled, and clipping with it.
-        fused = settings.trainer["precision"] != "16-mixed"
-        self.task.make_optimizer = partial(
-            build_optimizer, settings=settings.optimizer, fused=fused
-        )
-        self.data = self._data()
+    @property
+    def unread(self) -> list[str]:
+        """The settings that the others, or the data, leave without effect."""
+        given, config = self.settings, self.recipe.architecture.config
+        of_model = [*config.unread, *["start"] * (given.init is not None)]
+        of_model += [
+            key
+            for key in ("vocab_size", "source_vocab_size")
+            if given.model.get(key) != getattr(config, key, None)
+        ]
+        groups = {
+            "model": of_model,
+            "optimizer": given.optimizer.unread,
+            "schedule": given.schedule.unread,
+        }
+        return [f"{group}.{key}" for group, keys in groups.items() for key in keys]
 
+    @quiet_lightning()
     def train(
         self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
     ) -> dict[str, Any] | None:
         """Train or go on. The first rank gets the content of metrics.json."""
-        settings, folder = self.settings, self.folder
-        assert settings.optimizer.lr is not None and settings.log_every is not None
-        clip = settings.trainer["gradient_clip_val"]
-        stepping = Stepping(settings.optimizer.lr, settings.schedule, self.steps, clip)
-        averaging, progress = Averaging(settings.average), Progress(self.steps)
-        recording = Recording(
-            self.task, self.data, folder.metrics_csv, settings.log_every, progress.show
+        settings, recipe, folder = self.settings, self.recipe, self.folder
+        schedule = replace(settings.schedule, warmup=recipe.warmup)
+        clip = settings.trainer.gradient_clip_val or 0
+        stepping = LearningRateSchedule(recipe.lr, schedule, recipe.steps, clip)
+        averaging, progress = WeightAveraging(settings.average), Progress(recipe.steps)
+        metrics = MetricsLog(
+            self.task, self.data, folder.metrics_csv, recipe.log_every, progress.show
         )
-        selection = Selection(self.task, folder.model, averaging, settings.patience)
+        best = BestModel(self.task, folder.model, averaging, settings.patience)
         identity = {
-            "given": asdict(self.given),
-            "resolved": asdict(settings),
+            "given": as_dict(settings),
+            "resolved": filled_in(settings, recipe, self.placement),
             "fingerprint": self.prepared.fingerprint,
         }
-        saving = Saving(folder.checkpoint, settings.checkpoint_every, identity, recording)
+        saving = Checkpointing(folder.checkpoint, settings.checkpoint_every, identity, metrics)
         board = TensorBoardLogger(folder.path, "", folder.tensorboard.name, default_hp_metric=False)
         trainer = build_trainer(
-            settings,
-            [stepping, averaging, progress, recording, selection, *callbacks, saving],
-            [board, *loggers],
+            *(settings, recipe, self.placement),
+            # In this order: a step is averaged, logged and compared before it is saved.
+            callbacks=[stepping, averaging, progress, metrics, best, *callbacks, saving],
+            loggers=[board, *loggers],
             validate=self.data.valid is not None,
         )
         with folder.locked() if trainer.is_global_zero else nullcontext():
@@ -124,36 +140,33 @@ class Run:
                 self._finish(trainer.strategy.root_device)
             return dict(json.loads(folder.metrics_json.read_text(encoding="utf-8")))
 
-    def _load_init(self) -> Model | None:
-        if self.given.init is None:
-            return None
-        init = load_model(self.given.init)
-        if Path(init.origin).resolve() == self.folder.model.resolve():
-            raise InputError(f"out={self.given.out} would replace init=. Choose another out=.")
-        return init
-
-    def _data(self) -> Intervals:
-        settings, prepared = self.settings, self.prepared
-        assert settings.batch_tokens and settings.validate_every and settings.workers is not None
-        valid = None if settings.one_batch else prepared.valid
-        return Intervals(
-            train=self.task.examples(prepared, prepared.train, settings.seed),
-            valid=None if valid is None else self.task.examples(prepared, valid, settings.seed),
-            plan=Plan(prepared.train.lengths, settings.batch_tokens, settings.seed),
-            steps=self.steps,
-            validate_every=settings.validate_every,
-            one_batch=settings.one_batch,
-            workers=settings.workers,
+    def _optimizer(self, task: Task) -> Optimizer:
+        return build_optimizer(
+            task.network,
+            self.settings.optimizer,
+            lr=self.recipe.lr,
+            weight_decay=self.recipe.weight_decay,
+            # A fused optimizer would be handed fp16's gradients still scaled, and clipping with it.
+            fused=self.placement.precision != "16-mixed",
         )
+
+    def _load_init(self) -> Model | None:
+        if self.settings.init is None:
+            return None
+        init = load_model(self.settings.init)
+        if Path(init.origin).resolve() == self.folder.model.resolve():
+            raise InputError(f"out={self.settings.out} would replace init=. Choose another out=.")
+        return init
 
     def _fit(self, trainer: Trainer) -> None:
         settings, folder = self.settings, self.folder
-        assert settings.batch_tokens and settings.micro_batch_tokens
-        at_once = trainer.world_size * settings.micro_batch_tokens
-        trainer.accumulate_grad_batches = math.ceil(settings.batch_tokens / at_once)
+        at_once = trainer.world_size * self.placement.micro_batch_tokens
+        trainer.accumulate_grad_batches = math.ceil(self.recipe.batch_tokens / at_once)
         if trainer.is_global_zero:
             config = _CONFIG_HEADING + yaml.safe_dump(
-                asdict(settings), sort_keys=False, allow_unicode=True
+                filled_in(settings, self.recipe, self.placement),
+                sort_keys=False,
+                allow_unicode=True,
             )
             if self.earlier is None:
                 folder.start_anew(settings.overwrite, config)
@@ -162,16 +175,16 @@ class Run:
             self._announce(trainer)
         resume_from = None if self.earlier is None else folder.checkpoint
         self.earlier = None  # frees the file, which the next save replaces
-        with explaining_failures(settings):
+        with explaining_failures(self.recipe, self.placement):
             trainer.fit(self.task, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
 
     def _announce(self, trainer: Trainer) -> None:
-        settings = self.settings
+        steps, placement = self.recipe.steps, self.placement
         log.info(
-            f"Training {self.weights:,} weights for {self.steps:,} steps of "
-            f"{settings.batch_tokens:,} tokens ({self.steps / self.data.plan.steps_in_a_pass:.3g} "
-            f"passes) with {settings.optimizer.name}, on {trainer.world_size} x "
-            f"{settings.trainer['accelerator']} in {settings.trainer['precision']}."
+            f"Training {self.parameters:,} parameters for {steps:,} steps of "
+            f"{self.recipe.batch_tokens:,} tokens ({steps / self.data.plan.steps_per_epoch:.3g} "
+            f"epochs) with {self.settings.optimizer.name}, on {trainer.world_size} x "
+            f"{placement.accelerator} in {placement.precision}."
         )
         if self.earlier is not None:
             log.info(f"Going on from step {self.earlier['global_step']:,}.")
@@ -180,17 +193,23 @@ class Run:
         """Score the saved model as `evaluate` would. All else comes from the checkpoint."""
         checkpoint = read_checkpoint(self.folder.checkpoint, lazily=True)
         states = checkpoint["callbacks"]
-        rows, scores = states["Recording"]["rows"], {}
+        rows, scores = states[MetricsLog.state_key]["rows"], {}
         if self.data.valid is not None:
-            model = load_model(self.folder.model)
-            model.network.to(device)
-            scores = self.task_type(model).score_split(self.prepared, self.data.valid.split)
+            model = load_on_device(self.folder.model, device)
+            scores = type(self.task)(model).score_split(self.prepared, self.data.valid.split)
         draw_curves(rows, self.task.monitor, self.folder.curves)
         metrics = scores | {
             "train_loss": rows[-1]["train_loss"],
             "steps": checkpoint["global_step"],
-            "best_step": states["Selection"]["best_step"],
+            "best_step": states[BestModel.state_key]["best_step"],
             "train_seconds": rows[-1]["seconds"],
             "tokens_per_second": rows[-1]["tokens_per_second"],
         }
         write_text(self.folder.metrics_json, json.dumps(metrics, indent=2) + "\n")
+
+
+def _task_config(given: Settings, task: type[Task]) -> TaskConfig:
+    options = {key: value for key, value in given.task.items() if key != "_target_"}
+    if given.one_batch and "label_smoothing" in options:  # it would keep the loss from 0
+        options["label_smoothing"] = 0.0
+    return checked(task.config_type, options, "task.")

@@ -9,7 +9,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from heedful.pipeline.interchange.folder import MODEL_FOLDER
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.schema import as_dict, checked, defaults
+from heedful.pipeline.tasks.base import TaskConfig
 from heedful.pipeline.training.checkpoints import read_checkpoint
+from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import reporting_failure_to_write
 
@@ -33,7 +37,9 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.model = self.path / MODEL_FOLDER
 
-    def earlier_checkpoint(self, given: dict[str, Any], fingerprint: str) -> dict[str, Any] | None:
+    def earlier_checkpoint(
+        self, given: dict[str, Any], task_config: type[TaskConfig], fingerprint: str
+    ) -> dict[str, Any] | None:
         """The checkpoint to go on from, if there is one and these settings may."""
         if given["overwrite"] or not self.checkpoint.is_file():
             return None
@@ -43,7 +49,11 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a run on other data than {given['data']} has now. {_WAY_OUT}"
             )
-        now, before, resolved = _flat(given), _flat(run["given"]), _flat(run["resolved"])
+        # A setting that was added since has its class's default.
+        stored = as_dict(checked(Settings, run["resolved"]))
+        stored["task"] = defaults(task_config) | stored["task"]
+        stored["model"] = Architecture.stored(stored["model"]).as_dict()
+        now, before, resolved = _flat(given), _flat(run["given"]), _flat(stored)
         changes = [
             f"{key} ({_shown(resolved.get(key))} to {_shown(now.get(key))})"
             for key in now | before

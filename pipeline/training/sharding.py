@@ -16,7 +16,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
-from heedful.pipeline.networks.blocks import DecoderBlock, EncoderBlock
+from heedful.pipeline.networks.transformer import DecoderBlock, EncoderBlock
 from heedful.pipeline.training.ranks import RestartableDDP
 
 T = TypeVar("T")

@@ -15,11 +15,11 @@ from pytorch_lightning.loggers import Logger
 from heedful.pipeline.training.checkpoints import SafeCheckpointIO
 from heedful.pipeline.training.interrupted import Interrupted
 from heedful.pipeline.training.ranks import RestartableDDP
+from heedful.pipeline.training.recipe import Placement, Recipe
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import ShardedStrategy
 from heedful.preprocessing.errors import InputError
 
-_HANDLED_BY_THE_RUN = ("max_epochs", "gradient_clip_val", "activation_checkpointing")
 _ADVICE_THAT_DOES_NOT_APPLY = (
     ".*does not have many workers",
     ".*LeafSpec",
@@ -33,10 +33,13 @@ _RANK_LOST = re.compile("Connection (closed|reset) by peer|Broken pipe")
 
 
 def build_trainer(
-    settings: Settings, callbacks: list[Callback], loggers: list[Logger], validate: bool
+    settings: Settings,
+    recipe: Recipe,
+    placement: Placement,
+    callbacks: list[Callback],
+    loggers: list[Logger],
+    validate: bool,
 ) -> Trainer:
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
     arguments: dict[str, Any] = {
         "max_epochs": -1,
         "reload_dataloaders_every_n_epochs": 1,
@@ -48,7 +51,13 @@ def build_trainer(
         "enable_progress_bar": False,
         "enable_model_summary": False,
         "default_root_dir": settings.out,
-    } | {key: value for key, value in settings.trainer.items() if key not in _HANDLED_BY_THE_RUN}
+        "accelerator": placement.accelerator,
+        "precision": placement.precision,
+        "devices": settings.trainer.devices,
+        "num_nodes": settings.trainer.num_nodes,
+        "strategy": settings.trainer.strategy,
+        "max_steps": recipe.steps,
+    } | settings.trainer.others
     several_gpus = arguments["accelerator"] == "cuda" and torch.cuda.device_count() > 1
     alone = arguments["devices"] == 1 or (arguments["devices"] == "auto" and not several_gpus)
     if arguments["strategy"] == "auto" and not (alone and arguments["num_nodes"] == 1):
@@ -66,7 +75,20 @@ def build_trainer(
 
 
 @contextmanager
-def explaining_failures(settings: Settings) -> Iterator[None]:
+def quiet_lightning() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
+def explaining_failures(recipe: Recipe, placement: Placement) -> Iterator[None]:
     with warnings.catch_warnings():
         for message in _ADVICE_THAT_DOES_NOT_APPLY:
             warnings.filterwarnings("ignore", message)
@@ -74,7 +96,7 @@ def explaining_failures(settings: Settings) -> Iterator[None]:
             yield
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
-                used = min(settings.micro_batch_tokens or 0, settings.batch_tokens or 0)
+                used = min(placement.micro_batch_tokens, recipe.batch_tokens)
                 raise InputError(
                     f"Out of memory. Run the command again with micro_batch_tokens={used // 2}: "
                     "it goes on from the last checkpoint, and the steps stay the same."

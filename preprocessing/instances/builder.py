@@ -12,7 +12,8 @@ from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.instances.planner import Spans
 from heedful.preprocessing.instances.sentences import TokenFiles
 from heedful.preprocessing.storage.split import list_column, named_field, token_field
-from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges
+from heedful.preprocessing.tokenization.template import Template
+from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 
 def schema(whole_word: bool) -> pa.Schema:
@@ -44,11 +45,10 @@ class Instances(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Builder:
-    """Turns plans into records: `[CLS] A [SEP] B [SEP]`, or `[CLS] A [SEP]` with no B."""
+    """Turns planned spans into records, of a pair of segments or of one."""
 
     store: TokenFiles
-    start_id: int
-    end_id: int
+    template: Template[int]
     masker: Masker
     seed: int
 
@@ -56,30 +56,20 @@ class Builder:
         """Build the plans that start at a record's index. This runs in the workers."""
         first_index, plans = batch
         a_start, a_end, b_start, b_end, is_random = np.array(plans, np.int64).T
-        # Each segment is cut with its neighbours in the store, which the special tokens replace.
-        a_length, b_length = a_end - a_start + 2, b_end - b_start + (b_end > b_start)
-        segment_lengths = np.column_stack([a_length, b_length]).ravel()
-        places = ranges(np.column_stack([a_start - 1, b_start]).ravel(), segment_lengths)
-        lengths = a_length + b_length
+        segments = [(a_start, a_end - a_start), (b_start, b_end - b_start)][: 1 + int(b_end.any())]
+        tokens, lengths, places, specials = self.template.frame_flat(self.store.ids, *segments)
         offsets = offsets_of(lengths)
-        separators = np.concatenate([offsets[:-1] + a_length, offsets[1:]]) - 1
-
-        tokens = self.store.ids.take(places, mode="clip")
-        tokens[offsets[:-1]] = self.start_id
-        tokens[separators] = self.end_id
         token_counts = np.bincount(tokens, minlength=len(self.masker.is_ordinary))
         word_starts = None
         if self.masker.whole_word:
             word_starts = self.store.word_starts.take(places, mode="clip")
-            word_starts[offsets[:-1]] = word_starts[separators] = 1
+            word_starts[specials] = 1
 
         indices = first_index + np.arange(len(plans))
-        masked = self.masker.mask(
-            tokens, lengths, word_starts, indices, seed=self.seed, pass_index=0
-        )
+        masked = self.masker.mask(tokens, lengths, word_starts, indices, seed=self.seed, epoch=0)
         counts = np.diff(np.searchsorted(masked.positions, offsets))
         positions = masked.positions - np.repeat(offsets[:-1], counts)
-        segment_ids = np.repeat(np.tile(np.array([0, 1], np.int8), len(plans)), segment_lengths)
+        segment_ids = self.template.segment_ids_flat(a_end - a_start, lengths)
         lists = {
             "tokens": (masked.tokens, lengths),
             "segment_ids": (segment_ids, lengths),

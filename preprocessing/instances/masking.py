@@ -1,4 +1,4 @@
-"""Choosing BERT's targets. A record's masks are a pure function of (seed, pass, record index)."""
+"""Choosing BERT's targets. A record's masks are a pure function of (seed, epoch, record index)."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -70,12 +70,12 @@ class Masker:
             tokens, lengths, positions + np.repeat(offsets_of(lengths)[:-1], counts), labels
         )
 
-    def draw(self, split: Split, indices: np.ndarray, *, seed: int, pass_index: int) -> Masked:
-        """Fresh masks. Pass 0 with the folder's own seed gives the stored ones."""
+    def draw(self, split: Split, indices: np.ndarray, *, seed: int, epoch: int) -> Masked:
+        """Fresh masks. Epoch 0 with the folder's own seed gives the stored ones."""
         tokens, lengths, positions, labels = self.stored(split, indices)
         tokens[positions] = labels
         word_starts = split.ragged("word_starts", indices)[0] if self.whole_word else None
-        return self.mask(tokens, lengths, word_starts, indices, seed=seed, pass_index=pass_index)
+        return self.mask(tokens, lengths, word_starts, indices, seed=seed, epoch=epoch)
 
     def mask(
         self,
@@ -85,11 +85,11 @@ class Masker:
         indices: Array,
         *,
         seed: int,
-        pass_index: int,
+        epoch: int,
     ) -> Masked:
         """Mask the flat `tokens` of the records `indices`, in place."""
         row_starts = offsets_of(lengths)[:-1]
-        row_bits = random_bits(np.asarray(indices), seed, pass_index)
+        row_bits = random_bits(np.asarray(indices), seed, epoch)
         eligible, eligible_counts = self._eligible(tokens, lengths, row_starts)
         # Rounding at random keeps the share right for short records too.
         budgets = np.floor(self.share * eligible_counts + _uniform(row_bits)).astype(np.int64)

@@ -1,6 +1,5 @@
 """Parquet files and saved `datasets` folders. Class numbers become the classes' names."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -45,14 +44,17 @@ def _entries(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Entries:
 
 def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
     """The names that `datasets` keeps for each column of classes, or of lists of classes."""
-    description = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    classes = {}
-    for column, feature in description.get("info", {}).get("features", {}).items():
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-        if is_class and column in schema.names:
-            classes[column] = {-1: "", **dict(enumerate(feature["names"]))}  # -1 is unlabelled
-    return classes
+    if b"huggingface" not in (schema.metadata or {}):
+        return {}  # and spare the import, which takes a second
+    from datasets import ClassLabel, Features
+
+    features = Features.from_arrow_schema(schema).items()
+    leaves = {column: getattr(feature, "feature", feature) for column, feature in features}
+    return {
+        column: {-1: "", **dict(enumerate(leaf.names))}  # -1 is unlabelled
+        for column, leaf in leaves.items()
+        if isinstance(leaf, ClassLabel)
+    }
 
 
 def _spell(value: Any, names: dict[int, str]) -> Any:

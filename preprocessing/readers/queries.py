@@ -30,7 +30,7 @@ class Query(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class QuerySource:
     path: Path | None  # None is standard input, as plain lines
     format: str | None = None
     header: bool | None = None
@@ -40,7 +40,7 @@ class Source:
     word_column: str | None = None
     inherited: bool = False  # the columns are a model's, and the usual names will do as well
 
-    def or_columns_of(self, settings: Mapping[str, Any]) -> "Source":
+    def or_columns_of(self, settings: Mapping[str, Any]) -> "QuerySource":
         """Unless columns are given, those that a model's data had."""
         if self.text or self.word_column:
             return self
@@ -63,7 +63,7 @@ class Source:
             yield number, line, place(self.path or "Standard input", number)
 
 
-def read_texts(source: Source, pairs: bool | None) -> Iterator[Query]:
+def read_texts(source: QuerySource, pairs: bool | None) -> Iterator[Query]:
     """Texts or pairs; with `pairs=None`, whichever there are. In a line, a tab parts a pair."""
     layout = source.layout(lambda: _guess_texts(source))
     if layout != "text":
@@ -81,7 +81,7 @@ def read_texts(source: Source, pairs: bool | None) -> Iterator[Query]:
         yield Query(texts, where)
 
 
-def read_asked(source: Source) -> Iterator[Query]:
+def read_asked(source: QuerySource) -> Iterator[Query]:
     """Questions with their contexts. A line is a question, a tab and its context."""
     layout = source.layout(lambda: _with_header(source, ["question", "context"]) or "text")
     if layout != "text":
@@ -98,7 +98,7 @@ def read_asked(source: Source) -> Iterator[Query]:
         yield Query([question, context], where, str(number))
 
 
-def read_sentences(source: Source, tags: Collection[str]) -> Iterator[Query]:
+def read_sentences(source: QuerySource, tags: Collection[str]) -> Iterator[Query]:
     """Raw text, or the words of a tagged file. The model's `tags` help to tell the two apart."""
     layout = source.layout(lambda: _guess_sentences(source, tags))
     if layout in TABLE_FORMATS and source.path is not None:
@@ -121,7 +121,7 @@ def read_sentences(source: Source, tags: Collection[str]) -> Iterator[Query]:
         yield Query(sentence.words, place(sentence.file, sentence.line), is_split=True)
 
 
-def _guess_texts(source: Source) -> str:
+def _guess_texts(source: QuerySource) -> str:
     columns = [column for column in (source.text, source.text_pair) if column is not None]
     if columns and all(map(is_position, columns)):
         wider = [line.count("\t") >= len(columns) for line in source.head()]
@@ -130,7 +130,7 @@ def _guess_texts(source: Source) -> str:
     return next(filter(None, layouts), "text")
 
 
-def _guess_sentences(source: Source, tags: Collection[str]) -> str:
+def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
     assert source.path is not None
     rows = [line.split() for line in source.head()]
     tagged = sum(len(row) > 1 and not set(row[1:]).isdisjoint(tags) for row in rows)
@@ -140,7 +140,7 @@ def _guess_sentences(source: Source, tags: Collection[str]) -> str:
     return _guess_texts(source)
 
 
-def _with_header(source: Source, names: list[str]) -> str | None:
+def _with_header(source: QuerySource, names: list[str]) -> str | None:
     """The format of a file whose first line, or the one below a title, names these columns."""
     for number, line in enumerate(source.head()[:2]):
         for layout, separator in (("tsv", "\t"), ("csv", '[,;"]')):
@@ -150,7 +150,7 @@ def _with_header(source: Source, names: list[str]) -> str | None:
     return None
 
 
-def _from_table(source: Source, layout: str, pairs: bool | None) -> Iterator[Query]:
+def _from_table(source: QuerySource, layout: str, pairs: bool | None) -> Iterator[Query]:
     assert source.path is not None
     table = open_table(source.path, layout, source.encoding, [source.text, source.text_pair])
     if not table.names:
@@ -162,7 +162,7 @@ def _from_table(source: Source, layout: str, pairs: bool | None) -> Iterator[Que
         yield Query(texts, place(table.file, line))
 
 
-def _text_columns(source: Source, table: Table, pairs: bool | None) -> dict[str, str]:
+def _text_columns(source: QuerySource, table: Table, pairs: bool | None) -> dict[str, str]:
     given = {"text": source.text, "text_pair": source.text_pair}
     columns = {setting: column for setting, column in given.items() if column is not None}
     if source.text is not None:

@@ -145,7 +145,7 @@ def _sample(html: str) -> str:
 def _samples(folder: PreparedFolder) -> Iterator[str]:
     split = folder.train
     indices = np.unique(np.linspace(0, len(split) - 1, _SAMPLES).astype(np.int64))
-    masked = "masked_lm_positions" in split.schema.names
+    masked, mask = "masked_lm_positions" in split.schema.names, folder.vocabulary.specials.mask
     if masked:
         yield (
             "<p>Above each target stands its label. Targets are <span class=masked>masked</span>, "
@@ -155,14 +155,14 @@ def _samples(folder: PreparedFolder) -> Iterator[str]:
         texts = for_reading(split, record)
         if masked:
             label = f": {texts['is_random_next']}" if any(record["segment_ids"]) else ""
-            yield _sample(f"<b>Record {index:,}{label}</b>{_instance(record)}")
+            yield _sample(f"<b>Record {index:,}{label}</b>{_instance(record, mask)}")
         else:
             yield _sample(_table({column: _text(text) for column, text in texts.items()}))
 
 
-def _instance(record: dict[str, Any]) -> str:
+def _instance(record: dict[str, Any], mask: str | None) -> str:
     shown = [_text(token) for token in record["tokens"]]
     for at, label in zip(record["masked_lm_positions"], record["masked_lm_labels"], strict=True):
-        kind = {label: "same", "[MASK]": "masked"}.get(record["tokens"][at], "random")
+        kind = {label: "same", mask: "masked"}.get(record["tokens"][at], "random")
         shown[at] = f"<ruby class={kind}>{shown[at]}<rt>{_text(label)}</rt></ruby>"
     return f"<p class=tokens>{' '.join(shown)}</p>"

@@ -3,9 +3,9 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from heedful.preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
 from heedful.preprocessing.readers.formats import check_format
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.tokenization.importing import import_target_vocabulary, import_vocabulary
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 from heedful.preprocessing.tokenization.training import train_wordpiece
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
@@ -22,17 +23,31 @@ from heedful.preprocessing.utils.progress import status
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _CHARACTERS_FOR_A_WORKER = 4_000_000  # less than this is done before a process has started
+
+
+def later_setting(default: T) -> T:
+    """A field whose default does what heedful did before it existed.
+
+    At that default it is no part of a folder's identity, so stored folders and runs still match.
+    """
+    return field(default=default, metadata={"later": True})
 
 
 @dataclass(kw_only=True)
 class Stage(ABC):
-    """The settings of `heedful prepare` for one task. Each field is a command-line key."""
+    """The settings of `heedful prepare` for one task. Each field is a command-line key.
+
+    A field that is added later goes in through `later_setting`.
+    """
 
     task: ClassVar[str]
     file_settings: ClassVar[tuple[str, ...]] = ("input", "valid_input")  # hashed by content
+    columns: ClassVar[tuple[str, ...]] = ()  # the settings that name one; `evaluate` takes them too
     lowercase_by_default: ClassVar[bool] = True
-    shortest_max_length: ClassVar[int] = 5  # [CLS] a [SEP] b [SEP]
+    shortest_max_length: ClassVar[int] = BERT_SPECIALS.template.overhead(2) + 2
 
     out: str | None = None
     input: str | None = None

@@ -20,7 +20,6 @@ from heedful.preprocessing.readers.tables import open_table, read_table
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
-from heedful.preprocessing.tokenization.sequences import fitted
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -50,6 +49,7 @@ def value_of(label: str, where: str = "") -> float:
 @dataclass(kw_only=True)
 class ClassificationStage(LabelledStage):
     task: ClassVar[str] = "classification"
+    columns: ClassVar[tuple[str, ...]] = ("text", "text_pair", "label")
     record_type: ClassVar[type] = Labelled
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [("texts", pa.list_(pa.string())), ("label", pa.string())]
@@ -114,7 +114,7 @@ class ClassificationStage(LabelledStage):
         sides = zip(*(record.texts for record in records), strict=True)
         encoded = Encoded()
         for record, *parts in zip(records, *map(vocabulary.encode, sides), strict=True):
-            ids, cut = fitted(vocabulary, parts, self.max_length)
+            ids, cut = vocabulary.template.fit(parts, self.max_length)
             encoded.add(ids, numbers[record.label] if numbers else value_of(record.label))
             encoded.changed["records_cut_to_max_length"] += cut
         return encoded

@@ -28,7 +28,6 @@ from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
 from heedful.preprocessing.storage.split import Split, token_field
 from heedful.preprocessing.storage.spool import Record, Spool
-from heedful.preprocessing.tokenization.sequences import segment_ids
 from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, count_words
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
@@ -80,7 +79,7 @@ class LabelledStage(Stage):
         """Refuse a prepared folder whose labels a model with `ours` cannot be scored on."""
 
     @classmethod
-    def stored(cls, split: Split, indices: Array) -> list[R]:
+    def stored_records(cls, split: Split, indices: Array) -> list[R]:
         """Records of a validation split."""
         names = cls.valid_schema.names
         rows = zip(*(split.values(name, indices) for name in names), strict=True)
@@ -161,7 +160,7 @@ class LabelledStage(Stage):
             self.worker_count(records.characters),
         )
         for chunk in track(chunks, "Encoding", records.chunk_count):
-            segments = [segment_ids(vocabulary, ids) for ids in chunk.tokens]
+            segments = list(map(vocabulary.template.segment_ids, chunk.tokens))
             columns = [chunk.tokens, segments, *zip(*chunk.targets, strict=True)]
             lengths = [len(ids) for ids in chunk.tokens]
             writer.write(dict(zip(schema.names, columns, strict=False)), lengths)
@@ -175,7 +174,9 @@ class LabelledStage(Stage):
     def _write_valid(self, draft: Draft, vocabulary: Vocabulary, records: list[R]) -> None:
         ids, lengths = vocabulary.encode_flat([" ".join(self.texts(r)) for r in records])
         columns = {name: [getattr(r, name) for r in records] for name in self.valid_schema.names}
-        draft.split("valid", self.valid_schema).write(columns, lengths + 2)
+        draft.split("valid", self.valid_schema).write(
+            columns, lengths + vocabulary.template.overhead(1)
+        )
         if self.valid_input is not None:
             warn_of_unknown_tokens(
                 self.valid_input, int((ids == vocabulary.unk_id).sum()), len(ids)

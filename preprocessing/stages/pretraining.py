@@ -59,6 +59,8 @@ class _Source(NamedTuple):
 class PretrainingStage(Stage):
     task: ClassVar[str] = "pretraining"
     file_settings: ClassVar[tuple[str, ...]] = ("input", "valid_input", "exclude")
+    columns: ClassVar[tuple[str, ...]] = ("text",)
+    keeps_duplicates: ClassVar[bool] = False
 
     text: str | None = None  # the column, where the input is a table
     exclude: str | None = None  # a test set, whose documents are kept out of training
@@ -66,7 +68,6 @@ class PretrainingStage(Stage):
     mask_share: float = 0.15
     whole_word: bool = False
     next_sentence: bool = True
-    keeps_duplicates = False  # no setting: it is for `evaluate`, which scores every document
 
     def check(self) -> None:
         super().check()
@@ -85,7 +86,7 @@ class PretrainingStage(Stage):
         train = self._encode(draft, corpus, kept, vocabulary)
         self._check_documents(corpus.name, train)
         if given is None:
-            train, valid = self._split_off(train)
+            train, valid = self._split_off(train, self._room(vocabulary))
         else:
             valid = self._encode(draft, given, np.ones(len(given.keys), bool), vocabulary)
             self._check_documents(given.name, valid)
@@ -95,10 +96,9 @@ class PretrainingStage(Stage):
         self._write(draft, "valid", valid, masker, passes=1)
         self._report(draft, tally, masker)
 
-    @property
-    def _room(self) -> int:
+    def _room(self, vocabulary: Vocabulary) -> int:
         """Tokens of text in an instance."""
-        return self.max_length - (3 if self.next_sentence else 2)
+        return self.max_length - vocabulary.template.overhead(2 if self.next_sentence else 1)
 
     def _documents(self, pattern: str) -> Iterator[Document]:
         return read_documents(
@@ -149,7 +149,7 @@ class PretrainingStage(Stage):
     def _encode(
         self, draft: Draft, corpus: _Corpus, kept: Array, vocabulary: Vocabulary
     ) -> _Source:
-        encoder = SentenceEncoder(vocabulary, self.whole_word, self._room)
+        encoder = SentenceEncoder(vocabulary, self.whole_word, self._room(vocabulary))
         texts = ([text for text, _, _ in chunk] for chunk in corpus.parts.chunks(kept))
         chunks = ordered_map(encoder, texts, self.worker_count(corpus.parts.characters))
         store = SentenceStore(draft.scratch)
@@ -189,7 +189,7 @@ class PretrainingStage(Stage):
             )
         return None
 
-    def _split_off(self, whole: _Source) -> tuple[_Source, _Source]:
+    def _split_off(self, whole: _Source, room: int) -> tuple[_Source, _Source]:
         """Take whole documents for validation."""
         store = whole.store
         _, document_of = np.unique(store.part_documents, return_inverse=True)
@@ -199,7 +199,7 @@ class PretrainingStage(Stage):
         count = validation_count(len(tokens), self.valid_size)
         if self.valid_size is None:
             density = _INSTANCES_FROM_A_FULL_RUN if self.next_sentence else 1
-            expected = np.cumsum(np.ceil(density * tokens[order[:count]] / self._room) + 1)
+            expected = np.cumsum(np.ceil(density * tokens[order[:count]] / room) + 1)
             count = int(np.searchsorted(expected, DEFAULT_VALID_RECORDS))
         elif count >= len(tokens):
             raise InputError(
@@ -219,11 +219,10 @@ class PretrainingStage(Stage):
         """Write a split, and count what its masks and labels came to."""
         vocabulary = draft.vocabularies[TOKENIZER_FILE]
         writer = draft.split(name, schema(self.whole_word))
-        planner = Planner(*source, self._room, Random(f"{self.seed} {name}"))
+        planner = Planner(*source, self._room(vocabulary), Random(f"{self.seed} {name}"))
         builder = Builder(
             store=source.store.token_files,
-            start_id=vocabulary.start_id,
-            end_id=vocabulary.end_id,
+            template=vocabulary.template,
             masker=masker,
             seed=self.seed,
         )
@@ -265,6 +264,12 @@ class PretrainingStage(Stage):
             draft.notes.append(
                 f"Pairs: {1 - random_share:.1%} IsNext, {random_share:.1%} NotNext (random)"
             )
+
+
+class ScoringStage(PretrainingStage):
+    """For `evaluate`, which scores every document."""
+
+    keeps_duplicates = True
 
 
 def _drop(draft: Draft, reason: str, parts: Iterable[Record]) -> None:

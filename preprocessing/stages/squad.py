@@ -14,9 +14,10 @@ from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.squad import Question, read_questions
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
 from heedful.preprocessing.storage.draft import Draft
-from heedful.preprocessing.tokenization.sequences import pieces_of
+from heedful.preprocessing.tokenization.offsets import pieces_of
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
-from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindows
+from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, WINDOW_TOKENS, ContextWindows
 
 
 class Answered(NamedTuple):
@@ -38,7 +39,7 @@ class SquadStage(LabelledStage):
         ]
     )
 
-    max_length: int = 384
+    max_length: int = WINDOW_TOKENS
     max_question: int | None = None
     stride: int | None = None
     max_answer: int = ANSWER_TOKENS  # the longest that the model will give
@@ -48,7 +49,7 @@ class SquadStage(LabelledStage):
         self.check_range("max_question", 1, MAX_LENGTH)
         self.check_range("stride", 1, MAX_LENGTH)
         self.check_range("max_answer", 1, MAX_LENGTH)
-        ContextWindows.of(vars(self))
+        ContextWindows.of(vars(self), BERT_SPECIALS.template)
 
     def to_train_on(self, draft: Draft) -> Iterator[Answered]:
         for question in read_questions(
@@ -79,7 +80,7 @@ class SquadStage(LabelledStage):
         return [("id", pa.string()), ("answer_first", pa.int32()), ("answer_last", pa.int32())]
 
     def encode(self, vocabulary: Vocabulary, info: Info, records: list[Answered]) -> Encoded:
-        windows_of, encoded = ContextWindows.of(vars(self)), Encoded()
+        windows_of, encoded = ContextWindows.of(vars(self), vocabulary.template), Encoded()
         split = lru_cache(1)(partial(pieces_of, vocabulary))  # a context's questions are adjacent
         questions = vocabulary.encode([record.question for record in records])
         for record, question in zip(records, questions, strict=True):

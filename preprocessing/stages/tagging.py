@@ -35,6 +35,7 @@ class Tagged(NamedTuple):
 @dataclass(kw_only=True)
 class TaggingStage(LabelledStage):
     task: ClassVar[str] = "tagging"
+    columns: ClassVar[tuple[str, ...]] = ("word_column", "tag_column")
     record_type: ClassVar[type] = Tagged
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [(name, pa.list_(pa.string())) for name in Tagged._fields]

@@ -28,6 +28,7 @@ from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
 from heedful.preprocessing.storage.split import list_column, token_field
 from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.tokenization.template import TRANSLATION_SPECIALS
 from heedful.preprocessing.tokenization.training import (
     SAMPLE_CHARACTERS,
     count_words,
@@ -35,7 +36,7 @@ from heedful.preprocessing.tokenization.training import (
     train_words,
 )
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
-from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges, scramble
+from heedful.preprocessing.utils.arrays import Array, offsets_of, scramble
 from heedful.preprocessing.utils.parallel import ordered_map
 from heedful.preprocessing.utils.progress import track
 
@@ -47,7 +48,7 @@ _VALID_SCHEMA = pa.schema(
     [*_TRAIN_SCHEMA, ("source_text", pa.string()), ("target_text", pa.string())]
 )
 _RATIO_SLACK = 5  # tokens added to both lengths: 1 against 4 is no sign of misalignment
-_TAGS = 2  # <start> and <end>
+_TAGS = TRANSLATION_SPECIALS.template.overhead(1)
 _BLANK = text_key("")
 
 
@@ -74,6 +75,7 @@ class TranslationStage(Stage):
         *("source", "target", "input", "valid_source", "valid_target", "valid_input"),
         "exclude",
     )
+    columns: ClassVar[tuple[str, ...]] = ("source_column", "target_column")
     lowercase_by_default: ClassVar[bool] = False
     shortest_max_length: ClassVar[int] = _TAGS + 1
 
@@ -316,7 +318,7 @@ def _encode(
         texts["target_text"] = [pair[1] for pair in compress(pairs, kept)]
     return _Encoded(
         sides=[
-            _tag(*side, kept, room, each) for side, each in zip(sides, vocabularies, strict=True)
+            _framed(*side, kept, room, each) for side, each in zip(sides, vocabularies, strict=True)
         ],
         kept=int(kept.sum()),
         dropped=dropped,
@@ -325,14 +327,9 @@ def _encode(
     )
 
 
-def _tag(
+def _framed(
     ids: Array, lengths: Array, kept: Array, room: int, vocabulary: Vocabulary
 ) -> tuple[Array, Array]:
-    """The kept rows, cut to `room` ids, between <start> and <end>."""
-    starts, lengths = offsets_of(lengths)[:-1][kept], np.minimum(lengths[kept], room)
-    offsets = offsets_of(lengths + _TAGS)
-    tagged = np.empty(offsets[-1], np.int32)
-    tagged[ranges(offsets[:-1] + 1, lengths)] = ids[ranges(starts, lengths)]
-    tagged[offsets[:-1]] = vocabulary.start_id
-    tagged[offsets[1:] - 1] = vocabulary.end_id
-    return tagged, lengths + _TAGS
+    """The kept rows, cut to `room` ids."""
+    rows = offsets_of(lengths)[:-1][kept], np.minimum(lengths[kept], room)
+    return vocabulary.template.frame_flat(ids, rows)[:2]

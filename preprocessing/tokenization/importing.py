@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
 from heedful.preprocessing.readers.lines import read_raw_lines
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS, Template
 from heedful.preprocessing.tokenization.vocabulary import (
-    BERT_SPECIALS,
     TARGET_TOKENIZER_FILE,
     TOKENIZER_FILE,
     Vocabulary,
@@ -81,19 +81,28 @@ def bert_tokenizer(
 ) -> Tokenizer:
     """BERT's tokenizer over these entries. `strip_accents=None` follows `lowercase`."""
     ids = {entry: id_ for id_, entry in enumerate(entries)}
-    tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+    tokenizer = Tokenizer(models.WordPiece(ids, unk_token=BERT_SPECIALS.unk))
     tokenizer.normalizer = normalizers.BertNormalizer(
         lowercase=lowercase, strip_accents=strip_accents
     )
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single="[CLS]:0 $A:0 [SEP]:0",
-        pair="[CLS]:0 $A:0 [SEP]:0 $B:1 [SEP]:1",
-        special_tokens=[("[CLS]", ids["[CLS]"]), ("[SEP]", ids["[SEP]"])],
-    )
+    tokenizer.post_processor = _post_processor(BERT_SPECIALS.template, ids)
     tokenizer.decoder = decoders.WordPiece()
-    tokenizer.add_special_tokens(list(BERT_SPECIALS))
+    tokenizer.add_special_tokens(BERT_SPECIALS.all)
     return tokenizer
+
+
+def _post_processor(template: Template[str], ids: dict[str, int]) -> processors.TemplateProcessing:
+    """The template for other tools, which read it from tokenizer.json."""
+    single, pair = (
+        [
+            f"{token}:{segment}"
+            for token, segment in zip(each, template.segment_ids(each), strict=True)
+        ]
+        for each in (template.frame(["$A"]), template.frame(["$A"], ["$B"]))
+    )
+    specials = [(token, ids[token]) for token in dict.fromkeys(template.frame([], []))]
+    return processors.TemplateProcessing(single=single, pair=pair, special_tokens=specials)
 
 
 def _locate(name: str) -> Path:
@@ -134,7 +143,7 @@ def _read_entries(file: Path) -> list[str]:
                 f"{file}, line {number:,} repeats the token {entry!r} of line {first:,}. "
                 "Each token must have one id."
             )
-    if missing := [token for token in BERT_SPECIALS if token not in lines]:
+    if missing := [token for token in BERT_SPECIALS.all if token not in lines]:
         raise InputError(f"{file} lacks the special tokens {' '.join(missing)}.")
     return list(lines)
 

@@ -16,9 +16,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.importing import bert_tokenizer
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS, TRANSLATION_SPECIALS
 from heedful.preprocessing.tokenization.vocabulary import (
-    BERT_SPECIALS,
-    TRANSLATION_SPECIALS,
     WORD_MARK,
     Vocabulary,
 )
@@ -52,11 +51,11 @@ def train_subwords(
     tokenizer = _translation_tokenizer(lowercase, strip_accents, split_cjk=False)
     counts = _count_pieces(texts, tokenizer)
     alphabet = _by_frequency(_count_characters(counts))
-    reserved = [*TRANSLATION_SPECIALS, *_BYTE_TOKENS]
+    reserved = [*TRANSLATION_SPECIALS.all, *_BYTE_TOKENS]
     if size is None:
         size = _size_with_room(words, len(reserved) + len(alphabet))
     elif size < _SMALLEST_SIZE_WITH_BYTES:
-        reserved = list(TRANSLATION_SPECIALS)
+        reserved = TRANSLATION_SPECIALS.all
         log.warning(
             "vocab_size=%d has no room for the 256 byte tokens, so unseen characters will be "
             "unknown. From vocab_size=%d on, all text survives.",
@@ -67,8 +66,10 @@ def train_subwords(
         alphabet = alphabet[: room * 3 // 4]
     model = _train_bpe(counts, size=size, reserved=reserved, alphabet=alphabet)
     merges = [tuple(merge) for merge in model["merges"]]
-    tokenizer.model = models.BPE(model["vocab"], merges, unk_token="<unk>", byte_fallback=True)
-    tokenizer.add_special_tokens(list(TRANSLATION_SPECIALS))
+    tokenizer.model = models.BPE(
+        model["vocab"], merges, unk_token=TRANSLATION_SPECIALS.unk, byte_fallback=True
+    )
+    tokenizer.add_special_tokens(TRANSLATION_SPECIALS.all)
     return Vocabulary(tokenizer)
 
 
@@ -77,10 +78,10 @@ def train_words(
 ) -> Vocabulary:
     """The most frequent words and punctuation marks. All others are unknown."""
     tokenizer = _translation_tokenizer(lowercase, strip_accents, split_cjk=True)
-    entries = [*TRANSLATION_SPECIALS, *_by_frequency(_count_pieces(texts, tokenizer))]
+    entries = [*TRANSLATION_SPECIALS.all, *_by_frequency(_count_pieces(texts, tokenizer))]
     ids = {entry: id_ for id_, entry in enumerate(entries[: size or LARGEST_DEFAULT_SIZE])}
-    tokenizer.model = models.WordLevel(ids, unk_token="<unk>")
-    tokenizer.add_special_tokens(list(TRANSLATION_SPECIALS))
+    tokenizer.model = models.WordLevel(ids, unk_token=TRANSLATION_SPECIALS.unk)
+    tokenizer.add_special_tokens(TRANSLATION_SPECIALS.all)
     return Vocabulary(tokenizer)
 
 
@@ -95,16 +96,16 @@ def train_wordpiece(
         tokenizer.normalizer = normalizers.Sequence(steps)
         return tokenizer
 
-    counts = _count_pieces(texts, tokenizer_of(BERT_SPECIALS))
+    counts = _count_pieces(texts, tokenizer_of(BERT_SPECIALS.all))
     alphabet = _by_frequency(_count_characters(counts))
     inner = {character for piece in counts for character in piece[1:]}
-    needed = len(BERT_SPECIALS) + len(alphabet) + len(inner)
+    needed = len(BERT_SPECIALS.all) + len(alphabet) + len(inner)
     size = size or _size_with_room(words, needed)
     if needed > size:  # the rarest characters become unknown
-        room = (size - len(BERT_SPECIALS)) * 3 // 4
+        room = (size - len(BERT_SPECIALS.all)) * 3 // 4
         while len(alphabet) + len(inner) > room:
             inner.discard(alphabet.pop())
-    reserved = [*BERT_SPECIALS, *sorted(f"##{character}" for character in inner)]
+    reserved = [*BERT_SPECIALS.all, *sorted(f"##{character}" for character in inner)]
     ids = _train_bpe(
         counts, size=size, reserved=reserved, alphabet=alphabet, continuing_subword_prefix="##"
     )["vocab"]

@@ -13,12 +13,11 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS, TRANSLATION_SPECIALS
 from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 TOKENIZER_FILE = "tokenizer.json"
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"
-TRANSLATION_SPECIALS = ("<pad>", "<unk>", "<start>", "<end>")
-BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 WORD_MARK = "▁"
 UNKNOWN_MARK = "⁇"  # "<unk>" would earn BLEU for "<", "unk" and ">" in a reference
 
@@ -35,16 +34,20 @@ class Vocabulary:
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # not kept in the file
         self.tokenizer = tokenizer
-        self.is_bert = tokenizer.token_to_id("[CLS]") is not None
-        specials = BERT_SPECIALS if self.is_bert else TRANSLATION_SPECIALS
-        ids = {token: tokenizer.token_to_id(token) for token in specials}
+        self.is_bert = tokenizer.token_to_id(BERT_SPECIALS.start) is not None
+        self.specials = BERT_SPECIALS if self.is_bert else TRANSLATION_SPECIALS
+        ids = {token: tokenizer.token_to_id(token) for token in self.specials.all}
         if missing := [token for token, id_ in ids.items() if id_ is None]:
             raise InputError(
                 f"{name} lacks the special tokens {' '.join(missing)}. A vocabulary needs "
-                f"{' '.join(BERT_SPECIALS)}, or for translation {' '.join(TRANSLATION_SPECIALS)}."
+                f"{' '.join(BERT_SPECIALS.all)}, or for translation "
+                f"{' '.join(TRANSLATION_SPECIALS.all)}."
             )
         self.special_ids = [id_ for id_ in ids.values() if id_ is not None]
         self.pad_id, self.unk_id, self.start_id, self.end_id = self.special_ids[:4]
+        self.template = self.specials.template.with_ids(
+            dict(zip(ids, self.special_ids, strict=True)).__getitem__
+        )
         self._size: int = tokenizer.get_vocab_size()
         self._word_ids = _WordCache(tokenizer)
 

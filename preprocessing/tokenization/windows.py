@@ -6,23 +6,20 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.tokenization.sequences import framed
+from heedful.preprocessing.tokenization.template import Template
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
-QUESTION_TOKENS, ANSWER_TOKENS = 64, 30  # the default limits, as in BERT's own SQuAD script
+# The default limits, as in BERT's own SQuAD script.
+WINDOW_TOKENS, QUESTION_TOKENS, ANSWER_TOKENS = 384, 64, 30
 
 
 class ContextWindow(NamedTuple):
-    """`[CLS] question [SEP] context[start:end] [SEP]`"""
+    """The pair of a question and `context[start:end]`."""
 
     ids: list[int]
     start: int
     end: int
-
-    @property
-    def shift(self) -> int:
-        """Token t of the context stands at `ids[t + shift]`."""
-        return len(self.ids) - 1 - self.end
+    shift: int  # token t of the context stands at `ids[t + shift]`
 
 
 class WordWindow(NamedTuple):
@@ -37,10 +34,11 @@ class ContextWindows:
     stride: int | None  # tokens from one window's start to the next
 
     @classmethod
-    def of(cls, settings: dict[str, Any]) -> "ContextWindows":
+    def of(cls, settings: dict[str, Any], template: Template[Any]) -> "ContextWindows":
         length, stride = settings["max_length"], settings.get("stride")
-        question = settings.get("max_question") or min(QUESTION_TOKENS, (length - 3) // 2)
-        room = length - 3 - question
+        texts = length - template.overhead(2)
+        question = settings.get("max_question") or min(QUESTION_TOKENS, texts // 2)
+        room = texts - question
         if room < 1:
             raise InputError(
                 f"max_question={question} leaves no room for the context in max_length={length}."
@@ -57,17 +55,20 @@ class ContextWindows:
         self, vocabulary: Vocabulary, question: list[int], context: list[int]
     ) -> list[ContextWindow]:
         question = question[: self.max_question]
-        room = self.max_length - 3 - len(question)
+        template = vocabulary.template
+        room = self.max_length - template.overhead(2) - len(question)
+        before = len(template.frame(question, [])) - len(template.after)
         stride = self.stride or room - min(self.max_length // 3, room // 2)
         return [
-            ContextWindow(framed(vocabulary, question, context[start:end]), start, end)
+            ContextWindow(template.frame(question, context[start:end]), start, end, before - start)
             for start, end in _bounds(len(context), room, stride)
         ]
 
 
 def word_windows(vocabulary: Vocabulary, words: Sequence[str], max_length: int) -> list[WordWindow]:
     """Each word is tagged once, in the window where it stands farthest from a cut."""
-    room = max_length - 2
+    template = vocabulary.template
+    room = max_length - template.overhead(1)
     pieces = [ids[:room] or [vocabulary.unk_id] for ids in vocabulary.encode(words)]
     ids = list(chain.from_iterable(pieces))
     firsts = list(accumulate(map(len, pieces), initial=0))[:-1]
@@ -75,10 +76,10 @@ def word_windows(vocabulary: Vocabulary, words: Sequence[str], max_length: int) 
     for (start, end), following in zip(bounds, [*bounds[1:], (len(ids), 0)], strict=True):
         handover, positions = (end + following[0]) // 2, []  # the middle of the overlap
         while taken < len(firsts) and firsts[taken] < handover:
-            positions.append(firsts[taken] - start + 1)
+            positions.append(firsts[taken] - start + len(template.before))
             taken += 1
         if positions:
-            windows.append(WordWindow(framed(vocabulary, ids[start:end]), positions))
+            windows.append(WordWindow(template.frame(ids[start:end]), positions))
     return windows
 
 

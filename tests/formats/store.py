@@ -50,12 +50,16 @@ def write_texts():
         Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
+def preparing(name):
+    return [*KINDS[name][0].split(), "max_length=64", "valid_size=4"]
+
+
 def store(archive):
     heedful, expected = Heedful(), {}
     optimizers.has_fast_bf16 = lambda device: False  # as the test's muon_in_fp32
     write_texts()
-    for name, (preparing, training) in KINDS.items():
-        heedful("prepare", *preparing.split(), "max_length=64", "valid_size=4", f"out=data/{name}")
+    for name, (_, training) in KINDS.items():
+        heedful("prepare", *preparing(name), f"out=data/{name}")
         train = ["train", f"data=data/{name}", *training.split(), *EXACT.split()]
         heedful(*train, f"out=runs/{name}", "trainer.max_steps=6")
         shutil.rmtree(f"runs/{name}/tensorboard")  # its file names hold the host's

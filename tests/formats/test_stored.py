@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,13 @@ import torch
 
 from heedful.pipeline.interchange import folder
 from heedful.pipeline.training import checkpoints
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.prepare import prepare
+from heedful.preprocessing.stages.base import later_setting
+from heedful.preprocessing.stages.tagging import TaggingStage
 from heedful.preprocessing.storage import prepared
+
+from . import store
 
 NEWEST = max(each.FORMAT_VERSION for each in (folder, checkpoints, prepared))
 KINDS = "transformer", "gru", "pretraining", "classification", "regression", "squad", "tagging"
@@ -51,3 +58,64 @@ def test_a_newer_version_asks_for_an_upgrade(heedful, expected):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
     assert refused("inspect", "data=data/gru")
     assert refused("translate", "checkpoint=runs/gru", "input=pairs.tsv")
+
+
+def edit_checkpoint(run, change):
+    path = f"{run}/checkpoints/last.ckpt"
+    checkpoint = torch.load(path, weights_only=True)
+    for settings in checkpoint["run"]["given"], checkpoint["run"]["resolved"]:
+        change(settings)
+    torch.save(checkpoint, path)
+
+
+@pytest.mark.usefixtures("muon_in_fp32")
+def test_a_run_from_before_a_setting_existed_goes_on_with_its_default(heedful, expected):
+    def forget(settings):
+        del settings["average"], settings["one_batch"], settings["trainer"]["gradient_clip_val"]
+        del settings["task"]["label_smoothing"], settings["model"]["tied"]
+        settings["task"]["_target_"] = "somewhere.Else"
+
+    edit_checkpoint("runs/gru", forget)
+    command = *expected["gru"]["train"], "out=runs/gru", "trainer.max_steps=10"
+    assert "average (0.1 to 0.5)" in heedful.refuses(*command, "average=0.5")
+    longer = json.loads(
+        heedful(*command, "task._target_=pipeline.tasks.translation.TranslationTask")
+    )
+    assert longer["train_loss"] == pytest.approx(expected["gru"]["train_loss_at_step_10"], rel=1e-3)
+
+
+def test_a_switch_that_was_stored_as_typed_gives_the_network_that_was_trained(heedful, expected):
+    file = Path("runs/gru/model/config.json")
+    file.write_text(file.read_text().replace('"bidirectional": true', '"bidirectional": "no"'))
+    scores = json.loads(heedful("evaluate", "checkpoint=runs/gru", "data=data/gru"))
+    assert scores["loss"] == pytest.approx(expected["gru"]["scores"]["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_folder_is_up_to_date_and_is_prepared_anew_to_the_same_data(
+    heedful, expected, kind
+):
+    stored = prepared.PreparedFolder.open(f"data/{kind}")
+    command = "prepare", *store.preparing(kind)
+    assert "is up to date" in heedful(*command, f"out=data/{kind}")
+    heedful(*command, "out=anew")
+    assert prepared.PreparedFolder.open("anew").fingerprint == stored.fingerprint
+    for split in "train", "valid":
+        shown = [
+            heedful("inspect", f"data={folder}", f"split={split}", "limit=null", "format=jsonl")
+            for folder in (stored.path, "anew")
+        ]
+        assert shown[0] == shown[1]
+
+
+@pytest.mark.usefixtures("expected")
+def test_a_later_setting_of_prepare_counts_only_away_from_its_default():
+    @dataclass(kw_only=True)
+    class Later(TaggingStage):
+        added: int = later_setting(0)
+
+    settings = {"input": "tagging.txt", "vocabulary": "data/pretraining", "max_length": 64}
+    stage = Later(**settings, valid_size=4.0, out="data/tagging")
+    assert "is up to date" in prepare(stage)
+    with pytest.raises(InputError, match="changed: added"):
+        prepare(replace(stage, added=1))

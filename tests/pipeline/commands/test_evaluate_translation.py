@@ -61,3 +61,9 @@ def test_tokenised_references_get_a_warning(heedful, trained, tmp_path):
     settings = f"input={tmp_path}/pairs.tsv", "source_column=0", "target_column=1"
     result = heedful.attempt("evaluate", f"checkpoint={trained('gru')}", *settings)
     assert result.status == 0 and "look tokenised" in result.err
+
+
+def test_a_setting_of_another_task_is_refused(heedful, trained, texts, pair_data):
+    command = "evaluate", f"checkpoint={trained('gru')}"
+    for scored in f"input={texts}/test.en", f"data={pair_data}":
+        assert "text= does not apply" in heedful.refuses(*command, scored, "text=0")

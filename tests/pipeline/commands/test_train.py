@@ -7,8 +7,9 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from heedful.pipeline.training.optimizers import rate_share
-from heedful.pipeline.training.settings import ScheduleSettings
+from heedful.pipeline.schema import as_dict, defaults
+from heedful.pipeline.training.optimizers import lr_factor
+from heedful.pipeline.training.settings import ScheduleSettings, Settings, TrainerSettings
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -78,7 +79,13 @@ def test_init_continues_a_translator_and_needs_its_vocabulary(heedful, trained, 
     message = heedful.refuses(*command, f"data={tmp_path}/own")
     assert str(init) in message and f"{tmp_path}/own" in message
     assert "contradicts" in heedful.refuses(*command, f"data={tmp_path}/same", "model=lstm")
-    heedful(*command, f"data={tmp_path}/same", "optimizer.lr=1e-5")
+    for setting, said in {
+        "+model.laiers=2": "Did you mean model.layers?",
+        "++model.width=8": "contradicts",
+        "model.heads=2": "Nothing here reads",
+    }.items():
+        assert said in heedful.refuses(*command, f"data={tmp_path}/same", setting)
+    heedful(*command, f"data={tmp_path}/same", "optimizer.lr=1e-5", "+model.state_width=32")
     before, after = (load_file(run / "model/model.safetensors") for run in (init, tmp_path / "run"))
     assert 0 < max((before[name] - after[name]).abs().max() for name in before) < 1e-4
 
@@ -112,7 +119,7 @@ def test_a_recipe_prepares_and_trains(heedful, texts, recipe, tmp_path):
 
 
 @pytest.mark.parametrize("size", ["base", "big"])
-def test_the_papers_recipes_have_the_papers_rate(heedful, pair_data, size):
+def test_the_papers_recipes_have_the_papers_learning_rate(heedful, pair_data, size):
     shown = heedful(
         "train", f"data={pair_data}", "out=x", f"experiment=paper_{size}", "--cfg", "job"
     )
@@ -120,7 +127,7 @@ def test_the_papers_recipes_have_the_papers_rate(heedful, pair_data, size):
     schedule, width = ScheduleSettings(**config["schedule"]), config["model"]["width"]
     assert config["model"]["pre_norm"] is False
     for step in 1, 3_999, 4_000, 90_000:
-        rate = config["optimizer"]["lr"] * rate_share(schedule, step - 1, 100_000)
+        rate = config["optimizer"]["lr"] * lr_factor(schedule, step - 1, 100_000)
         assert rate == pytest.approx(width**-0.5 * min(step**-0.5, step * 4_000**-1.5), rel=1e-3)
 
 
@@ -145,6 +152,14 @@ def test_any_logger_or_callback_can_be_added(heedful, train, tmp_path):
         ("optimizer.lr=0.1,0.2", "--multirun"),
         ("model.cell=(a b", "quote it"),
         ("model.cell=rnn", "gru, lstm"),
+        ("model.bidirectional=perhaps", "true or false"),
+        ("model.layers=1.5", "a whole number"),
+        ("+model.laiers=2", "Did you mean model.layers?"),
+        ("+task.smoothing=0", "Did you mean task.label_smoothing?"),
+        ("task.label_smoothing=abc", "task.label_smoothing=abc must be a number"),
+        ("optimizer.name=adam", "muon, adamw, sgd"),
+        ("schedule.name=cosin", "linear, cosine"),
+        ("+optimizer.nesterov=true", "optimizer.nesterov"),
         ("model.dropout=1.5", "at most 0.99"),
         ("batch_tokens=4", "counts tokens, not sentences"),
         ("trainer.devices=0", "devices"),
@@ -165,3 +180,21 @@ def test_files_without_a_checkpoint_are_not_replaced(heedful, train, trained, tm
     shutil.copytree(trained("gru") / "model", tmp_path / "run/model")
     assert "overwrite=true" in heedful.refuses(*train("gru", "trainer.max_steps=1"))
     assert (tmp_path / "run/model/model.safetensors").is_file()
+
+
+def test_no_means_false_and_a_setting_without_effect_is_named(heedful, train, tmp_path):
+    idle = "model.input_feeding=false", "schedule=constant", "+schedule.floor=0.5"
+    done = heedful.attempt(*train("gru", "trainer.max_steps=1", "model.bidirectional=no", *idle))
+    weights = load_file(tmp_path / "run/model/model.safetensors")
+    assert (
+        "encoder.cells.0.input.weight" in weights and "encoder.cells.1.input.weight" not in weights
+    )
+    assert all(
+        f"{key} has no effect" in done.err for key in ("model.input_feeding", "schedule.floor")
+    )
+
+
+def test_the_defaults_of_the_yaml_files_are_those_that_a_stored_run_would_get(heedful, pair_data):
+    shown = yaml.safe_load(heedful("train", f"data={pair_data}", "out=x", "--cfg", "job"))
+    expected = defaults(Settings) | {"trainer": as_dict(TrainerSettings()), "task": shown["task"]}
+    assert shown.items() >= expected.items()

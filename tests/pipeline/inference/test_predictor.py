@@ -3,8 +3,8 @@ import itertools
 import pytest
 import torch
 
-from heedful.pipeline.inference.answerer import Answerer, best_span
 from heedful.pipeline.inference.predictor import Predictor
+from heedful.pipeline.inference.predictors.squad import Answerer, best_span
 from heedful.pipeline.interchange.folder import load_model
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query
@@ -23,8 +23,8 @@ def pointing_at(answerer, first, last):
     """Make the network favour these tokens wherever they stand, and [CLS] most of all."""
     ids = [answerer.vocabulary.tokenizer.token_to_id(token) for token in (first, last)]
 
-    def forward(packed, segments):
-        rows = packed.tokens.split(packed.lengths.tolist())
+    def forward(inputs):
+        rows = inputs.tokens.split(inputs.sequences.lengths.tolist())
         tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
         logits = 9.0 * (tokens[:, :, None] == torch.tensor(ids))
         logits[:, 0] = 10
@@ -96,7 +96,7 @@ def test_a_mask_that_is_cut_off_keeps_its_place(trained, caplog):
 
 
 def test_a_prediction_does_not_depend_on_its_batch(tuned, monkeypatch):
-    monkeypatch.setattr("heedful.pipeline.inference.bert_head.CPU_TOKENS", 30)
+    monkeypatch.setattr("heedful.pipeline.inference.encoding.CPU_TOKENS", 30)
     predictor = Predictor.load(tuned("regression"))
     pairs = [("dog " * n, "tiny " * (n % 4)) for n in (9, 0, 70, 2, 3, 1, 25)]
     alone = [predictor.predict([pair])[0]["value"] for pair in pairs]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from heedful.pipeline.inference.search import _top, beam_search
-from heedful.pipeline.interchange.model import build_network
-from heedful.pipeline.networks.packed import Packed
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.packed import Packed
 
 START, END, WORDS = 0, 1, (2, 3, 4)
 ARCHITECTURES = [
@@ -19,7 +19,7 @@ ARCHITECTURES = [
 @pytest.fixture(params=ARCHITECTURES, ids=lambda each: each["network"])
 def network(request):
     torch.manual_seed(1)
-    network = build_network(request.param | {"vocab_size": 5, "width": 8}).double().eval()
+    network = Architecture.of(request.param | {"vocab_size": 5, "width": 8}).build().double().eval()
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.7)
     return network

@@ -3,9 +3,14 @@ import pytest
 import torch
 from torch import nn
 
-from heedful.pipeline.networks.attention import AdditiveAttention, MultiplicativeAttention
-from heedful.pipeline.networks.packed import Packed
-from heedful.pipeline.networks.recurrent import Recurrent
+from heedful.pipeline.networks.recurrent import AdditiveAttention, RecurrentConfig
+from heedful.pipeline.networks.recurrent_variants import (
+    MultiplicativeAttention,
+    recurrent_translator,
+)
+from heedful.pipeline.ops.memory import PairIndex
+from heedful.pipeline.ops.packed import Packed
+from heedful.pipeline.ops.rnn import TimeMajor
 
 LENGTHS = [2, 6, 1, 6, 3]
 QUERY = 4
@@ -13,7 +18,8 @@ QUERY = 4
 
 def network(**options):
     torch.manual_seed(0)
-    return Recurrent(vocab_size=10, width=6, state_width=4, dropout=0, **options).double()
+    config = RecurrentConfig(vocab_size=10, width=6, state_width=QUERY, dropout=0, **options)
+    return recurrent_translator(config).double()
 
 
 def additive(attention, query, state):
@@ -42,7 +48,9 @@ SCORES = {"general": general, "dot": dot}
 )
 def test_attention_follows_its_formula_and_gives_padding_nothing(attention, score):
     source, queries = torch.randn(sum(LENGTHS), 8), torch.randn(len(LENGTHS), QUERY)
-    contexts, weights = attention(queries, attention.prepare(source, np.array(LENGTHS)))
+    contexts, weights = attention(
+        queries, attention.prepare(source, PairIndex.of(np.array(LENGTHS), None))
+    )
     for row, states in enumerate(source.split(LENGTHS)):
         expected = torch.stack([score(attention, queries[row], h) for h in states]).softmax(0)
         torch.testing.assert_close(weights[row, : len(states)], expected)
@@ -60,7 +68,7 @@ def test_the_encoder_equals_torchs(cell, bidirectional):
         for source, destination in zip(parts, theirs, strict=True):
             destination.data.copy_(source)
     inputs = torch.randn(sum(LENGTHS), 6).double()
-    outputs, finals = encoder(inputs, np.array(LENGTHS))
+    outputs, finals = encoder(inputs, TimeMajor.of(np.array(LENGTHS)))
     for x, output, final in zip(inputs.split(LENGTHS), outputs.split(LENGTHS), finals, strict=True):
         expected, last = oracle(x)
         last = last[0] if cell == "lstm" else last
@@ -89,7 +97,7 @@ def decoded_as_in_the_papers(ours, source, target, attention, input_feeding):
     """One sentence, a token at a time: its output states and its attention weights."""
     decoder, score = ours.decoder, SCORES.get(attention, additive)
     embedded_source = ours.embeddings.of_source(torch.tensor(source))
-    annotations, final = ours.encoder(embedded_source, np.array([len(source)]))
+    annotations, final = ours.encoder(embedded_source, TimeMajor.of(np.array([len(source)])))
     states = list(decoder.bridge(final[0]).tanh().chunk(1 + len(decoder.upper)))
     attentional, outputs, alignment = torch.zeros(6).double(), [], []
 

@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 import torch
 
-from heedful.pipeline.interchange.model import build_network
-from heedful.pipeline.networks.packed import Packed
-from heedful.pipeline.networks.precision import rounded_up
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.packed import Packed
+from heedful.pipeline.ops.precision import Filler
 
 TRANSFORMER = {"network": "transformer", "heads": 2, "feed_forward": 12}
 TRANSFORMER |= {"encoder_layers": 2, "decoder_layers": 2}
@@ -28,7 +28,12 @@ TARGETS = [[1, 3, 4, 5, 6], [1, 9], [1, *[8, 7] * 6], [1]]
 @pytest.fixture(params=VARIANTS)
 def network(request):
     torch.manual_seed(0)
-    return build_network(VARIANTS[request.param] | {"vocab_size": 10, "width": 8}).double().eval()
+    return (
+        Architecture.of(VARIANTS[request.param] | {"vocab_size": 10, "width": 8})
+        .build()
+        .double()
+        .eval()
+    )
 
 
 def states(network, sources, targets):
@@ -102,7 +107,7 @@ def test_every_weight_gets_a_finite_gradient_in_bf16_and_the_filler_changes_noth
     network.float()
     exact = states(network, SOURCES, TARGETS)
     with torch.autocast("cpu", torch.bfloat16):
-        batch = [rounded_up(Packed.from_lists(side)) for side in (SOURCES, TARGETS)]
+        batch = [Filler(32).added(Packed.from_lists(side)) for side in (SOURCES, TARGETS)]
         found = network(*batch)[: len(exact)].float()
     assert [len(side.tokens) for side in batch] == [64, 32]
     torch.testing.assert_close(found, exact, atol=0.15, rtol=0)

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from heedful.pipeline.networks.packed import Packed
-from heedful.pipeline.networks.transformer import Transformer
+from heedful.pipeline.networks.transformer import Transformer, TransformerConfig
+from heedful.pipeline.ops.packed import Packed
 
 WIDTH, HEADS, INNER = 16, 4, 24
 SOURCES, TARGETS = [[1, 5, 6, 7, 8, 9, 2], [1, 2], [1, 4, 2]], [[1, 3], [1, 9, 8, 7, 6], [1]]
@@ -44,7 +44,7 @@ def embedded(network, tokens):
 @pytest.mark.parametrize("pre_norm", [False, True])
 def test_a_packed_batch_equals_torchs_layers_with_the_same_weights(pre_norm):
     torch.manual_seed(0)
-    network = Transformer(
+    config = TransformerConfig(
         vocab_size=10,
         width=WIDTH,
         heads=HEADS,
@@ -53,7 +53,8 @@ def test_a_packed_batch_equals_torchs_layers_with_the_same_weights(pre_norm):
         decoder_layers=2,
         pre_norm=pre_norm,
         dropout=0,
-    ).double()
+    )
+    network = Transformer(config).double()
     for weight in network.parameters():
         nn.init.normal_(weight, std=0.4)
     expected = []

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from heedful.pipeline.interchange.folder import load_model
-from heedful.pipeline.tasks.classification import ClassificationTask
+from heedful.pipeline.tasks.classification import ClassificationConfig, ClassificationTask
 from heedful.pipeline.tasks.squad import SquadTask
 from heedful.pipeline.tasks.tagging import TaggingTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -63,7 +63,7 @@ def test_the_loss_is_that_of_transformers_and_reaches_every_weight(
         ids, segments = torch.tensor([record["tokens"]]), torch.tensor([record["segment_ids"]])
         mean = theirs(ids, token_type_ids=segments, **their_targets(name, record)).loss
         expected += mean * len(record.get("tags", [0]))
-    (loss,), _ = task.losses(examples.to_train(INDICES, 0))
+    (loss,), _ = task.losses(examples.train_batch(INDICES, 0))
     assert_close(loss, expected)
     loss.backward()
     assert all(weight.grad.isfinite().all() for weight in task.network.parameters())
@@ -72,11 +72,13 @@ def test_the_loss_is_that_of_transformers_and_reaches_every_weight(
 @pytest.mark.parametrize("asked", ["balanced", [1, 5, 0.5]])
 def test_class_weights_give_the_weighted_mean_of_torch(tuned, task_data, asked):
     data = PreparedFolder.open(task_data("classification"))
-    task = ClassificationTask(load_model(tuned("classification")), class_weights=asked)
+    task = ClassificationTask(
+        load_model(tuned("classification")), ClassificationConfig(class_weights=asked)
+    )
     task.network.classifier.weight.data.neg_()  # wrong answers, whose losses are far from 0
-    batch = task.examples(data, data.train, seed=0).to_train(np.arange(len(data.train)), 0)
+    batch = task.examples(data, data.train, seed=0).train_batch(np.arange(len(data.train)), 0)
     weights = 1 / batch.labels.bincount() if asked == "balanced" else torch.tensor(asked)
-    logits = task.network(*batch.inputs)
+    logits = task.network(batch.inputs)
     weighted, plain = (loss[0] / len(data.train) for loss in task.losses(batch))
     assert_close(weighted, cross_entropy(logits, batch.labels, weights))
     assert_close(plain, cross_entropy(logits, batch.labels))

@@ -9,9 +9,11 @@ from torch.testing import assert_close
 
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.interchange.huggingface_names import their_name
-from heedful.pipeline.networks.bert import Bert
-from heedful.pipeline.networks.packed import Packed
-from heedful.pipeline.tasks.pretraining import PretrainingTask
+from heedful.pipeline.networks.bert import Bert, BertConfig
+from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.packed import Packed
+from heedful.pipeline.ops.precision import Filler
+from heedful.pipeline.tasks.pretraining import PretrainingConfig, PretrainingTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
@@ -51,10 +53,10 @@ def test_logits_losses_and_gradients_are_those_of_transformers(their_bert, insta
     data, task = instances(), PretrainingTask(load_model(folder))
     indices = np.argsort(data.train.lengths)[[0, -1, 3, 9, 20]]
     examples, inputs = task.examples(data, data.train, seed=0), padded(data.train, indices)
-    batch, expected = examples.to_train(indices, 0), theirs(**inputs)
-    assert len(set(batch.packed.lengths)) > 2
+    batch, expected = examples.train_batch(indices, 0), theirs(**inputs)
+    assert len(set(batch.inputs.sequences.lengths)) > 2
 
-    states, pairs = task.network(batch.packed, batch.segments, batch.targets)
+    states, pairs = task.network(batch.inputs)
     words = expected.prediction_logits[inputs["labels"] >= 0]
     assert_close(task.network.word_logits(states), words, atol=1e-4, rtol=0)
     assert_close(pairs, expected.seq_relationship_logits, atol=1e-5, rtol=0)
@@ -65,9 +67,14 @@ def test_logits_losses_and_gradients_are_those_of_transformers(their_bert, insta
     losses.sum().backward()
     expected.loss.backward()
     for name, weight in task.network.named_parameters():
-        assert_close(weight.grad, theirs.get_parameter(their_name(name)).grad, atol=1e-5, rtol=1e-3)
+        assert_close(
+            weight.grad,
+            theirs.get_parameter(their_name(name, task.network)).grad,
+            atol=1e-5,
+            rtol=1e-3,
+        )
 
-    one_by_one = sum(task.losses(examples.to_train(np.array([n]), 0))[0] for n in indices)
+    one_by_one = sum(task.losses(examples.train_batch(np.array([n]), 0))[0] for n in indices)
     assert_close(task.losses(batch)[0], one_by_one)
 
 
@@ -109,11 +116,11 @@ def test_raw_text_is_scored_with_its_repeated_documents(heedful, trained, tmp_pa
 
 
 @pytest.mark.parametrize("fresh", [True, False])
-def test_later_passes_get_fresh_masks_unless_told_not_to(their_bert, instances, fresh):
-    data, task = instances(), PretrainingTask(load_model(their_bert("BertForPreTraining")[1]))
-    task.fresh_masks = fresh
+def test_later_epochs_get_fresh_masks_unless_told_not_to(their_bert, instances, fresh):
+    model = load_model(their_bert("BertForPreTraining")[1])
+    data, task = instances(), PretrainingTask(model, PretrainingConfig(fresh_masks=fresh))
     examples = task.examples(data, data.train, seed=0)
-    first, second = (examples.to_train(np.arange(9), n).targets.tolist() for n in (0, 1))
+    first, second = (examples.train_batch(np.arange(9), n).targets.tolist() for n in (0, 1))
     assert (first != second) == fresh
 
 
@@ -137,14 +144,14 @@ def test_continuing_at_a_greater_length_keeps_the_weights_and_repeats_the_positi
 def small_bert(start):
     torch.manual_seed(0)
     sizes = {"vocab_size": 50, "width": 128, "heads": 4, "feed_forward": 16, "layers": 2}
-    return Bert(**sizes, start=start).eval()
+    return Bert(BertConfig(**sizes, start=start)).eval()
 
 
 @pytest.mark.parametrize("start", ["local", "paper"])
 def test_only_the_local_start_has_each_head_looking_at_its_neighbour(start):
     bert, weights = small_bert(start), []
     packed = Packed.from_lists([torch.randint(50, (30,)).tolist()])
-    bert(packed, torch.zeros(30, dtype=torch.int64), record=weights)
+    bert(EncoderInput.of(packed, np.zeros(30, int)).recording(weights))
     inner = torch.arange(2, 28)
     for layer in weights:
         for head, offset in enumerate([-1, 1, -2, 2]):
@@ -155,7 +162,7 @@ def test_only_the_local_start_has_each_head_looking_at_its_neighbour(start):
 @pytest.mark.parametrize("rows", [None, np.array([17, 0, 17, 3])])
 def test_the_filler_of_half_precision_reaches_no_real_token(rows):
     bert, packed = small_bert("local"), Packed.from_lists([range(5), range(9, 22), [7]])
-    segments = torch.zeros(19, dtype=torch.int64)
+    segments = np.zeros(19, int)
     with torch.autocast("cpu", torch.bfloat16):
-        mixed = bert(packed, segments, rows)
-    assert_close(mixed, bert(packed, segments, rows), atol=0.03, rtol=0)
+        mixed = bert(EncoderInput.of(packed, segments, rows, Filler(32)))[:19]
+    assert_close(mixed, bert(EncoderInput.of(packed, segments, rows)), atol=0.03, rtol=0)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from heedful.pipeline.training.averaging import Averaging
-from heedful.pipeline.training.optimizers import build_optimizer, rate_share
+from heedful.pipeline.training.averaging import WeightAveraging
+from heedful.pipeline.training.optimizers import build_optimizer, lr_factor
 from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
 
 
@@ -14,11 +14,11 @@ def test_muon_follows_torchs_muon_on_hidden_matrices_and_adamw_elsewhere():
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Embedding(20, 16), nn.Linear(16, 32), nn.Linear(32, 16))
     theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
-    settings = OptimizerSettings(name="muon", lr=0.01, weight_decay=0.1, momentum=0.95)
+    settings = OptimizerSettings(name="muon", momentum=0.95)
     table, first, first_bias, second, second_bias = theirs.parameters()
     rest = [{"params": [table]}, {"params": [first_bias, second_bias], "weight_decay": 0}]
     optimizers = [
-        build_optimizer(ours, settings, fused=True),
+        build_optimizer(ours, settings, lr=0.01, weight_decay=0.1, fused=True),
         torch.optim.Muon([first, second], 0.01, 0.1, 0.95, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, 0.01, (0.9, 0.98), weight_decay=0.1),
     ]
@@ -42,11 +42,11 @@ def test_muon_follows_torchs_muon_on_hidden_matrices_and_adamw_elsewhere():
 )
 def test_schedules_warm_up_and_decay(name, expected):
     schedule = ScheduleSettings(name=name, warmup=10, floor=0.2)
-    assert [rate_share(schedule, step, 110) for step in (0, 9, 35, 60)] == pytest.approx(expected)
+    assert [lr_factor(schedule, step, 110) for step in (0, 9, 35, 60)] == pytest.approx(expected)
 
 
 def test_the_average_weights_late_steps_and_leaves_the_weights_as_they_were():
-    task, trainer, averaging = nn.Linear(1, 1), SimpleNamespace(global_step=0), Averaging(0.5)
+    task, trainer, averaging = nn.Linear(1, 1), SimpleNamespace(global_step=0), WeightAveraging(0.5)
     averaging.on_train_start(trainer, task)
     for step in 1, 2, 3, 4:
         task.bias.data.fill_(step**2)

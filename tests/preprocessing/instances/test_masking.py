@@ -6,19 +6,17 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.stages.pretraining import PretrainingStage
 from heedful.preprocessing.tokenization.importing import import_vocabulary
-from heedful.preprocessing.tokenization.vocabulary import BERT_SPECIALS
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 
 
 def target_sets(bert_entries, text, whole_word=True):
     """The sets of positions that are targets in 200 draws."""
     tokens = text.split()
-    vocabulary = import_vocabulary(bert_entries(*sorted(set(tokens) - set(BERT_SPECIALS))))
+    vocabulary = import_vocabulary(bert_entries(*sorted(set(tokens) - set(BERT_SPECIALS.all))))
     ids = np.tile([vocabulary.tokenizer.token_to_id(token) for token in tokens], 200)
     starts = np.tile([not token.startswith("##") for token in tokens], 200) if whole_word else None
     masker = Masker.create(vocabulary, 0.15, whole_word)
-    masked = masker.mask(
-        ids, np.full(200, len(tokens)), starts, np.arange(200), seed=0, pass_index=0
-    )
+    masked = masker.mask(ids, np.full(200, len(tokens)), starts, np.arange(200), seed=0, epoch=0)
     rows, positions = np.divmod(masked.positions, len(tokens))
     return {tuple(positions[rows == row].tolist()) for row in range(200)}
 
@@ -57,7 +55,7 @@ def test_chinese_words_come_from_a_segmenter(write, prepared, records, bert_entr
 
 
 def test_whole_words_need_a_vocabulary_that_marks_them(write, prepared):
-    entries = {entry: id_ for id_, entry in enumerate([*BERT_SPECIALS, "a", "b"])}
+    entries = {entry: id_ for id_, entry in enumerate([*BERT_SPECIALS.all, "a", "b"])}
     tokenizer = Tokenizer(models.BPE(entries, [], unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     options = {"vocabulary": write("tokenizer.json", tokenizer.to_str()), "whole_word": True}
@@ -71,12 +69,12 @@ def test_masks_depend_on_seed_pass_and_record_alone(write, prepared, prose, whol
     folder = prepared(PretrainingStage, input=write("a", prose(10)), **options)
     masker, split, indices = Masker.of(folder), folder.train, np.array([7, 0, 3])
 
-    def draw(indices, seed=3, pass_index=1):
-        return masker.draw(split, indices, seed=seed, pass_index=pass_index)
+    def draw(indices, seed=3, epoch=1):
+        return masker.draw(split, indices, seed=seed, epoch=epoch)
 
     stored, fresh = masker.stored(split, indices), draw(indices)
     assert stored.tokens.tolist() == [t for row in split.values("tokens", indices) for t in row]
-    np.testing.assert_equal(draw(indices, pass_index=0), stored)
+    np.testing.assert_equal(draw(indices, epoch=0), stored)
     assert fresh.tokens.tolist() == [t for index in indices for t in draw([index]).tokens]
     assert fresh.positions.tolist() != stored.positions.tolist()
     assert fresh.positions.tolist() != draw(indices, seed=4).positions.tolist()

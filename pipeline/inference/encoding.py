@@ -1,0 +1,99 @@
+"""What using any BERT takes: batches of ids, sentence embeddings and attention weights."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from heedful.pipeline.inference.translation import Alignment
+from heedful.pipeline.model import Model
+from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
+from heedful.pipeline.ops.precision import Filler
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
+
+log = logging.getLogger(__name__)
+
+CPU_TOKENS, GPU_TOKENS = 2_048, 32_768  # in a batch
+POOLINGS = ("mean", "cls")
+
+
+class TextEncoder:
+    """A BERT that reads a text or a pair, whatever its head."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.bert, self.vocabulary = model, model.head.bert, model.vocabulary
+        self.max_length = model.max_length
+
+    def read(self, source: QuerySource) -> Iterator[Query]:
+        return read_texts(source.or_columns_of(self.model.settings), pairs=None)
+
+    def encode(self, queries: Sequence[Query]) -> list[list[int]]:
+        """The input for each query, or its first window."""
+        return [self.fit(query, self.vocabulary.encode(query.texts)) for query in queries]
+
+    def fit(self, query: Query, parts: list[list[int]]) -> list[int]:
+        if not 1 <= len(parts) <= min(2, self.bert.config.segment_types):
+            raise InputError(f"{query.where} has {len(parts)} texts, which this model cannot read.")
+        ids, cut = self.vocabulary.template.fit(parts, self.max_length)
+        if cut and query.where:
+            log.warning(
+                f"{query.where} has {sum(map(len, parts)):,} tokens, and is cut to the model's "
+                f"max_length of {self.max_length:,}."
+            )
+        return ids
+
+    def batches(
+        self, sequences: Sequence[list[int]], marked: Sequence[Sequence[int]] | None = None
+    ) -> Iterator[tuple[slice, EncoderInput]]:
+        """The head's input, a few sequences at a time. It reads the `marked` positions of each."""
+        device = self.model.device
+        filler = Filler.for_device(device, mixed=torch.is_autocast_enabled(device.type))
+        for chosen, batch, segments in self._packed(sequences):
+            rows = None if marked is None else _rows(batch, marked[chosen])
+            yield chosen, to_device(self.model.head.inputs(batch, segments, rows, filler), device)
+
+    @torch.no_grad()
+    def embed(self, queries: Sequence[Query], pooling: str) -> Tensor:
+        """(N, D): the mean of the final states, special tokens included, or that of the first."""
+        if pooling not in POOLINGS:
+            raise InputError(f"pooling={pooling} is unknown. Choose from: {', '.join(POOLINGS)}.")
+        vectors = torch.empty(len(queries), self.bert.config.width)
+        for chosen, batch, segments in self._packed(self.encode(queries)):
+            rows = starts_of(batch.lengths) if pooling == "cls" else None
+            inputs = to_device(EncoderInput.of(batch, segments, rows), self.model.device)
+            states = self.bert(inputs)
+            if rows is None:
+                padded, padding = pad(states, inputs.sequences)
+                states = (
+                    padded.masked_fill(padding[:, :, None], 0).sum(1) / (~padding).sum(1)[:, None]
+                )
+            vectors[chosen] = states.cpu()
+        return vectors
+
+    @torch.no_grad()
+    def attention(self, ids: list[int]) -> Alignment:
+        layers: list[Tensor] = []
+        _, batch, segments = next(self._packed([ids]))
+        self.bert(to_device(EncoderInput.of(batch, segments), self.model.device).recording(layers))
+        tokens = self.vocabulary.tokens(ids)
+        return Alignment(tokens, tokens, torch.stack(layers).float().cpu().numpy())
+
+    def _packed(self, sequences: Sequence[list[int]]) -> Iterator[tuple[slice, Packed, Ints]]:
+        """The sequences in order, a few at a time, with their segment ids."""
+        lengths = np.array([len(ids) for ids in sequences], np.int64)
+        budget = CPU_TOKENS if self.model.device.type == "cpu" else GPU_TOKENS
+        _, firsts, counts = np.unique(starts_of(lengths) // budget, True, return_counts=True)
+        for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+            chosen = sequences[first : first + count]
+            segments = np.concatenate(list(map(self.vocabulary.template.segment_ids, chosen)))
+            yield slice(first, first + count), Packed.from_lists(chosen), segments
+
+
+def _rows(batch: Packed, positions: Sequence[Sequence[int]]) -> Ints:
+    starts = starts_of(batch.lengths).tolist()
+    rows = [start + at for start, each in zip(starts, positions, strict=True) for at in each]
+    return np.array(rows, np.int64)

@@ -1,0 +1,50 @@
+"""A class or a number for a text or a pair."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.pipeline.networks.heads.classification import ClassificationHead
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
+
+
+class Classifier(TaskPredictor):
+    task = "classification"
+
+    @property
+    def pairs(self) -> bool | None:
+        """Whether it reads pairs. An imported model does not tell."""
+        settings = self.model.settings
+        return settings["text_pair"] is not None if "text_pair" in settings else None
+
+    def read(self, source: QuerySource) -> Iterator[Query]:
+        return read_texts(source.or_columns_of(self.model.settings), self.pairs)
+
+    @torch.no_grad()
+    def logits(self, queries: Sequence[Query]) -> Tensor:
+        """(N, outputs), on the CPU."""
+        for query in queries:
+            if self.pairs is not None and len(query.texts) != 1 + self.pairs:
+                raise InputError(
+                    f"{query.where or 'The input'} does not fit this model, which "
+                    f"was trained on {'pairs of texts' if self.pairs else 'single texts'}."
+                )
+        network = self.model.network
+        assert isinstance(network, ClassificationHead)
+        # fp32 cannot hold labels that lie close together and far from 0, such as times.
+        logits = torch.empty(len(queries), network.config.outputs, dtype=torch.float64)
+        for chosen, inputs in self.batches(self.encode(queries)):
+            logits[chosen] = network(inputs).cpu()
+        return network.in_label_units(logits)
+
+    def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        logits, labels = self.logits(queries), self.model.labels
+        if labels is None:
+            return [{"value": value} for value in logits[:, 0].tolist()]
+        return [
+            {"label": labels[best], "probabilities": dict(zip(labels, row, strict=True))}
+            for best, row in zip(logits.argmax(1).tolist(), logits.softmax(1).tolist(), strict=True)
+        ]

@@ -1,0 +1,65 @@
+"""What a pretrained BERT puts in place of [MASK], and whether one text follows another."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.pipeline.networks.heads.pretraining import PretrainingHead
+from heedful.preprocessing.readers.queries import Query
+
+Fillers = list[Prediction]
+
+
+class MaskFiller(TaskPredictor):
+    task = "pretraining"
+
+    @property
+    def _mask(self) -> str:
+        return str(self.vocabulary.specials.mask)
+
+    def encode(self, queries: Sequence[Query]) -> list[list[int]]:
+        """The one place where a special token in a text is not text."""
+        mask, sequences = self.vocabulary.mask_id, []
+        for query in queries:
+            between = (self.vocabulary.encode(text.split(self._mask)) for text in query.texts)
+            parts = [[id_ for run in runs for id_ in (mask, *run)][1:] for runs in between]
+            sequences.append(self.fit(query, parts))
+        return sequences
+
+    @torch.no_grad()
+    def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        network, sequences = self.model.network, self.encode(queries)
+        assert isinstance(network, PretrainingHead)
+        mask, predictions = self.vocabulary.mask_id, []
+        masks = [[at for at, id_ in enumerate(ids) if id_ == mask] for ids in sequences]
+        for chosen, inputs in self.batches(sequences, masks):
+            states, pair_logits = network(inputs)
+            fillers = map(self._fillers, network.word_logits(states))
+            follows = pair_logits.softmax(1)[:, 0].tolist()
+            for query, ids, is_next in zip(
+                queries[chosen], sequences[chosen], follows, strict=True
+            ):
+                prediction: Prediction = {"masks": self._take(fillers, query, ids)}
+                if len(query.texts) == 2 and network.config.next_sentence:
+                    prediction["is_next"] = is_next
+                predictions.append(prediction)
+        return predictions
+
+    def _take(self, fillers: Iterator[Fillers], query: Query, ids: list[int]) -> list[Fillers]:
+        """Those of one query. A mask that was cut off keeps its place, with no fillers."""
+        border, taken = self.vocabulary.template.first_segment(ids), []
+        for text, part in zip(query.texts, (ids[:border], ids[border:]), strict=False):
+            kept = part.count(self.vocabulary.mask_id)
+            taken += [next(fillers) if n < kept else [] for n in range(text.count(self._mask))]
+        return taken
+
+    def _fillers(self, logits: Tensor) -> Fillers:
+        known = logits.softmax(0)[: len(self.vocabulary)]  # the embeddings may have rows to spare
+        probabilities, ids = known.topk(min(self.top, len(known)))
+        tokens = self.vocabulary.tokens(ids.tolist())
+        return [
+            {"token": token, "probability": probability}
+            for token, probability in zip(tokens, probabilities.tolist(), strict=True)
+        ]

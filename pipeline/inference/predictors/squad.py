@@ -1,0 +1,64 @@
+"""The span of a context that answers a question."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query, QuerySource, read_asked
+from heedful.preprocessing.tokenization.offsets import Pieces, pieces_of
+from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindow, ContextWindows
+
+
+class Answerer(TaskPredictor):
+    task = "squad"
+
+    def read(self, source: QuerySource) -> Iterator[Query]:
+        return read_asked(source)
+
+    def encode(self, queries: Sequence[Query]) -> list[list[int]]:
+        return [windows[0].ids for _, windows in self._windows(queries)]
+
+    @torch.no_grad()
+    def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        max_answer: int = self.model.settings.get("max_answer", ANSWER_TOKENS)
+        split = list(self._windows(queries))
+        flat = [(n, window) for n, (_, windows) in enumerate(split) for window in windows]
+        best = [(-math.inf, 0, 0)] * len(queries)  # log probability, and characters of the context
+        for chosen, inputs in self.batches([window.ids for _, window in flat]):
+            log_probabilities = self.model.network(inputs).cpu()
+            for (n, window), scores in zip(flat[chosen], log_probabilities, strict=True):
+                if window.start == window.end:  # a context with no tokens
+                    continue
+                context = scores[window.start + window.shift : window.end + window.shift]
+                score, first, last = best_span(context, max_answer)
+                if score > best[n][0]:
+                    spans = split[n][0].spans
+                    best[n] = score, spans[window.start + first][0], spans[window.start + last][1]
+        return [
+            {"id": query.id, "answer": query.texts[1][start:end]}
+            | {"start": start, "end": end, "score": math.exp(score)}
+            for query, (score, start, end) in zip(queries, best, strict=True)
+        ]
+
+    def _windows(self, queries: Sequence[Query]) -> Iterator[tuple[Pieces, list[ContextWindow]]]:
+        split = cache(partial(pieces_of, self.vocabulary))  # many questions share a context
+        windows_of = ContextWindows.of(self.model.settings, self.vocabulary.template)
+        for query in queries:
+            if len(query.texts) != 2:
+                raise InputError(f"{query.where} must be a question and its context.")
+            (question,), context = self.vocabulary.encode(query.texts[:1]), split(query.texts[1])
+            yield context, windows_of(self.vocabulary, question, context.ids)
+
+
+def best_span(scores: Tensor, longest: int) -> tuple[float, int, int]:
+    """The highest start + end of (S, 2) scores, with its first and last token."""
+    longest = min(longest, len(scores))
+    ends = torch.nn.functional.pad(scores[:, 1], (0, longest - 1), value=-torch.inf)
+    sums = scores[:, :1] + ends.unfold(0, longest, 1)  # (S, longest): by first token and length
+    first, further = divmod(int(sums.argmax()), longest)
+    return float(sums[first, further]), first, first + further

@@ -1,0 +1,63 @@
+"""A tag for each word, and the entities that the tags mark."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, islice
+
+import torch
+
+from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.preprocessing.cleaning.labels import entities, marks_entities
+from heedful.preprocessing.readers.queries import Query, QuerySource, read_sentences
+from heedful.preprocessing.tokenization.offsets import pieces_of
+from heedful.preprocessing.tokenization.windows import word_windows
+
+
+class Tagger(TaskPredictor):
+    task = "tagging"
+
+    def read(self, source: QuerySource) -> Iterator[Query]:
+        return read_sentences(source.or_columns_of(self.model.settings), self.model.info["labels"])
+
+    def encode(self, queries: Sequence[Query]) -> list[list[int]]:
+        sentences = ([text[a:b] for a, b in spans] for text, spans in map(self._words, queries))
+        windows = (word_windows(self.vocabulary, words, self.max_length) for words in sentences)
+        return [each[0].ids if each else self.vocabulary.template.frame([]) for each in windows]
+
+    @torch.no_grad()
+    def tags(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+        windows = [
+            window
+            for words in sentences
+            for window in word_windows(self.vocabulary, words, self.max_length)
+        ]
+        numbers: list[int] = []
+        sequences, firsts = [each.ids for each in windows], [each.positions for each in windows]
+        for _, inputs in self.batches(sequences, firsts):
+            numbers += self.model.network(inputs).argmax(1).tolist()
+        tags = map(self.model.info["labels"].__getitem__, numbers)
+        return [list(islice(tags, len(words))) for words in sentences]
+
+    def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        split = list(map(self._words, queries))
+        sentences = [[text[start:end] for start, end in spans] for text, spans in split]
+        has_entities, predictions = marks_entities(self.model.info["labels"]), []
+        for (text, spans), words, tags in zip(split, sentences, self.tags(sentences), strict=True):
+            found = []
+            for type_, first, last in entities(tags) if has_entities else ():
+                start, end = spans[first][0], spans[last][1]
+                found.append({"type": type_, "text": text[start:end], "start": start, "end": end})
+            predictions.append({"words": words, "tags": tags, "entities": found})
+        return predictions
+
+    def _words(self, query: Query) -> tuple[str, list[tuple[int, int]]]:
+        """The text that offsets refer to, and where its words are."""
+        if query.is_split:
+            starts = accumulate((len(word) + 1 for word in query.texts), initial=0)
+            spans = [(at, at + len(word)) for at, word in zip(starts, query.texts, strict=False)]
+            return " ".join(query.texts), spans
+        (text,) = query.texts
+        _, pieces, numbers = pieces_of(self.vocabulary, text)
+        words: dict[int | None, tuple[int, int]] = {}
+        for number, (start, end) in zip(numbers, pieces, strict=True):
+            words[number] = words.get(number, (start, end))[0], end
+        return text, list(words.values())

@@ -1,0 +1,74 @@
+"""A network with all that is needed to use it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from heedful.pipeline.networks.heads.base import Head
+from heedful.pipeline.networks.heads.headless import Headless
+from heedful.pipeline.networks.registry import Architecture
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+
+
+@dataclass(kw_only=True)
+class Model:
+    task: str
+    architecture: Architecture
+    network: nn.Module
+    vocabulary: Vocabulary
+    target_vocabulary: Vocabulary  # the same object, unless the two sides have their own
+    settings: dict[str, Any]  # of `prepare`, such as max_length and the columns; no paths
+    info: dict[str, Any]  # what `prepare` found, such as the labels
+    origin: str = "The model"  # for messages
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    @property
+    def max_length(self) -> int:
+        return int(self.settings["max_length"])
+
+    @property
+    def labels(self) -> list[str] | None:
+        return self.info.get("labels")
+
+    @property
+    def head(self) -> Head:
+        """The network, where it is an encoder with a head."""
+        if not isinstance(self.network, Head):
+            raise InputError(f"{self.origin} is a {self.task} model, and this needs a BERT.")
+        return self.network
+
+    def set_max_length(self, max_length: int | None) -> None:
+        """Let a BERT read inputs of another length than its data had."""
+        if max_length is None:
+            return
+        shortest, longest = Stage.shortest_max_length, self.head.bert.config.max_positions
+        if not shortest <= max_length <= longest:
+            raise InputError(f"max_length={max_length} must be between {shortest} and {longest:,}.")
+        self.settings = self.settings | {"max_length": max_length}
+
+    def require_task(self) -> None:
+        if isinstance(self.network, Headless):
+            raise InputError(
+                f"{self.origin} is a BERT with no head for a task. Fine-tune it with "
+                "`heedful train init=`, or embed text with `heedful predict embed=true`."
+            )
+
+    def require_vocabulary_of(self, data: PreparedFolder) -> None:
+        for ours, theirs in (
+            (self.vocabulary, data.vocabulary),
+            (self.target_vocabulary, data.target_vocabulary),
+        ):
+            if ours.fingerprint != theirs.fingerprint:
+                raise InputError(
+                    f"The vocabulary of {data.path} ({len(theirs):,} tokens) is not that of "
+                    f"{self.origin} ({len(ours):,} tokens), so the same ids mean other tokens. "
+                    f"Prepare the data with vocabulary={self.origin}."
+                )

@@ -1,0 +1,101 @@
+"""The special tokens, and how they frame a text or a pair. Training and prediction share it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges
+
+Token = TypeVar("Token")  # its text, or its id
+
+
+class Framed(NamedTuple):
+    """Many records, end to end."""
+
+    tokens: Array  # (T,)
+    lengths: Array  # (N,)
+    places: Array  # (T,) where each token of text stood in the source
+    specials: Array  # the indices of the others
+
+
+@dataclass(frozen=True, kw_only=True)
+class Template(Generic[Token]):
+    """`before A after` for one text, and `before A between B after` for a pair."""
+
+    before: tuple[Token, ...]
+    between: tuple[Token, ...]
+    after: tuple[Token, ...]
+
+    def overhead(self, texts: int) -> int:
+        """The special tokens in a record of one text or two."""
+        return len(self.before) + len(self.between) * (texts - 1) + len(self.after)
+
+    def with_ids(self, id_of: Callable[[Token], int]) -> "Template[int]":
+        return Template(**{name: tuple(map(id_of, run)) for name, run in vars(self).items()})
+
+    def frame(self, first: Sequence[Token], second: Sequence[Token] | None = None) -> list[Token]:
+        rest = () if second is None else (*self.between, *second)
+        return [*self.before, *first, *rest, *self.after]
+
+    def fit(self, texts: Sequence[Sequence[Token]], max_length: int) -> tuple[list[Token], bool]:
+        """Framed within `max_length`, and whether it was cut. The longer text gives way."""
+        room, lengths = max_length - self.overhead(len(texts)), [len(text) for text in texts]
+        if sum(lengths) <= room:
+            return self.frame(*texts), False
+        limits = [room]
+        if len(texts) == 2:
+            shorter = min(*lengths, room // 2)
+            limits = [shorter, room - shorter][:: 1 if lengths[0] <= lengths[1] else -1]
+        return self.frame(*(text[:n] for text, n in zip(texts, limits, strict=True))), True
+
+    def first_segment(self, record: list[Token]) -> int:
+        """Its length, with the separator after it. No text can produce a separator."""
+        return record.index(self.after[0], len(self.before)) + 1
+
+    def segment_ids(self, record: list[Token]) -> list[int]:
+        first = self.first_segment(record)
+        return [0] * first + [1] * (len(record) - first)
+
+    def frame_flat(self, source: Array, *texts: tuple[Array, Array]) -> Framed:
+        """`frame` for N records at once. A text is its (N,) starts and lengths in `source`."""
+        marks = [self.before, *[self.between] * (len(texts) - 1), self.after]
+        starts, lengths = np.zeros((2, len(texts[0][0]), 2 * len(texts) + 1), np.int64)
+        lengths[:, ::2] = list(map(len, marks))
+        for column, text in enumerate(texts):
+            starts[:, 2 * column + 1], lengths[:, 2 * column + 1] = text
+        places = ranges(starts.ravel(), lengths.ravel())
+        run_offsets = offsets_of(lengths.ravel())[:-1].reshape(lengths.shape)
+        specials = ranges(run_offsets[:, ::2].ravel(), lengths[:, ::2].ravel())
+        tokens = source.take(places, mode="clip") if len(source) else places.astype(source.dtype)
+        tokens[specials] = np.tile([id_ for mark in marks for id_ in mark], len(lengths))
+        return Framed(tokens, lengths.sum(1), places, specials)
+
+    def segment_ids_flat(self, first_lengths: Array, lengths: Array) -> Array:
+        """`segment_ids` for records of these lengths, whose first texts have those."""
+        first = len(self.before) + first_lengths + 1
+        runs = np.column_stack([first, lengths - first]).ravel()
+        return np.repeat(np.tile(np.array([0, 1], np.int8), len(lengths)), runs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpecialTokens:
+    pad: str
+    unk: str
+    start: str
+    end: str
+    mask: str | None = None
+
+    @property
+    def all(self) -> list[str]:
+        """In the order of their ids in a vocabulary that we train."""
+        return [token for token in vars(self).values() if token is not None]
+
+    @property
+    def template(self) -> Template[str]:
+        return Template(before=(self.start,), between=(self.end,), after=(self.end,))
+
+
+BERT_SPECIALS = SpecialTokens(pad="[PAD]", unk="[UNK]", start="[CLS]", end="[SEP]", mask="[MASK]")
+TRANSLATION_SPECIALS = SpecialTokens(pad="<pad>", unk="<unk>", start="<start>", end="<end>")

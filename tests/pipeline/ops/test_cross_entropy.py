@@ -1,0 +1,28 @@
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from heedful.pipeline.ops import cross_entropy as losses
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("rows", [0, 1, 700])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(
+    rows, smoothing, transposed, monkeypatch
+):
+    monkeypatch.setattr(losses, "SUM_TRANSPOSED", transposed)
+    monkeypatch.setattr(losses, "CPU_CHUNK", 1)
+    torch.manual_seed(0)
+    shapes = (rows, 6), (50, 6), (50,)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    labels = torch.randint(50, (rows,))
+    logits = torch.nn.functional.linear(*inputs)
+    ours, unsmoothed = losses.linear_cross_entropy(*inputs, labels, smoothing)
+    plain = cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+    found, expected = ([y, *torch.autograd.grad(0.3 * y, inputs)] for y in (ours, plain))
+    torch.testing.assert_close(found, expected)
+    each, correct = losses.label_scores(*inputs, labels)
+    torch.testing.assert_close(each, cross_entropy(logits, labels, reduction="none"))
+    torch.testing.assert_close(unsmoothed, each.sum())
+    assert correct.tolist() == (logits.argmax(1) == labels).tolist()
