@@ -23,6 +23,7 @@ import torch
 
 import heedful.pipeline.training.run
 from heedful.pipeline.commands.main import main as heedful
+from heedful.pipeline.commands.presets import task_class
 from heedful.pipeline.ops.hardware import default_device, has_fast_bf16, tune_process
 
 
@@ -88,13 +89,21 @@ def untrained(options: argparse.Namespace, data: DataSet, seed: int, work: Path)
     return ours(options, data, seed, work, f"model={options.preset}")
 
 
+def our_lr(options: argparse.Namespace, data: DataSet) -> float:
+    """The peer's recipes were made for BERT-base, and their learning rates starve a small model."""
+    from transformers import AutoConfig
+
+    width = AutoConfig.from_pretrained(options.model).hidden_size
+    return task_class("task", data.task).fine_tuning_lr(width)
+
+
 def peer(options: argparse.Namespace, data: DataSet, seed: int, work: Path) -> dict[str, Any]:
     from bert_peer import PEERS
 
     began = clock()
     trained = PEERS[data.task](options.model, options.data / data.train, data.columns)
     bf16 = has_fast_bf16(default_device().type) and not options.peer_fp32
-    trained.train(work, seed, options.peer_lr, bf16)
+    trained.train(work, seed, options.peer_lr or our_lr(options, data), bf16)
     seconds = clock() - began
     return {**trained.score(options.data / data.test), "seconds": seconds}
 
@@ -113,7 +122,7 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0, help="to go on with a series")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=["heedful", "transformers"])
     parser.add_argument("--preset", default="bert_tiny", help="the network of the side untrained")
-    parser.add_argument("--peer-lr", type=float, help="in place of the rate of the peer's recipe")
+    parser.add_argument("--peer-lr", type=float, help="in place of our default learning rate")
     parser.add_argument("--peer-fp32", action="store_true", help="even where we train in bf16")
     parser.add_argument("--set", nargs="+", default=[], help="further settings of heedful train")
     options = parser.parse_args()

@@ -27,6 +27,7 @@ from heedful.pipeline.inference.label_scores import tag_scores
 from heedful.pipeline.inference.predictor import Predictor
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.ops.packed import Packed
 from heedful.pipeline.tasks.pretraining import Instances, PretrainingTask
 from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.readers.files import find_files
@@ -79,7 +80,10 @@ class Parity:
         gaps = defaultdict(list)
         for index, packed in zip(indices, self._logits(examples.eval_batch(indices)), strict=True):
             one = examples.eval_batch(index[None])
-            inputs = {"input_ids": one.packed.tokens[None], "token_type_ids": one.segments[None]}
+            inputs = {
+                "input_ids": one.inputs.tokens[None],
+                "token_type_ids": one.inputs.segments[None],
+            }
             reference = peer(**inputs).to_tuple()
             found = {
                 "ours_alone": next(self._logits(one)),
@@ -94,8 +98,10 @@ class Parity:
     def _logits(self, batch: Instances) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Of each instance: the masked-LM logits at every token, and the next-sentence logits."""
         network = self.task.network
-        states, pairs = network(batch.packed, batch.segments, np.arange(len(batch.segments)))
-        words = map(network.word_logits, states.split(batch.packed.lengths.tolist()))
+        tokens, segments, positions, _, (lengths, *_), _ = batch.inputs
+        packed, rows = Packed(tokens, positions, lengths), np.arange(len(tokens))
+        states, pairs = network(network.inputs(packed, segments.numpy(), rows))
+        words = map(network.word_logits, states.split(lengths.tolist()))
         return zip(words, pairs, strict=True)
 
     def instances(self) -> dict[str, Any]:

@@ -31,6 +31,14 @@ TASKS = {
 }
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
 class Result(NamedTuple):
     status: int
     out: str

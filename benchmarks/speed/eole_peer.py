@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 from safetensors.torch import load_file, save_file
-from timing import Side, run
+from timing import ON_GPU, Side, run
 
 STEP = re.compile(r"Step .* bsz: +\d+/ *(?P<tokens>\d+)/")
 TIED = {"share_embeddings": True, "share_decoder_embeddings": True}
@@ -83,7 +83,8 @@ def training(environment: Path, work: Path, model: str, name: str, **settings: A
             "param_init_method": "xavier_uniform",
             "bucket_size": 29_000,
             "num_workers": 0,
-            "compute_dtype": "fp32",
+            "compute_dtype": "bf16" if ON_GPU else "fp32",
+            "gpu_ranks": [0] if ON_GPU else [],
             "self_attn_backend": "pytorch",
             "log_attention_entropy": False,
         }

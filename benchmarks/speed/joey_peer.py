@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from timing import Side
+from timing import ON_GPU, Side
 
 STEP = re.compile(r"Step: +\d+, Batch Loss")
 LAYERS = {
@@ -37,7 +37,8 @@ def training(
     config = {
         "name": model,
         "model_dir": f"{work}/joey",
-        "use_cuda": False,
+        "use_cuda": ON_GPU,
+        "fp16": ON_GPU,
         "data": {
             "train": f"{work}/train",
             "dev": f"{work}/val",

@@ -22,7 +22,7 @@ def heedful(model: str, _: int) -> Translate:
 def ctranslate2(model: str, batch: int) -> Translate:
     from ctranslate2 import Translator
 
-    translator = Translator(model, compute_type="float32", intra_threads=1)
+    translator = Translator(model, "auto", compute_type="float32", intra_threads=1)
 
     def translate(lines: list[str]) -> list[str]:
         sources = [line.split(" ") for line in lines]
@@ -33,10 +33,13 @@ def ctranslate2(model: str, batch: int) -> Translate:
 
 
 def eole(model: str, batch: int) -> Translate:
+    import torch
     from eole.config.run import PredictConfig
     from eole.inference_engine import InferenceEnginePY
 
     settings = {"beam_size": 5, "batch_size": batch, "self_attn_backend": "pytorch"}
+    if torch.cuda.is_available():
+        settings |= {"world_size": 1, "gpu_ranks": [0]}
     engine = InferenceEnginePY(PredictConfig(model_path=model, src="", **settings))
     return lambda lines: [best[0] for best in engine.infer_list(lines)[2]]
 

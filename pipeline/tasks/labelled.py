@@ -60,14 +60,18 @@ class LabelledTask(Task):
         in_a_step = min(RECORDS_IN_A_STEP * tokens / len(data.train), tokens / 16)
         batch_tokens = power_of_two(in_a_step, 128, 4_096)
         width = architecture.config.width
-        tuning_lr = np.exp(np.interp(np.log(width), np.log(WIDTHS), np.log(cls.learning_rates)))
         return Suggestion(
             batch_tokens=batch_tokens,
             epochs=np.clip(math.ceil(FEWEST_STEPS * batch_tokens / tokens), 3, 20).item(),
             dropout=0.1,
-            lr=float(f"{tuning_lr:.2g}") if pretrained else 1e-3 * min(1, 128 / width),
+            lr=cls.fine_tuning_lr(width) if pretrained else 1e-3 * min(1, 128 / width),
             weight_decay=0.01,
         )
+
+    @classmethod
+    def fine_tuning_lr(cls, width: int) -> float:
+        lr = np.exp(np.interp(np.log(width), np.log(WIDTHS), np.log(cls.learning_rates)))
+        return float(f"{lr:.2g}")
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return self.examples_type(split, self.stage, type(self.model.head))

@@ -3,15 +3,12 @@ import json
 import shutil
 
 import pytest
-import torch
 import yaml
 from safetensors.torch import load_file
 
 from heedful.pipeline.schema import as_dict, defaults
 from heedful.pipeline.training.optimizers import lr_factor
 from heedful.pipeline.training.settings import ScheduleSettings, Settings, TrainerSettings
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture
@@ -52,8 +49,8 @@ def test_overfit_drives_the_loss_to_near_zero(heedful, train, model):
     ("device", "precision"),
     [
         ("cpu", "bf16-mixed"),
-        pytest.param("cuda", "bf16-mixed", marks=needs_cuda),
-        pytest.param("cuda", "16-mixed", marks=needs_cuda),
+        pytest.param("cuda", "bf16-mixed", marks=pytest.mark.cuda),
+        pytest.param("cuda", "16-mixed", marks=pytest.mark.cuda),
     ],
 )
 def test_mixed_precision_follows_fp32(heedful, train, model, device, precision):

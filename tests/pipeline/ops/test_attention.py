@@ -12,7 +12,6 @@ from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.packed import Bounds, pad
 
 HEADS, WIDTH = 2, 8
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def layout_of(queries, keys, device="cpu", **options):
@@ -56,7 +55,7 @@ def test_packed_attention_and_its_gradients_equal_one_sequence_at_a_time(pairs, 
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_attention_in_bf16_stays_close(device, causal):
     compare([(1, 1), (3, 60), (7, 2), *[(300, 280)] * 14], causal, torch.bfloat16, device, 0.06)
 
