@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from itertools import islice
 from pathlib import Path
+from pkgutil import resolve_name
 from string import Template
 
 import pytest
@@ -109,3 +110,9 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_each_equation_names_code_that_exists():
+    section = (ROOT / "docs/architecture.md").read_text("utf-8").split("\n## ")[1]
+    names = re.findall(r"`(\w+\.[\w.]+)`", section)
+    assert len(names) > 20 and all(resolve_name(f"heedful.pipeline.{name}") for name in names)

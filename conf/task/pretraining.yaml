@@ -7,4 +7,4 @@ prepare:
 
 task:
   _target_: heedful.pipeline.tasks.pretraining.PretrainingTask
-  fresh_masks: true  # false keeps the stored masks on every pass
+  fresh_masks: true  # false keeps the stored masks in every epoch

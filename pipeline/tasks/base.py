@@ -182,11 +182,6 @@ class Task(LightningModule, ABC):
 
     # Lightning's hooks
 
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        return to_device(batch, device)
-
     def training_step(self, batch: MicroBatch) -> dict[str, Tensor]:
         with seeded(batch.seed, self.device):
             objective, reported = self.losses(batch.data)

@@ -10,7 +10,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from heedful.pipeline.ops.packed import Ints
+from heedful.pipeline.ops.packed import Ints, to_device
 from heedful.pipeline.ops.precision import Filler
 from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch, Task, eval_batches
 from heedful.pipeline.training.batch_plan import BatchPlan, slice_of
@@ -42,6 +42,11 @@ class _Data(LightningDataModule):
 
     def records(self, step: int) -> Ints:
         return self.plan.records(0 if self.one_batch else step)
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return to_device(batch, device)
 
     def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
         assert self.trainer is not None

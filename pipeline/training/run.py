@@ -30,7 +30,7 @@ from heedful.pipeline.training.new_model import architecture_for, new_model
 from heedful.pipeline.training.optimizers import LearningRateSchedule, build_optimizer
 from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
-from heedful.pipeline.training.run_folder import RunFolder
+from heedful.pipeline.training.run_folder import CONFIG_HEADING, RunFolder
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import recompute_activations
 from heedful.pipeline.training.trainer import build_trainer, explaining_failures, quiet_lightning
@@ -39,8 +39,6 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.writing import write_text
 
 log = logging.getLogger(__name__)
-
-_CONFIG_HEADING = "# The settings of this heedful run, with the open ones filled in.\n"
 
 
 class Run:
@@ -163,7 +161,7 @@ class Run:
         at_once = trainer.world_size * self.placement.micro_batch_tokens
         trainer.accumulate_grad_batches = math.ceil(self.recipe.batch_tokens / at_once)
         if trainer.is_global_zero:
-            config = _CONFIG_HEADING + yaml.safe_dump(
+            config = f"{CONFIG_HEADING}, with the nulls filled in.\n" + yaml.safe_dump(
                 filled_in(settings, self.recipe, self.placement),
                 sort_keys=False,
                 allow_unicode=True,

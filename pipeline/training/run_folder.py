@@ -23,6 +23,7 @@ _MAY_CHANGE = (
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy"),
     *("trainer.activation_checkpointing", "task._target_"),
 )
+CONFIG_HEADING = "# The settings of this heedful run"  # tells our config.yaml from a user's
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."
 
 
@@ -101,7 +102,7 @@ class RunFolder:
         written = self.config.read_bytes()
         if self.model.exists():
             return written == config.encode()
-        return written.partition(b"\n")[0] == config.encode().partition(b"\n")[0]  # our heading
+        return written.startswith(CONFIG_HEADING.encode())
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

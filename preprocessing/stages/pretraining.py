@@ -92,8 +92,8 @@ class PretrainingStage(Stage):
             self._check_documents(given.name, valid)
 
         masker = Masker.create(vocabulary, self.mask_share, self.whole_word)
-        tally = self._write(draft, "train", train, masker, passes=self.dupe_factor)
-        self._write(draft, "valid", valid, masker, passes=1)
+        tally = self._write(draft, "train", train, masker, copies=self.dupe_factor)
+        self._write(draft, "valid", valid, masker, copies=1)
         self._report(draft, tally, masker)
 
     def _room(self, vocabulary: Vocabulary) -> int:
@@ -214,7 +214,7 @@ class PretrainingStage(Stage):
         return whole, _Source(store, whole.parts[:0])
 
     def _write(
-        self, draft: Draft, name: str, source: _Source, masker: Masker, passes: int
+        self, draft: Draft, name: str, source: _Source, masker: Masker, copies: int
     ) -> Counter[str]:
         """Write a split, and count what its masks and labels came to."""
         vocabulary = draft.vocabularies[TOKENIZER_FILE]
@@ -227,13 +227,13 @@ class PretrainingStage(Stage):
             seed=self.seed,
         )
         plan = planner.pairs if self.next_sentence else planner.singles
-        plans = (each for _ in range(passes) for each in plan())
+        plans = (each for _ in range(copies) for each in plan())
         size = _TOKENS_AT_ONCE // self.max_length
         batches = zip(
             itertools.count(0, size), iter(lambda: list(itertools.islice(plans, size)), [])
         )
         # Building a token's instance is about as much work as encoding a character.
-        workers = self.worker_count(passes * source.store.tokens) if name == "train" else 1
+        workers = self.worker_count(copies * source.store.tokens) if name == "train" else 1
         tally: Counter[str] = Counter()
         for built in track(ordered_map(builder, batches, workers), f"Building {name} instances"):
             writer.write(built.columns, built.lengths)
