@@ -23,6 +23,7 @@ Count = Annotated[int, Range(1)]
 Share = Annotated[float, Range(0, 1)]
 DropoutP = Annotated[float, Range(0, 0.99)]
 NotNegative = Annotated[float, Range(0)]
+Precision = Literal["32-true", "bf16-mixed", "16-mixed", 32]
 
 REST = "others"  # a field of this name takes the keys that no other field has
 _TRUTH = {

@@ -6,6 +6,7 @@ CONF = Path(__file__).resolve().parents[2] / "conf"
 
 COMMANDS = {
     "demo": "prepare, train and show all three models, with no network",
+    "check": "test the fast ops and a few training steps on this machine's devices",
     "prepare": "turn raw text into a prepared folder",
     "inspect": "show the records of a prepared folder",
     "train": "train a model, or go on with a stopped run",

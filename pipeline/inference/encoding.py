@@ -10,8 +10,8 @@ from torch import Tensor
 from heedful.pipeline.inference.translation import Alignment
 from heedful.pipeline.model import Model
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import filler_for
 from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
-from heedful.pipeline.ops.precision import Filler
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
 
@@ -51,7 +51,7 @@ class TextEncoder:
     ) -> Iterator[tuple[slice, EncoderInput]]:
         """The head's input, a few sequences at a time. It reads the `marked` positions of each."""
         device = self.model.device
-        filler = Filler.for_device(device, mixed=torch.is_autocast_enabled(device.type))
+        filler = filler_for(device, mixed=torch.is_autocast_enabled(device.type))
         for chosen, batch, segments in self._packed(sequences):
             rows = None if marked is None else _rows(batch, marked[chosen])
             yield chosen, to_device(self.model.head.inputs(batch, segments, rows, filler), device)

@@ -1,16 +1,16 @@
 """Batched beam search, for any network with the `Seq2Seq` protocol."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from heedful.pipeline.networks.seq2seq import Seq2Seq
-from heedful.pipeline.ops.packed import Packed
-
-BLOCK = 64  # of the vocabulary, in `_top`
+from heedful.pipeline.ops.packed import Packed, as_indices, to_device
+from heedful.pipeline.ops.top_k import top_k
+from heedful.preprocessing.utils.arrays import Array
 
 
 class Hypothesis(NamedTuple):
@@ -36,64 +36,58 @@ def beam_search(
 
     A hypothesis has at least one token before <end>. Finished ones rank above those that the limit
     cut off. A sentence leaves the batch when no live hypothesis can enter its list any more.
+    The hypotheses live on the host, which waits for the device once in a step.
     """
     device = source.tokens.device
     found: list[list[Hypothesis]] = [[] for _ in limits]
-    active = list(range(len(limits)))
+    active, limit = np.arange(len(limits)), np.array(limits)
+    to_beat = np.full(len(limits), -np.inf)  # the last score of each full list
+    never, not_first = (as_indices(np.array(ids), device) for ids in (banned, [*banned, end]))
     state = network.encode(source)
-    tokens = torch.full((len(active), 1, 1), start, device=device)  # (B, K, length so far)
-    totals = torch.zeros(len(active), 1, device=device)  # (B, K) log probabilities
+    tokens = np.full((len(active), 1, 1), start)  # (B, K, length so far)
+    totals = np.zeros((len(active), 1), np.float32)  # (B, K) log probabilities
     for length in range(1, max(limits) + 1):
-        logits, state = network.step(tokens[:, :, -1], state)
+        logits, state = network.step(as_indices(tokens[:, :, -1], device), state)
         log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
-        log_probs[:, :, [*banned, end] if length == 1 else list(banned)] = -torch.inf
+        log_probs.index_fill_(2, not_first if length == 1 else never, -torch.inf)
         # Of 2K candidates at most K end here, which leaves K to go on with.
-        totals, parents, words = _top(totals, log_probs, 2 * beam)
+        so_far = to_device(torch.from_numpy(totals), device)
+        totals, places = _on_host(*top_k(so_far, log_probs, 2 * beam))
+        parents, words = np.divmod(places, log_probs.size(2))
         ends, divisor = words == end, length**length_penalty
 
-        rows, ranks = (ends & totals.isfinite())[:, :beam].nonzero().unbind(1)
-        ended = tokens[rows, parents[rows, ranks], 1:].tolist()
-        for row, ids, total in zip(rows.tolist(), ended, totals[rows, ranks].tolist(), strict=True):
-            best = [*found[active[row]], Hypothesis(ids, total / divisor, finished=True)]
-            found[active[row]] = sorted(best, key=lambda each: -each.score)[:n_best]
+        for row, rank in zip(*np.nonzero((ends & np.isfinite(totals))[:, :beam]), strict=True):
+            ids, sentence = tokens[row, parents[row, rank], 1:].tolist(), active[row]
+            best = [*found[sentence], Hypothesis(ids, totals[row, rank].item() / divisor, True)]
+            found[sentence] = sorted(best, key=lambda each: -each.score)[:n_best]
+            if len(best) >= n_best:
+                to_beat[sentence] = found[sentence][-1].score
 
-        totals, ranks = totals.masked_fill(ends, -torch.inf).topk(min(beam, totals.size(1)))
-        parents, words = parents.gather(1, ranks), words.gather(1, ranks)
-        tokens = torch.cat([tokens.take_along_dim(parents[:, :, None], 1), words[:, :, None]], 2)
+        live = np.arange(len(active))[:, None], ends.argsort(axis=1, kind="stable")[:, :beam]
+        totals, parents = np.where(ends, -np.inf, totals)[live], parents[live]
+        tokens = np.concatenate([tokens[live[0], parents], words[live][:, :, None]], 2)
 
-        staying = []
-        for row, (sentence, live) in enumerate(zip(active, totals.tolist(), strict=True)):
-            best, limit = found[sentence], limits[sentence]
-            # A total only falls as it grows, so the limit gives the best score that is left.
-            hope = live[0] / limit**length_penalty
-            if length == limit:
-                for ids, total in zip(tokens[row, :, 1:].tolist(), live, strict=True):
-                    if len(best) < n_best and total > -torch.inf:
-                        best.append(Hypothesis(ids, total / divisor, finished=False))
-            elif len(best) < n_best or hope > best[-1].score:
-                staying.append(row)
-        if not staying:
+        for row in np.flatnonzero(limit[active] == length):
+            best = found[active[row]]
+            for ids, total in zip(tokens[row, :, 1:].tolist(), totals[row].tolist(), strict=True):
+                if len(best) < n_best and total > -np.inf:
+                    best.append(Hypothesis(ids, total / divisor, finished=False))
+        # A total only falls as it grows, so the limit gives the best score that is left.
+        hope = totals[:, 0] / limit[active] ** float(length_penalty)
+        kept = np.flatnonzero((limit[active] > length) & (hope > to_beat[active]))
+        if not len(kept):
             break
-        active = [active[row] for row in staying]
-        kept = torch.tensor(staying, device=device)
-        state = network.reorder(state, kept, parents[kept])
-        tokens, totals = tokens[kept], totals[kept]
+        state = network.reorder(state, as_indices(kept, device), as_indices(parents[kept], device))
+        active, tokens, totals = active[kept], tokens[kept], totals[kept]
     return found
 
 
-def _top(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The best (B, count) ways to go on from (B, K) totals: their totals, hypotheses and words."""
-    size, flat = log_probs.size(2), log_probs.flatten(1)
-    if count > size // BLOCK:
-        best, places = (log_probs + totals[:, :, None]).flatten(1).topk(min(count, flat.size(1)))
-        return best, places // size, places % size
-    # topk is slow and amax is fast, and the best candidates lie in the blocks with the best maxima.
-    steps, blocks = partial(torch.arange, device=flat.device), size // BLOCK
-    maxima = log_probs[:, :, : blocks * BLOCK].unflatten(2, (blocks, BLOCK)).amax(3)
-    chosen = (maxima + totals[:, :, None]).flatten(1).topk(count).indices
-    within = (chosen // blocks * size + chosen % blocks * BLOCK)[:, :, None] + steps(BLOCK)
-    rest = steps(totals.size(1))[:, None] * size + steps(blocks * BLOCK, size)
-    places = torch.cat([within.flatten(1), rest.flatten().expand(len(flat), -1)], 1)
-    best, ranks = (flat.gather(1, places) + totals.gather(1, places // size)).topk(count)
-    places = places.gather(1, ranks)
-    return best, places // size, places % size
+def _on_host(totals: Tensor, places: Tensor) -> tuple[Array, Array]:
+    """In one copy, since each is a wait."""
+    parts = [each.flatten().view(torch.uint8) for each in (places, totals)]
+    of_places, of_totals = torch.cat(parts).cpu().split([len(each) for each in parts])
+    totals, places = (
+        of_totals.view(totals.dtype).view_as(totals),
+        of_places.view(places.dtype).view_as(places),
+    )
+    return totals.numpy(), places.numpy()

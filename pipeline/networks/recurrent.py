@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.ops.dropout import Dropout
-from heedful.pipeline.ops.memory import Memory, PairIndex, Unrolling
+from heedful.pipeline.ops.memory import Memory, PairIndex, Unrolling, memory_of
 from heedful.pipeline.ops.packed import Packed
+from heedful.pipeline.ops.precision import weights_cast_together
 from heedful.pipeline.ops.rnn import Cell, GruCell, LstmCell, TimeMajor, run_layer
 from heedful.pipeline.schema import Count, DropoutP
 
@@ -75,7 +76,7 @@ class Attention(nn.Module, ABC):
 
     def prepare(self, annotations: Tensor, pairs: PairIndex) -> Memory:
         """Make the keys once, because they are the same at every step."""
-        return Memory.of(self.key(annotations), annotations, pairs)
+        return memory_of(self.key(annotations), annotations, pairs)
 
     def forward(self, query: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
         """Map (N, Q) states to their (N, D) contexts and (N, S) weights."""
@@ -205,13 +206,16 @@ class Recurrent(Seq2Seq[RecurrentState]):
         state = [each[steps.sorted_indices] for each in state]
         embedded = self.dropout(self.embeddings.of_target(steps.by_step(target.tokens)))
         features = []
-        for word_gates in self.decoder.first.input(embedded).split(steps.batch_sizes):
-            if (running := len(word_gates)) < len(state[0]):  # the shortest sentences have ended
-                state, memory = [each[:running] for each in state], memory.first(running)
-            state, of_step, weights = self.decoder(word_gates, state, memory)
-            features.append(of_step)
-            if record is not None:
-                record.append(weights)
+        with weights_cast_together(self.decoder):
+            for word_gates in self.decoder.first.input(embedded).split(steps.batch_sizes):
+                if (running := len(word_gates)) < len(
+                    state[0]
+                ):  # the shortest sentences have ended
+                    state, memory = [each[:running] for each in state], memory.first(running)
+                state, of_step, weights = self.decoder(word_gates, state, memory)
+                features.append(of_step)
+                if record is not None:
+                    record.append(weights)
         return steps.by_sequence(self._read_out(torch.cat(features), embedded))
 
     @staticmethod

@@ -76,7 +76,7 @@ class Architecture:
     def build(self) -> nn.Module:
         try:
             network = _family(self.family).build(self.config)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RuntimeError, MemoryError) as error:  # or it is too large
             raise InputError(f"The model's settings do not make a network: {error}") from error
         built: nn.Module = self.head(network, self.head_config) if self.head else network
         return built

@@ -20,7 +20,7 @@ from heedful.pipeline.ops.kv_cache import (
     SourceLayout,
 )
 from heedful.pipeline.ops.packed import Packed, pad
-from heedful.pipeline.ops.precision import for_matmuls
+from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls, side_by_side
 from heedful.pipeline.schema import Count
 
 
@@ -73,17 +73,25 @@ class MultiHeadAttention(nn.Module):
         self, x: Tensor, memory: Tensor, layout: Layout, cache: KVCache | None = None
     ) -> Tensor:
         """Let the (..., D) rows of `x` attend to those of `memory` that the layout shows them."""
-        query = self._split_heads(self.query(x))
-        key, value = cache.update(self.project, memory) if cache else self.project(memory)
+        if memory is x and cache is None:
+            query, key, value = self._project(x, self.query, self.key, self.value)
+        else:
+            (query,) = self._project(x, self.query)
+            key, value = (
+                cache.update(self.keys_and_values, memory)
+                if cache
+                else self.keys_and_values(memory)
+            )
         heads = layout.attend(query, key, value, self.dropout)  # (..., H, d)
         output: Tensor = self.output(heads.flatten(-2))
         return output
 
-    def project(self, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self._split_heads(self.key(memory)), self._split_heads(self.value(memory))
+    def keys_and_values(self, memory: Tensor) -> list[Tensor]:
+        return self._project(memory, self.key, self.value)
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        return x.view(*x.shape[:-1], self.heads, x.size(-1) // self.heads)
+    def _project(self, x: Tensor, *layers: nn.Linear) -> list[Tensor]:
+        shape = *x.shape[:-1], self.heads, x.size(-1) // self.heads
+        return [each.view(shape) for each in side_by_side(x, *layers)]
 
 
 class FeedForward(nn.Module):
@@ -126,6 +134,7 @@ class EncoderBlock(nn.Module):
         self.attention, self.around_attention = MultiHeadAttention(config), Residual(config)
         self.feed_forward, self.around_feed_forward = FeedForward(config), Residual(config)
 
+    @casts_weights_together
     def forward(self, x: Tensor, layout: Layout, rows: Tensor | None = None) -> Tensor:
         """Map (T, D) to (T, D). With `rows`, compute only those rows: the rest serve as keys."""
         query = memory = self.around_attention.before(x)
@@ -145,6 +154,7 @@ class DecoderBlock(nn.Module):
         self.cross_attention, self.around_cross = MultiHeadAttention(config), Residual(config)
         self.feed_forward, self.around_feed_forward = FeedForward(config), Residual(config)
 
+    @casts_weights_together
     def forward(
         self,
         x: Tensor,
@@ -211,8 +221,9 @@ class Transformer(Seq2Seq[TransformerState]):
                 nn.init.zeros_(module.bias)
 
     def forward(self, source: Packed, target: Packed, record: list[Tensor] | None = None) -> Tensor:
-        memory = for_matmuls(self._run_encoder(source))
-        x = self._with_positions(self.embeddings.of_target(target.tokens), target)
+        encoding = self._encoding(max(source.bounds.max_length, target.bounds.max_length))
+        memory = for_matmuls(self._run_encoder(source, encoding))
+        x = self.dropout(self.embeddings.of_target(target.tokens) + encoding[target.positions])
         causal = PackedLayout(target.bounds, target.bounds, causal=True)
         cross = PackedLayout(target.bounds, source.bounds, record=record)
         for block in self.decoder:
@@ -220,36 +231,37 @@ class Transformer(Seq2Seq[TransformerState]):
         states: Tensor = self.decoder_norm(x)
         return states
 
-    def _run_encoder(self, source: Packed) -> Tensor:
-        x = self._with_positions(self.embeddings.of_source(source.tokens), source)
+    def _run_encoder(self, source: Packed, encoding: Tensor) -> Tensor:
+        x = self.dropout(self.embeddings.of_source(source.tokens) + encoding[source.positions])
         layout = PackedLayout(source.bounds, source.bounds)
         for block in self.encoder:
             x = block(x, layout)
         memory: Tensor = self.encoder_norm(x)
         return memory
 
-    def _with_positions(self, embedded: Tensor, batch: Packed) -> Tensor:
-        encoding = positional_encoding(batch.bounds.max_length, embedded)
-        x: Tensor = self.dropout(embedded + encoding.index_select(0, batch.positions))
-        return x
+    def _encoding(self, length: int) -> Tensor:
+        return positional_encoding(length, self.embeddings.target.weight)
 
     # Search: the same decoder, a token at a time.
 
     def encode(self, source: Packed) -> TransformerState:
-        memory, padding = pad(self._run_encoder(source), source.bounds)  # (B, S, D)
+        memory = self._run_encoder(source, self._encoding(source.bounds.max_length))
+        memory, padding = pad(memory, source.bounds)  # (B, S, D)
         heads, blocks = self.config.heads, [b for b in self.decoder if isinstance(b, DecoderBlock)]
         empty = memory.new_empty(0, self.config.width // heads)
         return TransformerState(
             BeamLayout(source.tokens.new_empty(len(memory), 1, heads, 0)),
             SourceLayout.of(padding, heads),
             [SelfAttentionCache(empty, empty) for _ in blocks],
-            [CrossAttentionCache.of(block.cross_attention.project, memory) for block in blocks],
+            [
+                CrossAttentionCache.of(block.cross_attention.keys_and_values, memory)
+                for block in blocks
+            ],
         )
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
         causal = state.causal.extended(state.self_caches[0])
-        x = self.embeddings.of_target(tokens)  # (B, K, D)
-        x = x + positional_encoding(causal.length, x)[-1]
+        x = self.embeddings.of_target(tokens) + self._encoding(causal.length)[-1]  # (B, K, D)
         for block, *caches in zip(self.decoder, state.self_caches, state.cross_caches, strict=True):
             x = block(x, None, causal, state.cross, *caches)  # the source is in its cache already
         return self.embeddings.logits(self.decoder_norm(x)), state._replace(causal=causal)

@@ -10,10 +10,12 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from heedful.pipeline.ops.buckets import Buckets, PaddingIndex
 from heedful.pipeline.ops.dropout import Dropout
-from heedful.pipeline.ops.packed import Bounds, Movable
+from heedful.pipeline.ops.flash import attend_flash, flash_applies
+from heedful.pipeline.ops.packed import Bounds, Movable, pad, unpad
 from heedful.pipeline.ops.precision import is_cpu_bf16
 
 SHORTEST_FUSED = 32  # keys, on average
+MOST_PADDING = 5  # times the real tokens; on a GPU so much is cheaper than the buckets' launches
 SHORTEST_VECTORISED = 16  # row of a CPU's softmax
 SMALLEST_BF16_MATMUL = 1 << 24  # multiplications; fewer do not repay a CPU kernel for their shape
 
@@ -58,15 +60,25 @@ class PackedLayout(Movable):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: Dropout) -> Tensor:
         if self.record is not None:
             return attend_plainly(query, key, value, self, dropout)
-        if _flash_applies(query):
-            return _attend_flash(query, key, value, self, dropout.active_p)
+        if flash_applies(query):
+            return attend_flash(
+                query, key, value, self.queries, self.keys, self.causal, dropout.active_p
+            )
+        if torch.compiler.is_compiling() or (not query.is_cpu and self._pads_cheaply):
+            return _attend_padded(query, key, value, self, dropout.active_p)
         buckets = self._buckets_for(query.size(1), query.device)
         # On a CPU torch's fused kernel has no dropout, and is slow in bf16 and on short sequences.
-        slow = is_cpu_bf16(query) or (query.is_cpu and self.keys.lengths.mean() < SHORTEST_FUSED)
-        if self.queries.lengths.all() and not (dropout.active_p or slow):
-            return _attend_fused(query, key, value, buckets)
+        short = self.keys.lengths.mean() < SHORTEST_FUSED
+        slow = query.is_cpu and (dropout.active_p or is_cpu_bf16(query) or short)
+        if self.queries.lengths.all() and not slow:
+            return _attend_fused(query, key, value, buckets, dropout.active_p)
         heads: Tensor = _AttendByMatmuls.apply(query, key, value, buckets, dropout)
         return heads
+
+    @property
+    def _pads_cheaply(self) -> bool:
+        lengths = self.keys.lengths
+        return bool(len(lengths) * self.keys.max_length <= MOST_PADDING * lengths.sum())
 
     def _buckets_for(self, heads: int, device: torch.device) -> Buckets:
         if (heads, device) not in self._buckets:
@@ -142,7 +154,22 @@ def _matmul_into(out: Tensor, left: Tensor, right: Tensor, scale: float = 1) -> 
         out.copy_(torch.bmm(left, right).mul_(scale))
 
 
-def _attend_fused(query: Tensor, key: Tensor, value: Tensor, buckets: Buckets) -> Tensor:
+def _attend_padded(
+    query: Tensor, key: Tensor, value: Tensor, layout: PackedLayout, dropout_p: float
+) -> Tensor:
+    """torch's own kernel on the whole batch. No shape depends on the lengths, so it compiles."""
+    q, _ = pad(query, layout.queries)
+    keys_and_values, padding = pad(torch.stack([key, value], 1), layout.keys)
+    k, v = keys_and_values.transpose(1, 3).unbind(2)  # (B, H, S, d)
+    # Padding lies to the right of every real query, so the causal mask hides it too.
+    visible = None if layout.causal else ~padding[:, None, None]
+    heads = scaled_dot_product_attention(q.transpose(1, 2), k, v, visible, dropout_p, layout.causal)
+    return unpad(heads.transpose(1, 2), layout.queries, len(query))
+
+
+def _attend_fused(
+    query: Tensor, key: Tensor, value: Tensor, buckets: Buckets, dropout_p: float
+) -> Tensor:
     """torch's own kernel on each bucket."""
     queries, keys, biases = buckets
     inputs = (
@@ -152,7 +179,7 @@ def _attend_fused(query: Tensor, key: Tensor, value: Tensor, buckets: Buckets) -
     outputs = []
     for q, k, v, bias in zip(*inputs, biases, strict=True):
         mask = bias.to(q.dtype).expand(len(q), -1, -1)[:, None]
-        output = scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask)
+        output = scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], mask, dropout_p)
         outputs.append(output.flatten(0, 2))
     packed: Tensor = _Pad.apply(torch.cat(outputs), queries, False)
     return packed
@@ -162,34 +189,10 @@ class _Pad(torch.autograd.Function):
     """Pad or unpad. Each is the other's gradient, which spares autograd's slow scatter-add."""
 
     @staticmethod
-    def forward(ctx: Any, vectors: Tensor, index: PaddingIndex, pad: bool) -> Tensor:
-        ctx.back = index, not pad
-        return index.padded(vectors) if pad else index.unpadded(vectors)
+    def forward(ctx: Any, vectors: Tensor, index: PaddingIndex, padding: bool) -> Tensor:
+        ctx.back = index, not padding
+        return index.padded(vectors) if padding else index.unpadded(vectors)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return _Pad.apply(grad, *ctx.back), None, None
-
-
-def _flash_applies(query: Tensor) -> bool:
-    return (
-        query.is_cuda
-        and query.dtype in (torch.float16, torch.bfloat16)
-        and query.size(-1) % 8 == 0
-        and query.size(-1) <= 128
-        and torch.backends.cuda.is_flash_attention_available()
-        and torch.backends.cuda.flash_sdp_enabled()
-        and torch.cuda.get_device_capability(query.device) >= (8, 0)
-    )
-
-
-def _attend_flash(
-    query: Tensor, key: Tensor, value: Tensor, layout: PackedLayout, dropout_p: float
-) -> Tensor:
-    # A private operator: the public varlen_attn has no dropout.
-    queries, keys = layout.queries, layout.keys
-    bounds = queries.offsets, keys.offsets, queries.max_length, keys.max_length
-    output: Tensor = torch.ops.aten._flash_attention_forward(
-        query, key, value, *bounds, dropout_p, layout.causal, False
-    )[0]
-    return output

@@ -3,23 +3,48 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from heedful.pipeline.ops.precision import for_matmuls
+from heedful.pipeline.ops.precision import matmul_dtype
 
 # Logits at a time: on a CPU few enough to stay in cache, on a GPU enough to fill it.
 CPU_CHUNK, GPU_CHUNK = 1 << 22, 1 << 27
 FEWEST_ROWS = 256  # below this the matmuls are bound by reading the matrix
+ALIGNMENT = 8  # a GPU's fast matmuls need sizes that are multiples of it
 # The matrix's gradient is faster to sum transposed with AVX-512, and as it stands with AVX2.
 SUM_TRANSPOSED = torch.backends.cpu.get_cpu_capability() != "AVX2"
+
+
+def plain_cross_entropy(
+    states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """The formula: the summed loss to train on, and the same unsmoothed. -100 is no label."""
+    logits = _logits(states, weight, bias).to(bias.dtype)
+    smoothed = nn.functional.cross_entropy(
+        logits, labels, reduction="sum", label_smoothing=smoothing
+    )
+    return smoothed, nn.functional.cross_entropy(logits.detach(), labels, reduction="sum")
 
 
 def linear_cross_entropy(
     states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float = 0.0
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss of `states @ weight.T + bias` to train on, and the same unsmoothed."""
-    losses: tuple[Tensor, Tensor] = _FusedLoss.apply(states, weight, bias, labels, smoothing)
-    return losses
+    """As `plain_cross_entropy`."""
+    if matmul_dtype(states) != torch.float16 or not len(labels):
+        losses: tuple[Tensor, Tensor] = _FusedLoss.apply(states, weight, bias, labels, smoothing)
+        return losses
+    # fp16 can hold these gradients only under the loss scale, which the backward pass brings.
+    chunks = [
+        checkpoint(
+            *(plain_cross_entropy, states[rows], weight, bias, labels[rows], smoothing),
+            use_reentrant=False,
+            preserve_rng_state=False,
+        )
+        for rows in _chunks(states, weight)
+    ]
+    smoothed, plain = (torch.stack(each).sum() for each in zip(*chunks, strict=True))
+    return smoothed, plain
 
 
 @torch.no_grad()
@@ -30,8 +55,7 @@ def label_scores(
     losses = torch.empty(len(labels), dtype=bias.dtype, device=labels.device)
     correct = torch.empty_like(labels, dtype=torch.bool)
     for rows in _chunks(states, weight):
-        logits = torch.nn.functional.linear(states[rows], weight, bias)
-        log_probs = logits.log_softmax(1, dtype=bias.dtype)
+        log_probs = _logits(states[rows], weight, bias).log_softmax(1, dtype=bias.dtype)
         at_label = log_probs.gather(1, labels[rows, None]).squeeze(1)
         losses[rows], correct[rows] = -at_label, at_label == log_probs.amax(1)
     return losses, correct
@@ -42,10 +66,28 @@ def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     return [slice(start, start + size) for start in range(0, len(states), size)]
 
 
-def _with_column(matrix: Tensor, column: Tensor) -> Tensor:
-    """With zeros after it, since a GPU's fast matmuls need a multiple of 8 columns."""
-    zeros = matrix.new_zeros(len(matrix), 7)
-    return torch.cat([matrix, column[:, None].to(matrix.dtype), zeros], 1)
+def _spare_rows(weight: Tensor) -> int:
+    return -len(weight) % ALIGNMENT if weight.is_cuda else 0
+
+
+def _logits(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    size = len(weight)
+    if spare := _spare_rows(weight):
+        weight, bias = (
+            nn.functional.pad(weight, (0, 0, 0, spare)),
+            nn.functional.pad(bias, (0, spare)),
+        )
+    return nn.functional.linear(states, weight, bias)[:, :size]
+
+
+def _with_column(matrix: Tensor, column: Tensor, dtype: torch.dtype, spare: int = 0) -> Tensor:
+    """[matrix | column | zeros]. In `spare` further rows the column is -inf."""
+    rows, width = matrix.shape
+    joined = matrix.new_zeros(rows + spare, width + ALIGNMENT, dtype=dtype)
+    joined[:rows, :width], joined[:rows, width] = matrix, column
+    if spare:
+        joined[rows:, width].fill_(torch.finfo(dtype).min)
+    return joined
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -55,44 +97,43 @@ class _FusedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
+        (size, width), dtype = weight.shape, matmul_dtype(states)
+        counts, labels = (labels >= 0).to(weight.dtype), labels.clamp(min=0)
+        states = states * counts[:, None]
         # The bias is one more column of the matrix, which spares two passes over the logits.
-        x = _with_column(for_matmuls(states), states.new_ones(len(states)))
-        matrix, width = _with_column(for_matmuls(weight), bias), weight.size(1)
-        # fp16 would round most probabilities to 0; bf16 has the range of fp32.
-        wide = bias.dtype if x.dtype == torch.float16 else x.dtype
-        grad_states = torch.empty_like(states, dtype=weight.dtype)
+        x = _with_column(states, counts, dtype)
+        matrix = _with_column(weight, bias, dtype, _spare_rows(weight))
+        grad_states, losses = torch.empty_like(states), torch.empty_like(counts)
         as_it_stands = x.is_cpu and not SUM_TRANSPOSED
         grad_matrix = (
             weight.new_zeros(matrix.shape).T if as_it_stands else weight.new_zeros(matrix.T.shape)
         )
         chunks = _chunks(states, weight)
         buffer = x.new_empty(len(x[chunks[0]]) if chunks else 0, len(matrix))
-        plain = bias.new_zeros(())
         with torch.autocast(states.device.type, enabled=False):
             for rows in chunks:
-                label = labels[rows, None]
-                logits = torch.mm(x[rows], matrix.T, out=buffer[: len(label)]).to(wide)
-                probs = torch.softmax(logits, 1, out=logits)
-                at_label = probs.gather(1, label).to(bias.dtype)
-                plain -= at_label.clamp(min=torch.finfo(wide).tiny).log().sum()
-                grad_logits = probs.scatter_(1, label, (at_label - (1 - smoothing)).to(wide))
-                grad_logits = grad_logits.to(x.dtype)
+                logits = torch.mm(x[rows], matrix.T, out=buffer[: len(x[rows])])
+                grad_logits, losses[rows] = _softmax_minus_target(logits, labels[rows], smoothing)
                 grad_states[rows] = grad_logits @ matrix[:, :width]
-                if grad_matrix.dtype == x.dtype:
+                if grad_matrix.dtype == dtype:
                     grad_matrix.addmm_(x[rows].T, grad_logits)
                 else:
                     grad_matrix += x[rows].T @ grad_logits
-            grad_weight, grad_bias = grad_matrix[:width].T.contiguous(), grad_matrix[width]
+            grad_weight, grad_bias = (
+                grad_matrix[:width, :size].T.contiguous(),
+                grad_matrix[width, :size],
+            )
+            plain = losses @ counts
             smoothed = plain.clone()
             if smoothing:
                 # Smoothing adds s * (label's logit - mean logit), which needs no pass over logits.
-                states, mean = states.to(weight.dtype), weight.mean(0)
+                mean = weight.mean(0)
                 above = (states * (weight[labels] - mean)).sum(1) + bias[labels] - bias.mean()
-                smoothed += smoothing * above.sum()
-                grad_states -= smoothing * mean
-                grad_weight -= smoothing / len(weight) * states.sum(0)
-                grad_bias -= smoothing / len(weight) * len(states)
-        ctx.save_for_backward(grad_states, grad_weight, grad_bias)
+                smoothed.add_(above @ counts, alpha=smoothing)
+                grad_states.sub_(mean, alpha=smoothing)
+                grad_weight.sub_(states.sum(0), alpha=smoothing / size)
+                grad_bias = grad_bias.sub(counts.sum(), alpha=smoothing / size)
+        ctx.save_for_backward(grad_states.mul_(counts[:, None]), grad_weight, grad_bias)
         ctx.mark_non_differentiable(plain)
         return smoothed, plain
 
@@ -100,4 +141,17 @@ class _FusedLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise NotImplementedError("heedful's loss has no second derivative (create_graph)")
-        return *(gradient * scale for gradient in ctx.saved_tensors), None, None
+        return *torch._foreach_mul(ctx.saved_tensors, scale), None, None
+
+
+def _softmax_minus_target(
+    logits: Tensor, labels: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """In place of the logits, with 1 - smoothing as the target; and each row's -log p(label)."""
+    probs, labels = torch.softmax(logits, 1, out=logits), labels[:, None]
+    at_label = probs.gather(1, labels).clamp_(min=torch.finfo(probs.dtype).tiny)
+    if probs.dtype != torch.bfloat16:
+        return probs.scatter_(1, labels, at_label - (1 - smoothing)), -at_label.log()[:, 0]
+    # bf16 rounds a p near 1 to 1, and still holds the other probabilities, whose sum is 1 - p.
+    others = probs.scatter_(1, labels, 0).sum(1, keepdim=True)
+    return probs.scatter_(1, labels, smoothing - others), (others.float() / at_label).log1p_()[:, 0]

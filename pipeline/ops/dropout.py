@@ -26,13 +26,13 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.active_p:
             return x
-        if x.device.type != "cpu":
+        if not _draws_its_own(x):
             return nn.functional.dropout(x, self.p)
         return x * self._mask(x).to(x.dtype)
 
     def added(self, x: Tensor, update: Tensor) -> Tensor:
         """x + dropout(update), with no tensor in between."""
-        if self.active_p and x.device.type == "cpu":
+        if self.active_p and _draws_its_own(x):
             return self.forward(update.to(x.dtype)).add_(x)
         return torch.add(x, self(update))
 
@@ -43,3 +43,7 @@ class Dropout(nn.Module):
         dropped = int(self.p * LEVELS)
         mask = np.multiply(draws >= dropped, np.float32(LEVELS / (LEVELS - dropped)))
         return torch.from_numpy(mask).view(x.shape)
+
+
+def _draws_its_own(x: Tensor) -> bool:
+    return x.is_cpu and not torch.compiler.is_compiling()

@@ -1,5 +1,6 @@
 """A batch for an encoder such as BERT, with the rows that its head will read."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,25 +8,33 @@ import torch
 from torch import Tensor, nn
 
 from heedful.pipeline.ops.attention import Layout, PackedLayout, PaddedLayout
+from heedful.pipeline.ops.filler import NO_FILLER, DoesNotFit, Filler
 from heedful.pipeline.ops.packed import Bounds, Ints, Packed, as_indices
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
 
 
 class Rows(NamedTuple):
     """A head reads few rows, so the last layer computes only those. The rest serve as keys."""
 
-    ascending: Tensor  # (R,) without repeats
+    ascending: Tensor  # (R,)
     layout: PackedLayout  # with those rows as the queries
     order: Tensor  # for each row that was asked for, its place among them
 
     @classmethod
     def of(cls, rows: Ints, bounds: Bounds, filler: Filler) -> "Rows":
-        ascending, order = np.unique(rows, return_inverse=True)
-        if len(ascending):  # the last layer's shapes are to be round as well
-            ascending = np.pad(ascending, (0, -len(ascending) % filler.multiple), "edge")
-        counts = np.diff(np.searchsorted(ascending, np.cumsum(bounds.lengths)), prepend=0)
-        layout = PackedLayout(Bounds.of(counts), bounds)
-        return cls(as_indices(ascending), layout, as_indices(order))
+        order = rows.argsort(kind="stable")
+        ascending = np.append(
+            rows[order], rows[order[-1:]].repeat(filler.round_rows(len(rows)) - len(rows))
+        )
+        queries = Bounds.of(
+            np.diff(np.searchsorted(ascending, np.cumsum(bounds.lengths)), prepend=0)
+        )
+        if filler.static:
+            if queries.max_length > bounds.max_length:
+                raise DoesNotFit
+            queries = queries._replace(max_length=bounds.max_length)
+        return cls(
+            as_indices(ascending), PackedLayout(queries, bounds), as_indices(order.argsort())
+        )
 
 
 class EncoderInput(NamedTuple):
@@ -33,20 +42,28 @@ class EncoderInput(NamedTuple):
     segments: Tensor  # (T,)
     positions: Tensor  # (T,)
     layout: Layout
-    sequences: Bounds  # of the real ones, without a filler
+    sequences: Bounds  # those that the head gives an output for
     rows: Rows | None = None  # None is all
 
     @classmethod
     def of(
-        cls, batch: Packed, segments: Ints, rows: Ints | None = None, filler: Filler = NO_FILLER
+        cls,
+        batch: Packed,
+        segments: Ints,
+        marked: Ints | None = None,
+        filler: Filler = NO_FILLER,
+        rows_of: Callable[[Packed, Ints | None], Ints | None] = lambda batch, marked: marked,
     ) -> "EncoderInput":
+        """`rows_of` gives the rows to compute, from the sequences and their marked rows."""
         filled = filler.added(batch)
+        sequences = filled if filler.static else batch
+        rows = rows_of(sequences, None if marked is None else filler.rows(marked, filled, batch))
         return cls(
             filled.tokens,
             nn.functional.pad(as_indices(segments), (0, len(filled.tokens) - len(segments))),
             filled.positions,
             PackedLayout(filled.bounds, filled.bounds),
-            batch.bounds,
+            sequences.bounds,
             None if rows is None else Rows.of(rows, filled.bounds, filler),
         )
 

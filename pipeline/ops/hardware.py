@@ -1,8 +1,10 @@
 """What the machine is fast at, and the settings of the process that speed depends on."""
 
 import ctypes
+import logging
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +12,12 @@ from functools import cache
 
 import torch
 
+from heedful.pipeline.schema import Precision
+from heedful.preprocessing.errors import InputError
+
+log = logging.getLogger(__name__)
+
+HALVES: dict[object, torch.dtype] = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -38,16 +46,91 @@ def keeping_floating_point_mode() -> Iterator[None]:
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed the CPU's generator and the device's, and put both back afterwards."""
-    on_cuda = device is not None and device.type == "cuda"
-    with torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"):
+    kind = "cpu" if device is None else device.type
+    with torch.random.fork_rng(
+        [] if kind == "cpu" else [device], device_type="cuda" if kind == "cpu" else kind
+    ):
         torch.default_generator.manual_seed(seed)
-        if on_cuda:
-            torch.cuda.manual_seed(seed)
+        if kind != "cpu":
+            torch.get_device_module(kind).manual_seed(seed)
+        yield
+
+
+@contextmanager
+def allowing_tf32() -> Iterator[None]:
+    """Lets a GPU's tensor cores do fp32 matmuls too, with 10 bits of each factor."""
+    matmul = torch.backends.cuda.matmul
+    if (before := matmul.fp32_precision) != "tf32":
+        matmul.allow_tf32 = True  # the older switch, which sets the newer too; torch reads both
+    try:
+        yield
+    finally:
+        if before != "tf32":
+            matmul.allow_tf32, matmul.fp32_precision = False, before
+
+
+@contextmanager
+def evaluating(device: torch.device, precision: Precision | None = None) -> Iterator[None]:
+    """For inference in this precision, or else in that of the caller's autocast."""
+    mixed = torch.is_autocast_enabled(device.type) if precision is None else precision in HALVES
+    with (
+        allowing_tf32(),
+        # With its cache, which Lightning turns off, a search casts each weight only once.
+        torch.autocast(device.type, HALVES.get(precision), enabled=mixed, cache_enabled=True),
+    ):
         yield
 
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def chosen_device(name: str | torch.device | None) -> torch.device:
+    """From a user's `device=`. None and "auto" are the GPU if there is one."""
+    try:
+        device = torch.device(name) if name and name != "auto" else default_device()
+    except RuntimeError:
+        raise InputError(f"device={name} is not usable: choose cpu, cuda, cuda:N or mps.") from None
+    require_usable(device, "device")
+    return device
+
+
+def require_usable(device: torch.device, setting: str) -> None:
+    """`setting` is the key that chooses another device."""
+    if device.type == "mps":
+        if not torch.backends.mps.is_available():
+            raise InputError(f"{setting}={device} is not usable: torch finds no Apple GPU here.")
+        log.warning(
+            "heedful has never been run on Apple's GPUs. `heedful check device=mps` tests it."
+        )
+    if device.type != "cuda":
+        return
+    if (device.index or 0) >= (count := torch.cuda.device_count()) or not torch.cuda.is_available():
+        cause = f"it finds {count or 'no'} usable GPUs. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        if not torch.backends.cuda.is_built():
+            cause = "it was built for the CPU alone. Install a build for CUDA"
+        raise InputError(
+            f"torch {torch.__version__} cannot use {device}: {cause}, or add {setting}=cpu."
+        )
+    built = [
+        int(found[1])
+        for arch in torch.cuda.get_arch_list()
+        if (found := re.match(r"sm_(\d+)", arch))
+    ]
+    major, minor = torch.cuda.get_device_capability(device)
+    if 10 * major + minor < min(built, default=0):
+        raise InputError(
+            f"{torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and "
+            f"torch {torch.__version__} was built for {min(built) / 10} and later. Install a build "
+            f"of torch for an older CUDA (pytorch.org lists them), or add {setting}=cpu."
+        )
+
+
+def default_precision(device_type: str) -> Precision:
+    """For training."""
+    if has_fast_bf16(device_type):
+        return "bf16-mixed"
+    return "16-mixed" if device_type == "cuda" else "32-true"
 
 
 @cache

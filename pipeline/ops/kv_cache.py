@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from heedful.pipeline.ops.attention import attention_weights
 from heedful.pipeline.ops.dropout import Dropout
 
-Project = Callable[[Tensor], tuple[Tensor, Tensor]]  # rows to their (..., H, d) keys and values
+Project = Callable[[Tensor], list[Tensor]]  # rows to their (..., H, d) keys and values
 
 
 class KVCache(Protocol):

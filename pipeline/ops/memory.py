@@ -1,16 +1,25 @@
-"""The source as a recurrent decoder reads it at every step, without padding.
+"""The source as a recurrent decoder reads it at every step.
 
-N queries each read one source sentence, which makes P pairs of a query and a real source token.
+N queries each read one source sentence, which makes P pairs of a query and a source token.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from heedful.pipeline.ops.deferred_gradients import DeferredGradients
-from heedful.pipeline.ops.packed import Ints, Packed, as_indices, positions_in, starts_of
+from heedful.pipeline.ops.packed import (
+    Bounds,
+    Ints,
+    Packed,
+    as_indices,
+    pad,
+    positions_in,
+    starts_of,
+)
+from heedful.pipeline.ops.precision import for_matmuls
 from heedful.pipeline.ops.rnn import TimeMajor, longest_first
 
 
@@ -18,8 +27,7 @@ class PairIndex(NamedTuple):
     rows: Tensor  # (P,) each pair's token in the packed source
     queries: Tensor  # (P,) its query
     positions: Tensor  # (P,) its place in the sentence
-    starts: Tensor  # (N,) each query's first pair
-    lengths: Ints  # (N,)
+    bounds: Bounds  # of each query's pairs
 
     @classmethod
     def of(
@@ -30,14 +38,18 @@ class PairIndex(NamedTuple):
         lengths = source_lengths[chosen]
         positions = positions_in(lengths)
         rows = starts_of(source_lengths)[chosen].repeat(lengths) + positions
-        indices = rows, np.arange(len(lengths)).repeat(lengths), positions, starts_of(lengths)
-        rows_there, queries, positions_there, starts = (as_indices(i, device) for i in indices)
-        return cls(rows_there, queries, positions_there, starts, lengths)
+        indices = rows, np.arange(len(lengths)).repeat(lengths), positions
+        rows_there, queries, positions_there = (as_indices(each, device) for each in indices)
+        return cls(rows_there, queries, positions_there, Bounds.of(lengths, device))
 
     def first(self, count: int) -> "PairIndex":
-        pairs = int(self.lengths[:count].sum())
+        lengths = self.bounds.lengths[:count]
+        pairs, bounds = (
+            int(lengths.sum()),
+            Bounds(lengths, self.bounds.offsets[: count + 1], int(lengths.max())),
+        )
         rows, queries, positions = (each[:pairs] for each in self[:3])
-        return PairIndex(rows, queries, positions, self.starts[:count], self.lengths[:count])
+        return PairIndex(rows, queries, positions, bounds)
 
 
 class Unrolling(NamedTuple):
@@ -54,15 +66,84 @@ class Unrolling(NamedTuple):
         return cls(next(sides), next(sides), PairIndex.of(source.lengths, order, device))
 
 
-class Memory(NamedTuple):
+class Memory(Protocol):
+    @property
+    def keys(self) -> Tensor:
+        """(P, Q)"""
+
+    @property
+    def values(self) -> Tensor:
+        """(P, D)"""
+
+    def first(self, count: int) -> "Memory":
+        """For the first queries alone."""
+
+    def select(self, queries: Tensor) -> "Memory": ...
+
+    def per_key(self, query: Tensor) -> Tensor:
+        """Map (N, Q) to (P, Q): each query once for each of its keys."""
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Map (P,) scores to (N, S) weights over each query's keys, with 0 past the last."""
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        """Map (N, S) weights to (N, D): for each query, sum_j weights_j * values_j."""
+
+
+def memory_of(keys: Tensor, values: Tensor, pairs: PairIndex) -> Memory:
+    """From a key and a value for each token of the packed source."""
+    return (PackedMemory if keys.is_cpu else PaddedMemory).of(keys, values, pairs)
+
+
+class PaddedMemory(NamedTuple):
+    """The formulas as they stand: the fewest kernel launches, and they compile. P is N * S."""
+
+    padded_keys: Tensor  # (N, S, Q)
+    padded_values: Tensor  # (N, S, D)
+    bias: Tensor  # (N, S), -inf at padding
+
+    @classmethod
+    def of(cls, keys: Tensor, values: Tensor, pairs: PairIndex) -> "PaddedMemory":
+        rows, padding = pad(pairs.rows, pairs.bounds)
+        keys, values = (for_matmuls(each)[rows] for each in (keys, values))
+        return cls(
+            keys, values, torch.zeros_like(rows, dtype=keys.dtype).masked_fill_(padding, -torch.inf)
+        )
+
+    @property
+    def keys(self) -> Tensor:
+        return self.padded_keys.flatten(0, 1)
+
+    @property
+    def values(self) -> Tensor:
+        return self.padded_values.flatten(0, 1)
+
+    def first(self, count: int) -> "PaddedMemory":
+        return PaddedMemory(*(each[:count] for each in self))
+
+    def select(self, queries: Tensor) -> "PaddedMemory":
+        return PaddedMemory(*(each.index_select(0, queries) for each in self))
+
+    def per_key(self, query: Tensor) -> Tensor:
+        return query[:, None].expand_as(self.padded_keys).flatten(0, 1)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        return (scores.view_as(self.bias) + self.bias).softmax(-1, dtype=self.bias.dtype)
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return torch.bmm(weights[:, None], self.padded_values).squeeze(1)
+
+
+class PackedMemory(NamedTuple):
+    """No padding, and so the least arithmetic."""
+
     all_keys: Tensor  # for at least the P pairs
     all_values: Tensor
     pairs: PairIndex
     gradients: DeferredGradients | None
 
     @classmethod
-    def of(cls, keys: Tensor, values: Tensor, pairs: PairIndex) -> "Memory":
-        """From a key and a value for each token of the packed source."""
+    def of(cls, keys: Tensor, values: Tensor, pairs: PairIndex) -> "PackedMemory":
         keys, values = (
             each.to(values.dtype).index_select(0, pairs.rows) for each in (keys, values)
         )
@@ -71,42 +152,38 @@ class Memory(NamedTuple):
 
     @property
     def keys(self) -> Tensor:
-        """(P, Q)"""
         count = len(self.pairs.rows)
         return self.gradients.first_keys(count) if self.gradients else self.all_keys[:count]
 
     @property
     def values(self) -> Tensor:
-        """(P, D)"""
         return self.all_values[: len(self.pairs.rows)]
 
-    def first(self, count: int) -> "Memory":
-        """For the first queries alone."""
+    def first(self, count: int) -> "PackedMemory":
         return self._replace(pairs=self.pairs.first(count))
 
-    def select(self, queries: Tensor) -> "Memory":
-        pairs = PairIndex.of(self.pairs.lengths, queries.cpu().numpy(), queries.device)
+    def select(self, queries: Tensor) -> "PackedMemory":
+        pairs = PairIndex.of(self.pairs.bounds.lengths, queries.cpu().numpy(), queries.device)
         return self.of(self.keys, self.values, pairs)
 
     def per_key(self, query: Tensor) -> Tensor:
-        """Map (N, Q) to (P, Q): each query once for each of its keys."""
         return query.to(self.all_keys.dtype).index_select(0, self.pairs.queries)
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """Map (P,) scores to (N, S) weights over each query's keys, with 0 past the last."""
         pairs, dtype = self.pairs, self.all_values.dtype
-        padded = scores.new_full((len(pairs.starts), pairs.lengths.max()), -torch.inf, dtype=dtype)
+        padded = scores.new_full(
+            (len(pairs.bounds.lengths), pairs.bounds.max_length), -torch.inf, dtype=dtype
+        )
         return padded.index_put_((pairs.queries, pairs.positions), scores.to(dtype)).softmax(-1)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        """Map (N, S) weights to (N, D): for each query, sum_j weights_j * values_j."""
         pairs = self.pairs
         of_pairs = weights[pairs.queries, pairs.positions]
         # A bag is a weighted sum of rows, with no (P, D) product in between.
         sums = nn.functional.embedding_bag(
-            torch.arange(len(of_pairs), device=weights.device),
+            torch.arange(len(of_pairs), device=weights.device, dtype=torch.int32),
             self.all_values.detach(),
-            pairs.starts,
+            pairs.bounds.offsets[:-1],
             mode="sum",
             per_sample_weights=of_pairs,
         )

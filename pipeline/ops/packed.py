@@ -119,3 +119,11 @@ def pad(rows: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
     padding = index >= bounds.offsets[1:, None]
     padded = rows.index_select(0, index.masked_fill(padding, 0).flatten())
     return padded.unflatten(0, index.shape), padding
+
+
+def unpad(padded: Tensor, bounds: Bounds, total: int) -> Tensor:
+    """Map (B, S, D) back to its `total` real rows."""
+    rows = torch.arange(total, device=padded.device, dtype=bounds.offsets.dtype)
+    sequences = torch.bucketize(rows, bounds.offsets, right=True) - 1
+    places = rows + sequences * bounds.max_length - bounds.offsets[sequences]
+    return padded.flatten(0, 1).index_select(0, places)

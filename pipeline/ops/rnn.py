@@ -72,6 +72,11 @@ class GruCell(Cell):
     gates, vectors = 3, 1
 
     def update(self, input_gates: Tensor, state: Tensor) -> Tensor:
+        if _has_kernels(state):  # the one that nn.GRUCell launches
+            fused: Tensor = torch.ops.aten._thnn_fused_gru_cell(
+                input_gates, self.hidden(state), state
+            )[0]
+            return fused
         widths = [2 * self.width, self.width]
         input_rz, input_new = input_gates.split(widths, -1)
         state_rz, state_new = self.hidden(state).split(widths, -1)
@@ -99,6 +104,47 @@ def run_layer(cells: list[Cell], inputs: Tensor, batch_sizes: list[int]) -> tupl
 
     Gives every output, and each sequence's last, with the directions side by side.
     """
+    run = run_torchs_layer if _has_kernels(inputs) else run_layer_by_steps
+    return run(cells, inputs, batch_sizes)
+
+
+def _has_kernels(x: Tensor) -> bool:
+    """A compiler fuses the formulas itself."""
+    if not x.is_cuda or torch.compiler.is_compiling():
+        return False
+    return bool(torch.backends.cudnn.enabled and torch.backends.cudnn.is_available())
+
+
+def run_torchs_layer(
+    cells: list[Cell], inputs: Tensor, batch_sizes: list[int]
+) -> tuple[Tensor, Tensor]:
+    """On a GPU this is cuDNN, in one call. It stays in fp32, which every release of it takes."""
+    layers = [layer for cell in cells for layer in (cell.input, cell.hidden)]
+    parts = [*(layer.weight for layer in layers), *(layer.bias for layer in layers)]
+    # One buffer in cuDNN's order, matrices first. Otherwise it copies them itself, with a warning.
+    flat = torch.cat([each.flatten() for each in parts]).split([each.numel() for each in parts])
+    parts = [view.view_as(each) for view, each in zip(flat, parts, strict=True)]
+    weights = [
+        parts[first + n]
+        for first in range(0, len(layers), 2)
+        for n in (0, 1, len(layers), len(layers) + 1)
+    ]
+    zeros = inputs.new_zeros(len(cells), batch_sizes[0], cells[0].width)
+    sizes, options = (
+        torch.tensor(batch_sizes),
+        (True, 1, 0.0, torch.is_grad_enabled(), len(cells) == 2),
+    )
+    with torch.autocast(inputs.device.type, enabled=False):
+        if isinstance(cells[0], LstmCell):
+            outputs, final, _ = torch.lstm(inputs, sizes, [zeros, zeros], weights, *options)
+        else:
+            outputs, final = torch.gru(inputs, sizes, zeros, weights, *options)
+    return outputs, final.transpose(0, 1).flatten(1)
+
+
+def run_layer_by_steps(
+    cells: list[Cell], inputs: Tensor, batch_sizes: list[int]
+) -> tuple[Tensor, Tensor]:
     runs = [_scan(cell, inputs, batch_sizes, reverse=i == 1) for i, cell in enumerate(cells)]
     outputs, final = (torch.cat(parts, -1) for parts in zip(*runs, strict=True))
     return outputs, final

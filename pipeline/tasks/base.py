@@ -12,13 +12,14 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
+from torch.optim import Optimizer
 
 from heedful.pipeline.interchange.folder import save_model
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.ops.hardware import seeded
+from heedful.pipeline.ops.filler import NO_FILLER, Filler
+from heedful.pipeline.ops.hardware import evaluating, seeded
 from heedful.pipeline.ops.packed import Ints, starts_of, to_device
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -68,6 +69,11 @@ class Examples(ABC):
         """For each term of the loss, what its sum over these records is divided by."""
         return [len(indices)]
 
+    @property
+    def expansion(self) -> float:
+        """How much more memory a token of `batch_tokens` takes than the network's estimate."""
+        return 1
+
 
 class MicroBatch(NamedTuple):
     data: Any
@@ -75,6 +81,7 @@ class MicroBatch(NamedTuple):
         Tensor  # (terms,) 1 / the whole step's count, so that the slices add up to its loss
     )
     seed: int  # for dropout
+    oversized: bool = False  # it exceeds the shape that the step was compiled for
 
 
 class EvalBatch(NamedTuple):
@@ -94,6 +101,7 @@ class Task(LightningModule, ABC):
         self.model, self.network = model, model.network
         self.config, self.fitting = config or self.config_type(), fitting
         self.scores: dict[str, float] = {}  # of the latest validation
+        self.keeps_gradient_buffers = False  # a CUDA graph needs their addresses to stay
         self._results: dict[int, Any] = {}
 
     # What a task defines
@@ -194,7 +202,8 @@ class Task(LightningModule, ABC):
 
     def validation_step(self, batch: EvalBatch) -> None:
         if len(batch.indices):
-            results = self.eval_step(batch.data, final=False)
+            with evaluating(self.device):
+                results = self.eval_step(batch.data, final=False)
             self._results.update(zip(batch.indices.tolist(), results, strict=True))
 
     def on_validation_epoch_end(self) -> None:
@@ -210,6 +219,9 @@ class Task(LightningModule, ABC):
         self.log_dict(
             named, logger=self._logs_metrics, sync_dist=True
         )  # callbacks may monitor them
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Optimizer) -> None:
+        optimizer.zero_grad(set_to_none=not self.keeps_gradient_buffers)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         assert self.fitting is not None

@@ -16,9 +16,9 @@ from heedful.pipeline.networks.heads.classification import (
 )
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
-from heedful.pipeline.tasks.base import Fitting, Scores, TaskConfig
+from heedful.pipeline.tasks.base import Examples, Fitting, Scores, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.cleaning.labels import listed
@@ -26,17 +26,36 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
 from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
 
 
 class LabelledTexts(NamedTuple):
     inputs: EncoderInput
-    labels: Tensor  # (B,) classes or values
+    labels: Tensor  # (B,) classes, or values in standard units
+    weights: Tensor  # (B,) of each record in the loss; 0 for a filler
 
 
 class ClassificationExamples(LabelledExamples):
+    def __init__(
+        self, split: Split, config: ClassificationHeadConfig, class_weights: list[float] | None
+    ) -> None:
+        super().__init__(split, ClassificationStage, ClassificationHead)
+        self.config, self.class_weights = config, class_weights
+
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> LabelledTexts:
-        labels = torch.tensor(np.array(self.split.values("label", indices)))  # values stay fp64
-        return LabelledTexts(self.inputs(indices, filler), labels)
+        inputs, labels = (
+            self.inputs(indices, filler),
+            torch.tensor(np.array(self.split.values("label", indices))),
+        )
+        weights = (
+            torch.tensor(self.class_weights)[labels]
+            if self.class_weights
+            else torch.ones(len(labels))
+        )
+        if labels.is_floating_point():  # here in fp64, which the values need and some devices lack
+            labels = ((labels - self.config.mean) / self.config.deviation).float()
+        labels, weights = (filler.labels(each, SEQUENCES) for each in (labels, weights))
+        return LabelledTexts(inputs, labels, weights.clamp(min=0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +65,6 @@ class ClassificationConfig(TaskConfig):
 
 class ClassificationTask(LabelledTask):
     stage = ClassificationStage
-    examples_type = ClassificationExamples
     config_type = ClassificationConfig
     scoring_options = ("positive",)
     learning_rates = (1e-4, 3e-5, 2e-5)  # one label for a whole text is soon learnt by heart
@@ -77,18 +95,16 @@ class ClassificationTask(LabelledTask):
         pairs = data.settings["text_pair"] is not None
         return with_head(base, data, ClassificationHead, head, pairs=pairs)
 
+    def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
+        return ClassificationExamples(split, self.network.config, self.class_weights)
+
     def losses(self, batch: LabelledTexts) -> tuple[Tensor, Tensor]:
         logits = self.network(batch.inputs)
         if self.labels is None:
-            standard = (
-                (batch.labels - self.network.config.mean) / self.network.config.deviation
-            ).float()
-            squared = (logits[:, 0] - standard).square().sum()[None]
+            squared = ((logits[:, 0] - batch.labels).square() * batch.weights).sum()[None]
             return squared, squared * self.network.config.deviation**2
-        plain = weighted = nn.functional.cross_entropy(logits, batch.labels, reduction="none")
-        if self.class_weights is not None:
-            weighted = plain * plain.new_tensor(self.class_weights)[batch.labels]
-        return weighted.sum()[None], plain.sum()[None]
+        plain = nn.functional.cross_entropy(logits, batch.labels, reduction="none")
+        return (plain * batch.weights).sum()[None], plain.sum()[None]
 
     def eval_step(self, batch: list[Labelled], final: bool) -> list[tuple[float, float, float]]:
         """The label, the prediction and the loss."""

@@ -9,8 +9,8 @@ import numpy as np
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import Filler
 from heedful.pipeline.ops.packed import Ints, Packed
-from heedful.pipeline.ops.precision import Filler
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, power_of_two
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.labelled import LabelledStage

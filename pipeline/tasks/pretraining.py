@@ -13,8 +13,8 @@ from heedful.pipeline.networks.heads.pretraining import PretrainingHead, Pretrai
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.cross_entropy import label_scores, linear_cross_entropy
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import MARKED, NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints, Packed, as_indices
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.pipeline.tasks.bert import with_head
 from heedful.preprocessing.errors import InputError
@@ -47,8 +47,10 @@ class PretrainingExamples(Examples):
         return Instances(
             PretrainingHead.inputs(batch, segments, masked.positions, filler),
             masked.positions,
-            as_indices(masked.labels),
-            torch.tensor(self.split.values("is_random_next", indices), dtype=torch.int64),
+            filler.labels(as_indices(masked.labels), MARKED),
+            filler.labels(
+                torch.tensor(self.split.values("is_random_next", indices)).long(), SEQUENCES
+            ),
         )
 
     def counts(self, indices: Ints) -> list[int]:

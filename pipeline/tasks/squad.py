@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from heedful.pipeline.inference.answer_scores import answer_scores
 from heedful.pipeline.inference.predictors.squad import Answerer
@@ -12,8 +12,8 @@ from heedful.pipeline.networks.heads.base import HeadConfig
 from heedful.pipeline.networks.heads.spans import SpanHead
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
 from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
@@ -30,7 +30,10 @@ class Windows(NamedTuple):
 class SquadExamples(LabelledExamples):
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Windows:
         ends = [self.split.values(f"answer_{end}", indices) for end in ("first", "last")]
-        return Windows(self.inputs(indices, filler), torch.tensor(list(zip(*ends, strict=True))))
+        return Windows(
+            self.inputs(indices, filler),
+            filler.labels(torch.tensor(list(zip(*ends, strict=True))), SEQUENCES),
+        )
 
 
 class SquadTask(LabelledTask):
@@ -43,8 +46,8 @@ class SquadTask(LabelledTask):
         return with_head(base, data, SpanHead, HeadConfig(), pairs=True)
 
     def losses(self, batch: Windows) -> tuple[Tensor, Tensor]:
-        of_answers = self.network(batch.inputs).gather(1, batch.answers[:, None])  # (B, 1, 2)
-        loss = -of_answers.sum()[None] / 2
+        log_probabilities = self.network(batch.inputs)  # (B, S, 2)
+        loss = nn.functional.nll_loss(log_probabilities, batch.answers, reduction="sum")[None] / 2
         return loss, loss
 
     def eval_step(self, batch: list[Answered], final: bool) -> list[tuple[float, float]]:

@@ -9,8 +9,8 @@ from heedful.pipeline.inference.predictors.tagging import Tagger
 from heedful.pipeline.networks.heads.tagging import TaggingHead, TaggingHeadConfig
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import MARKED, NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, as_indices, starts_of
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
 from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
@@ -29,7 +29,7 @@ class TaggingExamples(LabelledExamples):
         positions, counts = self.split.ragged("tag_positions", indices)
         words = starts_of(self.split.lengths[indices]).repeat(counts) + positions
         tags = as_indices(self.split.ragged("tags", indices)[0])
-        return TaggedWindows(self.inputs(indices, filler, words), tags)
+        return TaggedWindows(self.inputs(indices, filler, words), filler.labels(tags, MARKED))
 
     def counts(self, indices: Ints) -> list[int]:
         return [len(self.split.ragged("tags", indices)[0])]

@@ -13,8 +13,8 @@ from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
+from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
 from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.preprocessing.errors import InputError
@@ -53,10 +53,19 @@ class TranslationExamples(Examples):
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Pairs:
         source = Packed.from_flat(*self.split.ragged("source", indices))
         target, labels = Packed.from_flat(*self.split.ragged("target", indices)).shifted()
-        return Pairs(self.forward_arguments(filler.added(source), filler.added(target)), labels)
+        return Pairs(
+            self.forward_arguments(filler.added(source, "source"), filler.added(target, "target")),
+            filler.labels(labels, "target"),
+        )
 
     def eval_batch(self, indices: Ints) -> TextPairs:
         return TextPairs(*(self.split.values(f"{s}_text", indices) for s in ("source", "target")))
+
+    @property
+    def expansion(self) -> float:
+        sample = np.linspace(0, len(self.split) - 1, 256).astype(np.int64)
+        tokens = self.split.ragged("source", sample)[1].sum() / self.split.lengths[sample].sum()
+        return max(1, (1 + float(tokens)) / 2)
 
     def counts(self, indices: Ints) -> list[int]:
         return [int(self.split.lengths[indices].sum())]
@@ -112,7 +121,7 @@ class TranslationTask(Task):
         return TranslationExamples(split, type(self.network))
 
     def losses(self, batch: Pairs) -> tuple[Tensor, Tensor]:
-        states = self.network(*batch.arguments)[: len(batch.labels)]  # without the filler
+        states = self.network(*batch.arguments)[: len(batch.labels)]
         output = self.network.embeddings.output_weight, self.network.embeddings.output_bias
         smoothed, plain = linear_cross_entropy(
             states, *output, batch.labels, self.config.label_smoothing

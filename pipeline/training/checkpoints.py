@@ -12,14 +12,13 @@ import torch.distributed as dist
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import CheckpointIO
 
-from heedful.pipeline.training.interrupted import Interrupted
+from heedful.pipeline.training.interrupted import STOP_SIGNALS, Interrupted
 from heedful.pipeline.training.metrics_log import MetricsLog
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import replacing
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN_SAVES = 600  # unless checkpoint_every says otherwise
-_STOP_SIGNALS = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGUSR1")]
 
 
 def read_checkpoint(path: Path, *, lazily: bool = False) -> dict[str, Any]:
@@ -69,6 +68,7 @@ class Checkpointing(Callback):
         self._signal = self._step = 0
         self._saved_at = time.monotonic()
         self._hosts: Any = None
+        self._agreeing: tuple[torch.Tensor, Any] | None = None
         self._handlers: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -77,19 +77,24 @@ class Checkpointing(Callback):
             self._hosts = dist.new_group(backend="gloo")
         if threading.current_thread() is threading.main_thread():
             # Lightning's own handlers exit with 0, or hang when one rank alone gets the signal.
-            for number in filter(None, _STOP_SIGNALS):
+            for number in STOP_SIGNALS:
                 self._handlers[number] = signal.signal(number, self._note_signal)
+        if trainer.received_sigterm:  # just before that
+            self._signal, trainer._signal_connector.received_sigterm = signal.SIGTERM, False
+        # Its own agreement on signals waits for the device before every micro-batch.
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         # After an interval's last step the save waits for validation, which a resume would skip.
         if trainer.global_step > self._step and not trainer.is_last_batch:
             self._step = trainer.global_step
             overdue = time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES
-            self._save_if(trainer, self._step % self.every == 0 if self.every else overdue)
+            planned = self.every is not None and self._step % self.every == 0
+            self._save_if(trainer, planned, overdue and not self.every)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
-        self._save_if(trainer, True)
+        self._save_if(trainer, planned=True)
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         while self._handlers:
@@ -115,11 +120,26 @@ class Checkpointing(Callback):
     def _note_signal(self, number: int, frame: object) -> None:
         self._signal = number
 
-    def _save_if(self, trainer: Trainer, due: bool) -> None:
-        flags = torch.tensor([self._signal, due])
-        if self._hosts is not None:
+    def _agreed(self, overdue: bool, at_once: bool) -> torch.Tensor:
+        """Any rank's signal, and whether any is overdue. Unless `at_once`, as of the last step."""
+        flags = torch.tensor([self._signal, overdue])
+        if self._hosts is None:
+            return flags
+        earlier, self._agreeing = self._agreeing, None
+        if earlier is not None:
+            earlier[1].wait()
+        if at_once or (earlier is not None and earlier[0].any()):
             dist.all_reduce(flags, dist.ReduceOp.MAX, self._hosts)
-        if flags.any():
+            return flags
+        self._agreeing = (
+            flags,
+            dist.all_reduce(flags, dist.ReduceOp.MAX, self._hosts, async_op=True),
+        )
+        return torch.zeros_like(flags)
+
+    def _save_if(self, trainer: Trainer, planned: bool, overdue: bool = False) -> None:
+        flags = self._agreed(overdue, at_once=planned)
+        if planned or flags.any():
             self.metrics_log.pool_losses(trainer)
             trainer.save_checkpoint(self.path)
             self._saved_at = time.monotonic()

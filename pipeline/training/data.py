@@ -2,19 +2,23 @@
 
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from heedful.pipeline.ops.filler import NO_FILLER, DoesNotFit, Filler, MeasuringFiller, filler_for
 from heedful.pipeline.ops.packed import Ints, to_device
-from heedful.pipeline.ops.precision import Filler
 from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch, Task, eval_batches
 from heedful.pipeline.training.batch_plan import BatchPlan, slice_of
+from heedful.pipeline.training.interrupted import STOP_SIGNALS
 from heedful.preprocessing.storage.prepared import PreparedFolder
+
+MEASURED_STEPS = 48  # that a static shape is found from
 
 
 @dataclass(kw_only=True)
@@ -24,9 +28,11 @@ class _Data(LightningDataModule):
     plan: BatchPlan
     one_batch: bool = False
     workers: int = 0
+    static_length: int | None = None  # gives all batches one shape, for records up to so long
 
     def __post_init__(self) -> None:
         super().__init__()
+        self._static: Filler | None = None
 
     @classmethod
     def of(
@@ -74,15 +80,18 @@ class _Data(LightningDataModule):
             rank=self.trainer.global_rank,
             ranks=self.trainer.world_size,
             accumulation=self.trainer.accumulate_grad_batches,
-            filler=Filler.for_device(device, mixed="mixed" in self.trainer.precision),
+            filler=filler_for(device, mixed="mixed" in self.trainer.precision),
         )
+        if self.static_length is not None:
+            self._static = self._static or batches.static_filler(self.static_length)
+            batches.filler = self._static
         return DataLoader(
             batches,
             batch_size=None,
             sampler=_RunningSampler(batches, 1, 0) if running else None,
             collate_fn=_as_it_is,
             num_workers=self.workers,
-            worker_init_fn=_leave_ctrl_c_to_the_trainer,
+            worker_init_fn=_leave_signals_to_the_trainer,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # or else it would draw from the caller's
         )
@@ -130,6 +139,7 @@ class _MicroBatches(Dataset[MicroBatch]):
     ranks: int
     accumulation: int
     filler: Filler
+    _latest: tuple[int, Ints, Tensor] | None = None
 
     def __len__(self) -> int:
         return self.steps * self.accumulation
@@ -137,23 +147,40 @@ class _MicroBatches(Dataset[MicroBatch]):
     def __getitem__(self, index: int) -> MicroBatch:
         step = self.first + index // self.accumulation
         planned = 0 if self.one_batch else step
-        records = self.plan.records(planned)
+        if self._latest is None or self._latest[0] != planned:
+            records = self.plan.records(planned)
+            self._latest = (
+                planned,
+                records,
+                1 / torch.tensor(self.examples.counts(records)).clamp(min=1),
+            )
+        _, records, scales = self._latest
         part = self.rank * self.accumulation + index % self.accumulation
         ours = slice_of(records, self.plan.lengths, part, self.ranks * self.accumulation)
-        scales = 1 / torch.tensor(self.examples.counts(records)).clamp(min=1)
         if not len(ours):  # every rank must still take part in the step
             ours, scales = np.zeros(1, np.int64), torch.zeros_like(scales)
         seed = int(np.random.SeedSequence([self.plan.seed, step, part]).generate_state(1)[0])
-        batch = self.examples.train_batch(ours, planned // self.plan.steps_per_epoch, self.filler)
-        return MicroBatch(batch, scales, seed)
+        epoch = planned // self.plan.steps_per_epoch
+        try:
+            return MicroBatch(self.examples.train_batch(ours, epoch, self.filler), scales, seed)
+        except DoesNotFit:
+            return MicroBatch(self.examples.train_batch(ours, epoch, NO_FILLER), scales, seed, True)
+
+    def static_filler(self, max_length: int) -> Filler:
+        """From the first steps of the run, so it is the same after a resume."""
+        measuring = MeasuringFiller()
+        sample = replace(self, first=0, filler=measuring)
+        for step in range(MEASURED_STEPS):
+            sample[step * self.accumulation + step % self.accumulation]
+        return measuring.static_filler(max_length)
 
 
 class _EvalBatches(Dataset[EvalBatch]):
-    """Every record goes to exactly one rank, and all ranks get as many batches."""
+    """Whole batches are dealt to the ranks in turn, and empty ones make up equal numbers."""
 
     def __init__(self, examples: Examples, rank: int, ranks: int) -> None:
-        self.examples = examples
-        self.batches = [batch[rank::ranks] for batch in eval_batches(examples.split.lengths)]
+        self.examples, batches = examples, eval_batches(examples.split.lengths)
+        self.batches = [*batches, *[batches[0][:0]] * (-len(batches) % ranks)][rank::ranks]
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -167,5 +194,7 @@ def _as_it_is(batch: Any) -> Any:
     return batch  # the default would turn the lengths, which stay on the host, into tensors
 
 
-def _leave_ctrl_c_to_the_trainer(worker: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    """They go to the whole process group, and the trainer needs its batches until it has saved."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

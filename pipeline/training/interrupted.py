@@ -1,5 +1,9 @@
 """The end of a run that is nobody's mistake."""
 
+import signal
+
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
+
 
 class Interrupted(Exception):
     """A signal came, or another rank ended. `status` is for the process to exit with."""

@@ -115,7 +115,7 @@ class MetricsLog(Callback):
         self._losses = []
         figures = {
             "epoch": self._step / self.data.plan.steps_per_epoch,
-            "lr": trainer.optimizers[0].param_groups[0]["lr"],
+            "lr": float(trainer.optimizers[0].param_groups[0]["lr"]),
             "train_loss": sum(finite) / len(finite) if finite else math.nan,
             "tokens_per_second": self.tokens_per_second,
             "seconds": self.seconds,

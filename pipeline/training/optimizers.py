@@ -13,7 +13,7 @@ from torch.optim import SGD, AdamW, Optimizer
 
 from heedful.pipeline.ops.hardware import has_fast_bf16
 from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
-from heedful.pipeline.training.sharding import laid_out_like, whole
+from heedful.pipeline.training.sharding import laid_out_like, local, whole_stack
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
 NARROWEST_FOR_MUON = 16  # a head with a few classes is left to AdamW
@@ -51,14 +51,14 @@ def build_optimizer(
     groups[0]["momentum"] = settings.momentum
     betas = settings.betas[0], settings.betas[1]
     kind = {"adamw": AdamW, "muon": Muon}[settings.name]
-    return kind(groups, lr, betas, settings.eps, weight_decay, fused=fused)
+    return kind(groups, lr, betas, settings.eps, weight_decay, fused=fused or None)
 
 
 class Muon(AdamW):
     """Orthogonalised momentum for the first group, the hidden matrices, and AdamW for the rest.
 
     The step is scaled to AdamW's size (Liu et al., 2025), so one lr serves both. Unlike
-    `torch.optim.Muon`, it treats matrices of one shape as a batch, and uses bf16 only where fast.
+    `torch.optim.Muon`, it batches matrices of one shape, and uses half precision only where fast.
     """
 
     shared_by_ranks = False  # whether each rank orthogonalises only its share of the matrices
@@ -72,29 +72,38 @@ class Muon(AdamW):
         for weight in group["params"]:
             if weight.grad is not None:
                 by_shape[weight.shape].append(weight)
+        # In fp16 the loss scaler sets this, on the device, where a gradient has overflowed.
+        overflow: Tensor | None = getattr(self, "found_inf", None)
+        lr = group["lr"] if overflow is None else group["lr"] * (overflow == 0)
         for shape, weights in by_shape.items():
             orthogonalise = orthogonalised_by_ranks if self.shared_by_ranks else orthogonalised
-            directions = orthogonalise(self._look_ahead(weights, group["momentum"]))
-            updates = list(map(laid_out_like, weights, directions.unbind()))
-            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-            size = 0.2 * max(shape) ** 0.5
-            torch._foreach_add_(weights, updates, alpha=-group["lr"] * size)
-            for weight in weights:
-                weight.grad = None  # so that AdamW passes it by
-        super().step()
+            steps = orthogonalise(self._look_ahead(weights, group["momentum"], overflow))
+            steps *= lr * (0.2 * max(shape) ** 0.5)
+            rows = list(map(local, weights))
+            torch._foreach_mul_(rows, 1 - lr * group["weight_decay"])
+            torch._foreach_sub_(rows, [local(each) for each in map(laid_out_like, weights, steps)])
+        hidden, group["params"] = group["params"], []  # so that AdamW passes them by
+        try:
+            super().step()
+        finally:
+            group["params"] = hidden
         return loss
 
-    def _look_ahead(self, weights: list[Tensor], momentum: float) -> Tensor:
+    def _look_ahead(
+        self, weights: list[Tensor], momentum: float, overflow: Tensor | None
+    ) -> Tensor:
         """Nesterov momentum, as one (N, rows, columns) tensor."""
         for weight in weights:
             if not self.state[weight]:  # AdamW expects a "step" in any state that it loads
                 self.state[weight] = {"momentum": torch.zeros_like(weight), "step": torch.zeros(())}
-        buffers = [self.state[weight]["momentum"] for weight in weights]
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        torch._foreach_lerp_(buffers, gradients, 1 - momentum)
-        # One by one, because torch 2.11 has no `_foreach_lerp` for sharded tensors.
-        pairs = zip(gradients, buffers, strict=True)
-        return torch.stack(whole([gradient.lerp(buffer, momentum) for gradient, buffer in pairs]))
+        buffers = [local(self.state[weight]["momentum"]) for weight in weights]
+        gradients = torch.stack(
+            [local(weight.grad) for weight in weights if weight.grad is not None]
+        )
+        if overflow is not None:  # which leaves the momentum as it is
+            gradients = torch.where(overflow == 0, gradients, torch.stack(buffers))
+        torch._foreach_lerp_(buffers, gradients.unbind(), 1 - momentum)
+        return whole_stack(gradients.lerp_(torch.stack(buffers), momentum), weights[0])
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -104,6 +113,8 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     if has_fast_bf16(x.device.type):
         x = x.bfloat16()
+    elif x.is_cuda:  # the norm is 1, so fp16 has the range
+        x = x.half()
     a, b, c = NEWTON_SCHULZ
     for _ in range(5):
         gram = x @ x.mT
@@ -134,19 +145,43 @@ def lr_factor(schedule: ScheduleSettings, step: int, steps: int) -> float:
 class LearningRateSchedule(Callback):
     """Sets the lr and clips before each step. It has no state, so a run can be made longer."""
 
-    def __init__(self, lr: float, schedule: ScheduleSettings, steps: int, clip: float) -> None:
+    def __init__(
+        self, lr: float, schedule: ScheduleSettings, steps: int, clip: float, capturable: bool
+    ) -> None:
+        """A `capturable` step has its lr on the device, where a CUDA graph would see it change."""
         self.lr, self.schedule, self.steps, self.clip = lr, schedule, steps, clip
+        self.capturable = capturable
+        self._on_device: Tensor | None = None
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        for group in checkpoint["optimizer_states"][0]["param_groups"]:
+            if "betas" in group:  # the kernel is this start's choice, and not the stored run's
+                group |= {"fused": True, "capturable": False}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if isinstance(optimizer := trainer.optimizers[0], Muon):
             # A GPU computes a matrix about as fast as it would receive it.
             optimizer.shared_by_ranks = trainer.world_size > 1 and pl_module.device.type == "cpu"
+        if self.capturable and pl_module.on_gpu and isinstance(optimizer, AdamW):
+            self._on_device = torch.zeros((), device=pl_module.device)
+            for group in optimizer.param_groups:
+                group["capturable"] = True
 
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
     ) -> None:
+        lr = self.lr * lr_factor(self.schedule, trainer.global_step, self.steps)
+        chosen = lr if self._on_device is None else self._on_device.fill_(lr)
         for group in optimizer.param_groups:
-            group["lr"] = self.lr * lr_factor(self.schedule, trainer.global_step, self.steps)
-        if self.clip:  # here, because Lightning refuses to clip for a fused optimizer
+            group["lr"] = chosen
+        # Lightning neither unscales nor clips for a fused optimizer, the only kind that can skip a
+        # step without waiting for the device.
+        if (scaler := getattr(trainer.precision_plugin, "scaler", None)) and isinstance(
+            optimizer, AdamW
+        ):
+            scaler.unscale_(optimizer)
+        if self.clip:
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
             nn.utils.clip_grad_norm_(weights, self.clip, foreach=True)

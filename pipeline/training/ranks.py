@@ -1,20 +1,55 @@
 """How the processes of a run find each other."""
 
+import atexit
 import os
 import time
 import uuid
 
+import torch
 import torch.distributed as dist
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
+
+from heedful.pipeline.training.launch import SlurmPlace
+
+
+class SlurmRanks(LightningEnvironment):
+    """Lightning's own class takes one layout only, and requeues a job from its loader workers."""
+
+    def __init__(self, place: SlurmPlace) -> None:
+        super().__init__()
+        self.place = place
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return self.place.local_rank is not None or super().creates_processes_externally
+
+    @property
+    def main_address(self) -> str:
+        first = SLURMEnvironment.resolve_root_node_address(self.place.hosts or "127.0.0.1")
+        return os.environ.get("MASTER_ADDR", first)
+
+    @property
+    def main_port(self) -> int:
+        return int(os.environ.get("MASTER_PORT") or self.place.port or super().main_port)
+
+    def local_rank(self) -> int:
+        return super().local_rank() if self.place.local_rank is None else self.place.local_rank
+
+    def node_rank(self) -> int:
+        return self.place.node_rank
 
 
 class RestartableDDP(DDPStrategy):
     """torchrun keeps its store over a restart, where ranks would read the dead ones' addresses."""
 
-    def __init__(self) -> None:
-        super().__init__(broadcast_buffers=False, gradient_as_bucket_view=True)
+    def __init__(self, devices: list[torch.device] | None = None) -> None:
+        super().__init__(
+            parallel_devices=devices, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
 
     def setup_distributed(self) -> None:
         if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and not dist.is_initialized():
@@ -24,8 +59,11 @@ class RestartableDDP(DDPStrategy):
                 store=PrefixStore(_name_of_this_start(store, rank, ranks), store),
                 rank=rank,
                 world_size=ranks,
+                timeout=self._timeout,
                 device_id=self.root_device if self.root_device.type == "cuda" else None,
             )
+            if self.root_device.type == "cuda":
+                atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         super().setup_distributed()
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.ops.hardware import default_device, has_fast_bf16
-from heedful.pipeline.schema import as_dict
+from heedful.pipeline.ops.hardware import default_device, default_precision, require_usable
+from heedful.pipeline.schema import Precision, as_dict
 from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training.launch import TOKENS_FOR_A_GPU, Launch, plan_launch
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -95,22 +96,29 @@ class Placement:
     """What follows the machine."""
 
     accelerator: str
-    precision: str | int
+    precision: Precision
     workers: int
-    micro_batch_tokens: int
+    micro_batch_tokens: int | None  # on GPUs, None until the ranks have agreed on it
+    launch: Launch
 
     @classmethod
-    def of(cls, given: Settings, architecture: Architecture, parameters: int) -> "Placement":
-        kind = given.trainer.accelerator
-        kind = default_device().type if kind == "auto" else "cuda" if kind == "gpu" else kind
-        without_bf16 = "16-mixed" if kind == "cuda" else "32-true"
+    def of(cls, given: Settings, recipe: Recipe) -> "Placement":
+        kind, trainer = given.trainer.accelerator, given.trainer
+        if kind == "gpu":
+            kind = "mps" if torch.backends.mps.is_available() else "cuda"
+        kind = default_device().type if kind == "auto" else kind
+        if kind in ("cuda", "mps"):
+            require_usable(torch.device(kind), "trainer.accelerator")
+        # A batch or a strategy that the user chose is spread as it is.
+        chosen = given.batch_tokens is not None or trainer.strategy != "auto"
+        fed = None if chosen else max(1, recipe.batch_tokens // TOKENS_FOR_A_GPU)
+        gpus = torch.cuda.device_count() if kind == "cuda" else 0
         return cls(
             accelerator=kind,
-            precision=given.trainer.precision
-            or ("bf16-mixed" if has_fast_bf16(kind) else without_bf16),
+            precision=trainer.precision or default_precision(kind),
             workers=_first(given.workers, 0 if kind == "cpu" else 2),
-            micro_batch_tokens=given.micro_batch_tokens
-            or _micro_batch(kind, architecture, parameters),
+            micro_batch_tokens=given.micro_batch_tokens or (None if gpus else CPU_MICRO_BATCH),
+            launch=plan_launch(trainer.devices, trainer.num_nodes, gpus, fed),
         )
 
 
@@ -141,14 +149,6 @@ def _batch_tokens(data: PreparedFolder, given: int | None, suggested: int) -> in
             f"{data.path}, which has {longest:,} tokens. It counts tokens, not sentences."
         )
     return batch_tokens
-
-
-def _micro_batch(device_type: str, architecture: Architecture, parameters: int) -> int:
-    """Tokens in one forward pass: on a GPU, a cautious estimate of what its memory holds."""
-    if device_type != "cuda":
-        return CPU_MICRO_BATCH
-    free = torch.cuda.get_device_properties(0).total_memory - 24 * parameters - 2**31
-    return int(max(512, free // architecture.config.activation_bytes))
 
 
 def _first(given: T | None, suggested: T) -> T:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -18,11 +17,14 @@ from torch.optim import Optimizer
 from heedful.pipeline.interchange.folder import load_model, load_on_device
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.own import with_target_imported
+from heedful.pipeline.ops.hardware import allowing_tf32
 from heedful.pipeline.schema import as_dict, checked
 from heedful.pipeline.tasks.base import Fitting, Task, TaskConfig
+from heedful.pipeline.training.accumulation import Accumulation
 from heedful.pipeline.training.averaging import WeightAveraging
 from heedful.pipeline.training.best_model import BestModel
 from heedful.pipeline.training.checkpoints import Checkpointing, read_checkpoint
+from heedful.pipeline.training.compiling import Compiling, compiles, compiles_statically
 from heedful.pipeline.training.curves import draw_curves
 from heedful.pipeline.training.data import RunData
 from heedful.pipeline.training.metrics_log import MetricsLog
@@ -71,7 +73,10 @@ class Run:
         model = new_model(task_type, prepared, self.recipe.architecture, init, given.seed)
         self.task = task_type(model, task_config, Fitting(self._optimizer, logs_metrics=False))
         self.parameters = sum(weight.numel() for weight in self.task.parameters())
-        self.placement = Placement.of(given, model.architecture, self.parameters)
+        self.placement = Placement.of(given, self.recipe)
+        asked = given.compile or given.cuda_graphs
+        self.compiled = asked and compiles(model.network, self.placement.accelerator)
+        static = self.compiled and compiles_statically(model.network)
         if given.trainer.activation_checkpointing:
             recompute_activations(model.network)
         self.data = RunData.of(
@@ -80,6 +85,7 @@ class Run:
             validate_every=self.recipe.validate_every,
             one_batch=given.one_batch,
             workers=self.placement.workers,
+            static_length=model.max_length if static else None,
         )
 
     @property
@@ -97,9 +103,13 @@ class Run:
             "optimizer": given.optimizer.unread,
             "schedule": given.schedule.unread,
         }
-        return [f"{group}.{key}" for group, keys in groups.items() for key in keys]
+        idle = [
+            key for key in ("compile", "cuda_graphs") if getattr(given, key) and not self.compiled
+        ]
+        return [*idle, *(f"{group}.{key}" for group, keys in groups.items() for key in keys)]
 
     @quiet_lightning()
+    @allowing_tf32()
     def train(
         self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
     ) -> dict[str, Any] | None:
@@ -107,7 +117,11 @@ class Run:
         settings, recipe, folder = self.settings, self.recipe, self.folder
         schedule = replace(settings.schedule, warmup=recipe.warmup)
         clip = settings.trainer.gradient_clip_val or 0
-        stepping = LearningRateSchedule(recipe.lr, schedule, recipe.steps, clip)
+        stepping = LearningRateSchedule(recipe.lr, schedule, recipe.steps, clip, self.compiled)
+        accumulation = Accumulation(
+            self.task, self.data, recipe.batch_tokens, self.placement.micro_batch_tokens
+        )
+        setting_up = [accumulation, *[Compiling(self.task, settings.cuda_graphs)] * self.compiled]
         averaging, progress = WeightAveraging(settings.average), Progress(recipe.steps)
         metrics = MetricsLog(
             self.task, self.data, folder.metrics_csv, recipe.log_every, progress.show
@@ -123,7 +137,16 @@ class Run:
         trainer = build_trainer(
             *(settings, recipe, self.placement),
             # In this order: a step is averaged, logged and compared before it is saved.
-            callbacks=[stepping, averaging, progress, metrics, best, *callbacks, saving],
+            callbacks=[
+                *setting_up,
+                stepping,
+                averaging,
+                progress,
+                metrics,
+                best,
+                *callbacks,
+                saving,
+            ],
             loggers=[board, *loggers],
             validate=self.data.valid is not None,
         )
@@ -131,7 +154,7 @@ class Run:
             if self.done:
                 log.info(f"The run in {settings.out} is finished. Raise its length to train on.")
             else:
-                self._fit(trainer)
+                self._fit(trainer, accumulation)
             if not trainer.is_global_zero:
                 return None
             if not folder.metrics_json.is_file():
@@ -144,8 +167,7 @@ class Run:
             self.settings.optimizer,
             lr=self.recipe.lr,
             weight_decay=self.recipe.weight_decay,
-            # A fused optimizer would be handed fp16's gradients still scaled, and clipping with it.
-            fused=self.placement.precision != "16-mixed",
+            fused=True,
         )
 
     def _load_init(self) -> Model | None:
@@ -156,10 +178,8 @@ class Run:
             raise InputError(f"out={self.settings.out} would replace init=. Choose another out=.")
         return init
 
-    def _fit(self, trainer: Trainer) -> None:
+    def _fit(self, trainer: Trainer, accumulation: Accumulation) -> None:
         settings, folder = self.settings, self.folder
-        at_once = trainer.world_size * self.placement.micro_batch_tokens
-        trainer.accumulate_grad_batches = math.ceil(self.recipe.batch_tokens / at_once)
         if trainer.is_global_zero:
             config = f"{CONFIG_HEADING}, with the nulls filled in.\n" + yaml.safe_dump(
                 filled_in(settings, self.recipe, self.placement),
@@ -173,7 +193,7 @@ class Run:
             self._announce(trainer)
         resume_from = None if self.earlier is None else folder.checkpoint
         self.earlier = None  # frees the file, which the next save replaces
-        with explaining_failures(self.recipe, self.placement):
+        with explaining_failures(accumulation, folder.path):
             trainer.fit(self.task, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
 
     def _announce(self, trainer: Trainer) -> None:

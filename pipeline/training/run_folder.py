@@ -21,7 +21,7 @@ _MAY_CHANGE = (
     *("data", "out", "overwrite", "workers", "micro_batch_tokens", "checkpoint_every", "log_every"),
     *("callbacks", "loggers", "trainer.max_steps", "trainer.max_epochs", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy"),
-    *("trainer.activation_checkpointing", "task._target_"),
+    *("trainer.activation_checkpointing", "task._target_", "compile", "cuda_graphs"),
 )
 CONFIG_HEADING = "# The settings of this heedful run"  # tells our config.yaml from a user's
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."

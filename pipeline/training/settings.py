@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from heedful.pipeline.schema import Count, DropoutP, NotNegative, Range, Share, checked
+from heedful.pipeline.schema import Count, DropoutP, NotNegative, Precision, Range, Share, checked
 from heedful.preprocessing.errors import InputError
 
 _OURS_FOR_LIGHTNINGS = {
@@ -59,7 +59,7 @@ class TrainerSettings:
     devices: Any = "auto"
     num_nodes: Count = 1
     strategy: str = "auto"
-    precision: Literal["32-true", "bf16-mixed", "16-mixed", 32] | None = None
+    precision: Precision | None = None
     max_steps: Annotated[int | float, Range(1)] | None = None
     max_epochs: Annotated[int | float, Range(1e-6)] | None = None
     gradient_clip_val: NotNegative | None = 1.0
@@ -94,6 +94,8 @@ class Settings:
     log_every: Count | None = None
     workers: Annotated[int, Range(0, 256)] | None = None
     one_batch: bool = False
+    compile: bool = False
+    cuda_graphs: bool = False
     # The task and the network's family each check theirs against a class of their own.
     task: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any]

@@ -8,15 +8,22 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 
+import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.fsdp import (
+    FSDPModule,
+    MixedPrecisionPolicy,
+    fully_shard,
+    register_fsdp_forward_method,
+)
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
 from heedful.pipeline.networks.transformer import DecoderBlock, EncoderBlock
+from heedful.pipeline.ops.hardware import HALVES
 from heedful.pipeline.training.ranks import RestartableDDP
 
 T = TypeVar("T")
@@ -25,6 +32,22 @@ T = TypeVar("T")
 def whole(tensors: T) -> T:
     """A tensor, or a nest of them, with shards gathered. Every rank must call it."""
     return cast(T, apply_to_collection(tensors, DTensor, DTensor.full_tensor))
+
+
+def local(tensor: Tensor) -> Tensor:
+    """This rank's rows of a sharded tensor, in place; or else the tensor."""
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def whole_stack(stack: Tensor, like: Tensor) -> Tensor:
+    """In one gather, from a stack of `local` rows of tensors that are laid out like this one."""
+    if not isinstance(like, DTensor):
+        return stack
+    meta = torch.empty(len(stack), *like.shape, device="meta")
+    sharded = DTensor.from_local(
+        stack, like.device_mesh, [Shard(1)], shape=meta.shape, stride=meta.stride()
+    )
+    return sharded.full_tensor()
 
 
 def laid_out_like(weight: Tensor, tensor: Tensor) -> Tensor:
@@ -36,7 +59,7 @@ def laid_out_like(weight: Tensor, tensor: Tensor) -> Tensor:
 
 def recompute_activations(network: nn.Module) -> None:
     """Keep only each block's input for the backward pass."""
-    for block in _blocks(network):
+    for block in blocks_of(network):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
@@ -47,8 +70,14 @@ class ShardedStrategy(RestartableDDP):
         task = self.lightning_module
         assert task is not None
         mesh = init_device_mesh(self.root_device.type, (self.world_size,))
-        for block in _blocks(task):
-            fully_shard(block, mesh=mesh)
+        half = HALVES.get(self.precision_plugin.precision)
+        policy = MixedPrecisionPolicy(half, torch.float32, cast_forward_inputs=False)
+        for block in blocks_of(task):
+            if half is not None:  # matrices are gathered as autocast needs them, and norms in fp32
+                for norm in block.modules():
+                    if isinstance(norm, nn.LayerNorm):
+                        fully_shard(norm, mesh=mesh)
+            fully_shard(block, mesh=mesh, mp_policy=policy)
         # The loss reads the embeddings outside the network's forward, so it is the outer unit.
         fully_shard(task, mesh=mesh)
         register_fsdp_forward_method(task, "losses")
@@ -94,5 +123,5 @@ class ShardedStrategy(RestartableDDP):
         return [module for module in modules if isinstance(module, FSDPModule)]
 
 
-def _blocks(network: nn.Module) -> list[nn.Module]:
+def blocks_of(network: nn.Module) -> list[nn.Module]:
     return [each for each in network.modules() if isinstance(each, EncoderBlock | DecoderBlock)]

@@ -1,10 +1,12 @@
 """Lightning's Trainer as a run needs it, and its failures in words that say what to do."""
 
 import logging
+import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,9 +14,10 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 
+from heedful.pipeline.training.accumulation import Accumulation
 from heedful.pipeline.training.checkpoints import SafeCheckpointIO
 from heedful.pipeline.training.interrupted import Interrupted
-from heedful.pipeline.training.ranks import RestartableDDP
+from heedful.pipeline.training.ranks import RestartableDDP, SlurmRanks
 from heedful.pipeline.training.recipe import Placement, Recipe
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import ShardedStrategy
@@ -23,13 +26,17 @@ from heedful.preprocessing.errors import InputError
 _ADVICE_THAT_DOES_NOT_APPLY = (
     ".*does not have many workers",
     ".*LeafSpec",
+    "The `srun` command is available",
+    ".*constructed with capturable=True",
     "`broadcast_buffers` is deprecated",  # its successor is newer than our oldest torch
     ".*smaller than the logging interval",
     ".*GPU available but not used",
     "FSDP2-wrapped module .* returned a view",  # the losses, which nothing changes in place
 )
-_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
-_RANK_LOST = re.compile("Connection (closed|reset) by peer|Broken pipe")
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
+_RANK_LOST = re.compile(
+    "Connection (closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError"
+)
 
 
 def build_trainer(
@@ -40,6 +47,7 @@ def build_trainer(
     loggers: list[Logger],
     validate: bool,
 ) -> Trainer:
+    launch = placement.launch
     arguments: dict[str, Any] = {
         "max_epochs": -1,
         "reload_dataloaders_every_n_epochs": 1,
@@ -53,23 +61,21 @@ def build_trainer(
         "default_root_dir": settings.out,
         "accelerator": placement.accelerator,
         "precision": placement.precision,
-        "devices": settings.trainer.devices,
-        "num_nodes": settings.trainer.num_nodes,
+        "devices": launch.devices,
+        "num_nodes": launch.nodes,
         "strategy": settings.trainer.strategy,
         "max_steps": recipe.steps,
     } | settings.trainer.others
-    several_gpus = arguments["accelerator"] == "cuda" and torch.cuda.device_count() > 1
-    alone = arguments["devices"] == 1 or (arguments["devices"] == "auto" and not several_gpus)
-    if arguments["strategy"] == "auto" and not (alone and arguments["num_nodes"] == 1):
-        arguments["strategy"] = "ddp"
-    if arguments["strategy"] == "ddp":
-        arguments["strategy"] = RestartableDDP()
+    plugins: list[Any] = [SafeCheckpointIO(), *([SlurmRanks(launch.slurm)] if launch.slurm else [])]
+    devices = None
+    if launch.slurm and launch.slurm.own_gpu:
+        devices, arguments["devices"] = [torch.device("cuda", 0)] * launch.devices, 1
+    if arguments["strategy"] == "ddp" or (arguments["strategy"] == "auto" and not launch.alone):
+        arguments["strategy"] = RestartableDDP(devices)
     elif arguments["strategy"] == "fsdp":
-        arguments["strategy"] = ShardedStrategy()
+        arguments["strategy"] = ShardedStrategy(devices)
     try:
-        return Trainer(
-            **arguments, callbacks=callbacks, logger=loggers, plugins=[SafeCheckpointIO()]
-        )
+        return Trainer(**arguments, callbacks=callbacks, logger=loggers, plugins=plugins)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"The trainer settings do not work here: {error}") from error
 
@@ -81,26 +87,33 @@ def quiet_lightning() -> Iterator[None]:
     try:
         for logger in loggers:
             logger.setLevel(logging.WARNING)
-        yield
+        with warnings.catch_warnings():
+            for message in _ADVICE_THAT_DOES_NOT_APPLY:
+                warnings.filterwarnings("ignore", message)
+            yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
 
 
 @contextmanager
-def explaining_failures(recipe: Recipe, placement: Placement) -> Iterator[None]:
-    with warnings.catch_warnings():
-        for message in _ADVICE_THAT_DOES_NOT_APPLY:
-            warnings.filterwarnings("ignore", message)
-        try:
-            yield
-        except (RuntimeError, MemoryError) as error:
-            if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
-                used = min(placement.micro_batch_tokens, recipe.batch_tokens)
-                raise InputError(
-                    f"Out of memory. Run the command again with micro_batch_tokens={used // 2}: "
-                    "it goes on from the last checkpoint, and the steps stay the same."
-                ) from error
-            if _RANK_LOST.search(str(error)):
-                raise Interrupted("Another rank has ended.", 1) from error
+def explaining_failures(accumulation: Accumulation, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
+            raise InputError(
+                "Out of memory. Run the command again with "
+                f"micro_batch_tokens={accumulation.tokens // 2}: it goes on from the last checkpoint, "
+                "and the steps stay the same."
+            ) from error
+        if _RANK_LOST.search(str(error)):
+            raise Interrupted("Another rank has ended.", 1) from error
+        raise
+    except FileNotFoundError as error:
+        if folder.absolute() not in Path(os.fsdecode(error.filename or "")).absolute().parents:
             raise
+        raise InputError(
+            f"{folder} was moved or deleted during the run. Give its new place as out= to go on "
+            "from its last checkpoint."
+        ) from error

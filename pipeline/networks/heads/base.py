@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from heedful.pipeline.networks.bert import Bert
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
-from heedful.pipeline.ops.precision import NO_FILLER, Filler
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class Head(nn.Module):
         cls, batch: Packed, segments: Ints, marked: Ints | None = None, filler: Filler = NO_FILLER
     ) -> EncoderInput:
         """The argument of `forward`. `marked` are the rows that have a label of their own."""
-        return EncoderInput.of(batch, segments, cls.rows(batch, marked), filler)
+        return EncoderInput.of(batch, segments, marked, filler, cls.rows)
 
     @staticmethod
     def rows(batch: Packed, marked: Ints | None) -> Ints | None:

@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 import torch
 
-from heedful.pipeline.inference.search import _top, beam_search
+from heedful.pipeline.inference.search import beam_search
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.packed import Packed
 
@@ -95,17 +95,3 @@ def test_a_longer_hypothesis_that_wins_after_the_penalty_is_waited_for():
     assert (longer.tokens, shorter.tokens) == ([3, 4, 5, 6], [2])
     assert (longer.score, shorter.score) == pytest.approx((math.log(0.4) / 5, math.log(0.6) / 2))
     assert search(chain, [[2]], [9], beam=2, length_penalty=1)[0] == [longer]
-
-
-@pytest.mark.parametrize("size", [7, 1_024, 1_031])
-def test_choosing_by_blocks_equals_topk(size):
-    random = torch.Generator().manual_seed(size)
-    totals, log_probs = (
-        torch.randn(6, 5, generator=random),
-        torch.randn(6, 5, size, generator=random),
-    )
-    log_probs[0, -1, -1] = log_probs[1, 2, -1] = 9  # past the last whole block
-    best, parents, words = _top(totals, log_probs, 10)
-    expected = (totals[:, :, None] + log_probs).flatten(1).topk(10)
-    assert torch.equal(best, expected.values)
-    assert torch.equal(parents * size + words, expected.indices)

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.filler import RoundingFiller
 from heedful.pipeline.ops.packed import Packed
-from heedful.pipeline.ops.precision import Filler
 
 TRANSFORMER = {"network": "transformer", "heads": 2, "feed_forward": 12}
 TRANSFORMER |= {"encoder_layers": 2, "decoder_layers": 2}
@@ -107,7 +107,7 @@ def test_every_weight_gets_a_finite_gradient_in_bf16_and_the_filler_changes_noth
     network.float()
     exact = states(network, SOURCES, TARGETS)
     with torch.autocast("cpu", torch.bfloat16):
-        batch = [Filler(32).added(Packed.from_lists(side)) for side in (SOURCES, TARGETS)]
+        batch = [RoundingFiller().added(Packed.from_lists(side)) for side in (SOURCES, TARGETS)]
         found = network(*batch)[: len(exact)].float()
     assert [len(side.tokens) for side in batch] == [64, 32]
     torch.testing.assert_close(found, exact, atol=0.15, rtol=0)

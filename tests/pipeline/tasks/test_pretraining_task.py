@@ -11,8 +11,8 @@ from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.interchange.huggingface_names import their_name
 from heedful.pipeline.networks.bert import Bert, BertConfig
 from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import RoundingFiller
 from heedful.pipeline.ops.packed import Packed
-from heedful.pipeline.ops.precision import Filler
 from heedful.pipeline.tasks.pretraining import PretrainingConfig, PretrainingTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -164,5 +164,5 @@ def test_the_filler_of_half_precision_reaches_no_real_token(rows):
     bert, packed = small_bert("local"), Packed.from_lists([range(5), range(9, 22), [7]])
     segments = np.zeros(19, int)
     with torch.autocast("cpu", torch.bfloat16):
-        mixed = bert(EncoderInput.of(packed, segments, rows, Filler(32)))[:19]
+        mixed = bert(EncoderInput.of(packed, segments, rows, RoundingFiller()))[:19]
     assert_close(mixed, bert(EncoderInput.of(packed, segments, rows)), atol=0.03, rtol=0)

@@ -4,7 +4,7 @@ from heedful.pipeline.networks.heads.counting import CountingHead
 from heedful.preprocessing.stages.counting import CountingStage
 
 from heedful.pipeline.networks.heads.base import HeadConfig
-from heedful.pipeline.ops.precision import NO_FILLER
+from heedful.pipeline.ops.filler import IGNORED, NO_FILLER, SEQUENCES
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.readers.queries import Query
@@ -12,7 +12,9 @@ from heedful.preprocessing.readers.queries import Query
 
 class CountingExamples(LabelledExamples):
     def train_batch(self, indices, epoch, filler=NO_FILLER):
-        return self.inputs(indices, filler), torch.tensor(self.split.values("count", indices))
+        return self.inputs(indices, filler), filler.labels(
+            torch.tensor(self.split.values("count", indices)), SEQUENCES
+        )
 
 
 class CountingTask(LabelledTask):
@@ -26,7 +28,8 @@ class CountingTask(LabelledTask):
 
     def losses(self, batch):
         inputs, counts = batch
-        loss = torch.nn.functional.poisson_nll_loss(self.network(inputs), counts, reduction="sum")
+        loss = torch.nn.functional.poisson_nll_loss(self.network(inputs), counts, reduction="none")
+        loss = (loss * (counts != IGNORED)).sum()
         return loss[None], loss[None]
 
     def eval_step(self, batch, final):

@@ -1,0 +1,129 @@
+"""heedful check"""
+
+import logging
+import os
+import platform
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import torch
+
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.prepare import stage_of
+from heedful.pipeline.commands.train import metrics_of
+from heedful.pipeline.demo.grammar import pairs
+from heedful.pipeline.ops.hardware import chosen_device, default_precision
+from heedful.pipeline.schema import Range
+from heedful.pipeline.training.launch import Launch, plan_launch
+from heedful.pipeline.training.op_checks import Verdict, check_ops
+from heedful.pipeline.training.settings import TrainerSettings
+from heedful.preprocessing.prepare import prepare
+
+MODELS = {"transformer_tiny": "translation", "gru": "translation", "bert_tiny": "pretraining"}
+CPU_TOKENS, GPU_TOKENS = 512, 4_096  # for each rank in a step
+PAIRS, SENTENCES_IN_A_DOCUMENT = 4_000, 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    compile: bool
+    steps: Annotated[int, Range(0)]
+    trainer: TrainerSettings
+
+
+def run(line: CommandLine) -> int:
+    settings = line.settings(Settings)
+    device, trainer = chosen_device(settings.device), settings.trainer
+    if device.index is not None:
+        trainer = replace(trainer, devices=[device.index])
+    trainer = replace(trainer, precision=trainer.precision or default_precision(device.type))
+    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    launch = plan_launch(trainer.devices, trainer.num_nodes, gpus, fed=None)
+    passed = True
+    for each in _own_devices(device, launch):
+        name = (
+            torch.cuda.get_device_name(each)
+            if gpus
+            else f"{platform.machine()}, {torch.get_num_threads()} threads"
+        )
+        print(
+            f"{each} on {platform.node()}: {name}, torch {torch.__version__}, {trainer.precision}"
+        )
+        for verdict in check_ops(each, trainer.precision or 32):
+            passed &= _shown(verdict)
+    if settings.steps:
+        for verdict in _trainings(replace(settings, trainer=trainer), device, launch):
+            passed &= _shown(verdict)
+    return 0 if passed else 1
+
+
+def _shown(verdict: Verdict) -> bool:
+    print(f"{'ok  ' if verdict.passed else 'FAIL'} {verdict.op}: {verdict.detail}", flush=True)
+    return verdict.passed
+
+
+def _own_devices(device: torch.device, launch: Launch) -> list[torch.device]:
+    """The first process of a node checks all of its GPUs, unless each task sees only its own."""
+    if launch.slurm and launch.slurm.own_gpu:
+        return [torch.device("cuda", 0)]
+    if int(os.environ.get("LOCAL_RANK", 0)) or (launch.slurm and launch.slurm.local_rank):
+        return []
+    if device.type != "cuda" or device.index is not None:
+        return [device]
+    return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+
+
+def _trainings(settings: Settings, device: torch.device, launch: Launch) -> Iterator[Verdict]:
+    """Each rank makes the same data in a folder of its own, so no shared file system is needed."""
+    trainer = settings.trainer
+    ranks = launch.nodes * (
+        len(launch.devices) if isinstance(launch.devices, list) else launch.devices
+    )
+    common = [
+        *(
+            f"trainer.{key}={getattr(trainer, key)}"
+            for key in ("devices", "num_nodes", "strategy", "precision")
+        ),
+        *(f"trainer.accelerator={device.type}", f"trainer.max_steps={settings.steps}"),
+        f"batch_tokens={ranks * (CPU_TOKENS if device.type == 'cpu' else GPU_TOKENS)}",
+        *("log_every=1", f"compile={settings.compile}"),
+    ]
+    logging.getLogger("heedful").setLevel(logging.WARNING)  # the command's end puts it back
+    with tempfile.TemporaryDirectory() as name:
+        work = _with_data(Path(name))
+        for model, task in MODELS.items():
+            run = f"data={work / task}", f"out={work / model}", f"model={model}"
+            metrics = metrics_of(CommandLine("train", [*run, *common]))
+            if metrics is not None:
+                rows = (work / model / "metrics.csv").read_text(encoding="utf-8").splitlines()
+                first = float(
+                    dict(zip(*(row.split(",") for row in rows[:2]), strict=True))["train_loss"]
+                )
+                last, speed = metrics["train_loss"], metrics["tokens_per_second"]
+                detail = f"loss {first:.2f} to {last:.2f}, {speed:,.0f} tokens/s on {ranks} x {device.type}"
+                yield Verdict(model, last < first or settings.steps == 1, detail)
+
+
+def _with_data(work: Path) -> Path:
+    made = list(islice(pairs(seed=0), PAIRS))
+    ends = ("\n" * (1 + (n % SENTENCES_IN_A_DOCUMENT == 0)) for n in range(1, PAIRS + 1))
+    texts = {
+        "translation": "".join(f"{source}\t{target}\n" for source, target in made),
+        "pretraining": "".join(source + end for (source, _), end in zip(made, ends, strict=True)),
+    }
+    for task, text in texts.items():
+        (file := work / f"{task}.txt").write_text(text, encoding="utf-8")
+        settings = (
+            f"task={task}",
+            f"input={file}",
+            f"out={work / task}",
+            "valid_size=0",
+            "workers=1",
+        )
+        prepare(stage_of(CommandLine("prepare", settings)))
+    return work

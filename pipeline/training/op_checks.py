@@ -1,0 +1,190 @@
+"""Each fast op on a device, beside its plain version on the CPU in fp32, for `heedful check`.
+
+A check makes its own inputs, and gives its outputs and gradients by the fast way or the plain one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from heedful.pipeline.networks.transformer import Transformer, TransformerConfig
+from heedful.pipeline.ops import attention, cross_entropy, memory, rnn, top_k
+from heedful.pipeline.ops.dropout import Dropout
+from heedful.pipeline.ops.hardware import HALVES, allowing_tf32, seeded
+from heedful.pipeline.ops.packed import Bounds, Packed
+from heedful.pipeline.ops.precision import for_matmuls
+from heedful.pipeline.schema import Precision
+from heedful.pipeline.training import optimizers
+
+EXACT, TF32, HALF = 1e-4, 5e-3, 4e-2  # of the error's norm, as a share of the result's
+SHORT, LONG, UNEVEN = [7, 1, 12, 5], [70, 130, 45], [200, *[2] * 12]
+HEADS, WIDTH, VOCABULARY = 4, 128, 1_002
+
+Check = Callable[[torch.device, bool], Sequence[Tensor]]
+
+
+class Verdict(NamedTuple):
+    op: str
+    passed: bool
+    detail: str
+
+
+def check_ops(device: torch.device, precision: Precision) -> Iterator[Verdict]:
+    half = HALVES.get(precision)
+    usual = HALF if half else TF32 if device.type == "cuda" else EXACT
+    for op, (check, own_tolerance) in _CHECKS.items():
+        try:
+            with seeded(0):
+                plain = check(torch.device("cpu"), False)
+            with seeded(0, device), allowing_tf32(), torch.autocast(device.type, half, bool(half)):
+                fast = [each.float().cpu() for each in check(device, True)]
+            errors = [(a - b).norm() / b.norm() for a, b in zip(fast, plain, strict=True)]
+        except Exception as error:  # which is what the check is there to find
+            yield Verdict(
+                op, False, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+            )
+        else:
+            worst, limit = float(torch.stack(errors).detach().max()), own_tolerance or usual
+            yield Verdict(op, worst <= limit, f"off by {worst:.1e}, of at most {limit:.0e}")
+
+
+def _inputs(device: torch.device, *shapes: tuple[int, ...]) -> list[Tensor]:
+    return [torch.randn(shape).to(device).requires_grad_() for shape in shapes]
+
+
+def _with_gradients(output: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+    direction = torch.arange(output.numel(), device=output.device).cos().view(output.shape)
+    with torch.autocast(output.device.type, enabled=False):
+        (output * direction).sum().backward()
+    return [output, torch.cat([each.grad.flatten() for each in inputs if each.grad is not None])]
+
+
+def _attention(
+    queries: list[int], keys: list[int], device: torch.device, fast: bool
+) -> list[Tensor]:
+    bounds = [Bounds.of(np.array(lengths), device) for lengths in (queries, keys)]
+    layout = attention.PackedLayout(bounds[0], bounds[1], causal=queries is keys)
+    inputs = _inputs(device, *((sum(n), HEADS, WIDTH // HEADS) for n in (queries, keys, keys)))
+    q, k, v = map(for_matmuls, inputs)
+    if fast:
+        return _with_gradients(layout.attend(q, k, v, Dropout(0)), inputs)
+    return _with_gradients(attention.attend_plainly(q, k, v, layout, Dropout(0)), inputs)
+
+
+def _attention_dropout(device: torch.device, fast: bool) -> list[Tensor]:
+    """Over two keys of equal weight and value 1, an output is 0, 1 or 2: mean 1, variance 1 / 2."""
+    if not fast:
+        return [torch.tensor(1.0), torch.tensor(0.5)]
+    bounds = Bounds.of(np.full(4_000, 2), device)
+    ones = for_matmuls(torch.ones(8_000, HEADS, 8, device=device))
+    output = attention.PackedLayout(bounds, bounds).attend(ones, ones, ones, Dropout(0.5)).float()
+    return [output.mean(), output.var()]
+
+
+def _dropout(device: torch.device, fast: bool) -> list[Tensor]:
+    ones = torch.ones(200_000, device=device)
+    output = Dropout(0.25)(ones) if fast else nn.functional.dropout(ones, 0.25)
+    return [output.mean(), output.var()]
+
+
+def _loss(device: torch.device, fast: bool) -> list[Tensor]:
+    states, weight, bias = _inputs(device, (300, WIDTH), (VOCABULARY, WIDTH), (VOCABULARY,))
+    labels = torch.randint(VOCABULARY, (300,)).to(device)
+    loss = cross_entropy.linear_cross_entropy if fast else cross_entropy.plain_cross_entropy
+    return _with_gradients(loss(states, weight / 8, bias, labels, 0.1)[0], [states, weight, bias])
+
+
+def _transformer(device: torch.device) -> tuple[Transformer, Packed, Packed]:
+    sizes = {"width": WIDTH, "heads": HEADS, "feed_forward": 64, "vocab_size": 50}
+    config = TransformerConfig(**sizes, encoder_layers=1, decoder_layers=1, dropout=0)  # type: ignore[arg-type]
+    source, target = (
+        Packed.from_lists([torch.randint(50, (n,)).tolist() for n in lengths]).to(device)
+        for lengths in (SHORT, [6] * len(SHORT))
+    )
+    return Transformer(config).to(device), source, target
+
+
+def _blocks(device: torch.device, fast: bool) -> list[Tensor]:
+    """On a CPU in fp32 the projections are apart, and nothing is cast."""
+    network, source, target = _transformer(device)
+    return _with_gradients(network(source, target), [*network.parameters()])
+
+
+@torch.no_grad()
+def _kv_cache(device: torch.device, fast: bool) -> list[Tensor]:
+    network, source, target = _transformer(device)
+    if not fast:
+        return [network.embeddings.logits(network(source, target))]
+    state, steps = network.encode(source), []
+    for tokens in target.tokens.view(len(SHORT), -1, 1).unbind(1):
+        logits, state = network.step(tokens, state)
+        steps.append(logits)
+    return [torch.cat(steps, 1).flatten(0, 1)]
+
+
+def _recurrent_layer(kind: type[rnn.Cell], device: torch.device, fast: bool) -> list[Tensor]:
+    cells = [kind(WIDTH, 32).to(device) for _ in range(2)]
+    (x,), sizes = (
+        _inputs(device, (sum(SHORT), WIDTH)),
+        rnn.TimeMajor.of(np.array(SHORT)).batch_sizes,
+    )
+    outputs = (rnn.run_layer if fast else rnn.run_torchs_layer)(cells, x, sizes)
+    return _with_gradients(torch.cat(outputs), [x, *nn.ModuleList(cells).parameters()])
+
+
+def _gru_cell(device: torch.device, fast: bool) -> list[Tensor]:
+    cell, (x, state) = rnn.GruCell(WIDTH, 32).to(device), _inputs(device, (9, WIDTH), (9, 32))
+    weights = cell.input.weight, cell.hidden.weight, cell.input.bias, cell.hidden.bias
+    output = cell(x, state) if fast else torch.gru_cell(x, state, *weights)
+    return _with_gradients(output, [x, state, *weights])
+
+
+def _recurrent_attention(device: torch.device, fast: bool) -> list[Tensor]:
+    query, keys, values = inputs = _inputs(
+        device, (len(SHORT), 8), (sum(SHORT), 8), (sum(SHORT), 24)
+    )
+    if fast:
+        source = memory.memory_of(keys, values, memory.PairIndex.of(np.array(SHORT), None, device))
+        weights = source.softmax((source.per_key(query) * source.keys).sum(1))
+        return _with_gradients(source.weighted_sum(weights), inputs)
+    sentences = zip(query, keys.split(SHORT), values.split(SHORT), strict=True)
+    return _with_gradients(torch.stack([(k @ q).softmax(0) @ v for q, k, v in sentences]), inputs)
+
+
+def _top_k(device: torch.device, fast: bool) -> list[Tensor]:
+    totals, log_probs = _inputs(device, (6, 5), (6, 5, VOCABULARY))
+    best, places = (top_k.top_k if fast else top_k.plain_top_k)(totals, log_probs, 10)
+    return [best, places.float()]
+
+
+def _orthogonalisation(device: torch.device, fast: bool) -> list[Tensor]:
+    """Five iterations bring the singular values to within about a third of 1."""
+    matrices = torch.randn(2, 64, WIDTH).to(device)
+    if fast:
+        with torch.autocast(device.type, enabled=False):
+            return [optimizers.orthogonalised(matrices)]
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    return [left @ right]
+
+
+_CHECKS: dict[str, tuple[Check, float | None]] = {
+    "causal attention, short": (partial(_attention, SHORT, SHORT), None),
+    "causal attention, long": (partial(_attention, LONG, LONG), None),
+    "cross-attention": (partial(_attention, LONG, LONG[::-1]), None),
+    "cross-attention, uneven": (partial(_attention, UNEVEN, [*UNEVEN]), None),
+    "attention dropout": (_attention_dropout, HALF),
+    "dropout": (_dropout, HALF),
+    "cross-entropy": (_loss, None),
+    "Transformer blocks": (_blocks, None),
+    "KV cache": (_kv_cache, None),
+    "GRU layer": (partial(_recurrent_layer, rnn.GruCell), None),
+    "LSTM layer": (partial(_recurrent_layer, rnn.LstmCell), None),
+    "GRU cell": (_gru_cell, None),
+    "recurrent attention": (_recurrent_attention, None),
+    "top k": (_top_k, None),
+    "Muon's orthogonalisation": (_orthogonalisation, 0.3),
+}
