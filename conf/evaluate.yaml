@@ -28,3 +28,4 @@ baseline: null        # translation: another checkpoint, for a paired significan
 positive: null        # two classes: the one whose F1 is given
 max_length: null      # BERT: null is that of the model's data
 device: auto          # or cpu, cuda, cuda:1
+precision: 32-true    # bf16-mixed or 16-mixed is faster on a GPU

@@ -23,3 +23,4 @@ pooling: mean        # of the vector; or cls
 attention: null      # a folder that gets a heat map and the weights of each record
 lines_at_once: null  # records read before answering: 2,000, or 1 on a terminal
 device: auto         # or cpu, cuda, cuda:1
+precision: 32-true   # bf16-mixed or 16-mixed is faster on a GPU

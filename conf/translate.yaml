@@ -16,3 +16,4 @@ attention: null      # a folder that gets a heat map and the weights of each lin
 lines_at_once: null  # read before answering: 2,000, or 1 on a terminal
 encoding: null       # of the input; null is UTF-8
 device: auto         # or cpu, cuda, cuda:1
+precision: 32-true   # bf16-mixed or 16-mixed is faster on a GPU

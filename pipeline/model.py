@@ -1,7 +1,9 @@
 """A network with all that is needed to use it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import nn
@@ -9,10 +11,14 @@ from torch import nn
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.heads.headless import Headless
 from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.hardware import evaluating
+from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclass(kw_only=True)
@@ -25,6 +31,7 @@ class Model:
     settings: dict[str, Any]  # of `prepare`, such as max_length and the columns; no paths
     info: dict[str, Any]  # what `prepare` found, such as the labels
     origin: str = "The model"  # for messages
+    precision: Precision | None = None  # of inference; None is fp32, or the caller's autocast
 
     @property
     def device(self) -> torch.device:
@@ -72,3 +79,14 @@ class Model:
                     f"{self.origin} ({len(ours):,} tokens), so the same ids mean other tokens. "
                     f"Prepare the data with vocabulary={self.origin}."
                 )
+
+
+def inferring(method: Method) -> Method:
+    """For a method that runs `self.model`: without gradients, and in the model's precision."""
+
+    @wraps(method)
+    def inside(self: Any, *arguments: Any, **options: Any) -> Any:
+        with torch.no_grad(), evaluating(self.model.device, self.model.precision):
+            return method(self, *arguments, **options)
+
+    return cast(Method, inside)

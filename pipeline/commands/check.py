@@ -1,5 +1,6 @@
 """heedful check"""
 
+import csv
 import logging
 import os
 import platform
@@ -46,20 +47,20 @@ def run(line: CommandLine) -> int:
     launch = plan_launch(trainer.devices, trainer.num_nodes, gpus, fed=None)
     passed = True
     for each in _own_devices(device, launch):
-        name = (
-            torch.cuda.get_device_name(each)
-            if gpus
-            else f"{platform.machine()}, {torch.get_num_threads()} threads"
-        )
-        print(
-            f"{each} on {platform.node()}: {name}, torch {torch.__version__}, {trainer.precision}"
-        )
+        print(f"{_described(each)}, torch {torch.__version__}, {trainer.precision}")
         for verdict in check_ops(each, trainer.precision or 32):
             passed &= _shown(verdict)
     if settings.steps:
         for verdict in _trainings(replace(settings, trainer=trainer), device, launch):
             passed &= _shown(verdict)
     return 0 if passed else 1
+
+
+def _described(device: torch.device) -> str:
+    name = f"{platform.machine()}, {torch.get_num_threads()} threads"
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    return f"{device} on {platform.node()}: {name}"
 
 
 def _shown(verdict: Verdict) -> bool:
@@ -100,12 +101,11 @@ def _trainings(settings: Settings, device: torch.device, launch: Launch) -> Iter
             run = f"data={work / task}", f"out={work / model}", f"model={model}"
             metrics = metrics_of(CommandLine("train", [*run, *common]))
             if metrics is not None:
-                rows = (work / model / "metrics.csv").read_text(encoding="utf-8").splitlines()
-                first = float(
-                    dict(zip(*(row.split(",") for row in rows[:2]), strict=True))["train_loss"]
-                )
+                with (work / model / "metrics.csv").open(encoding="utf-8") as rows:
+                    first = float(next(csv.DictReader(rows))["train_loss"])
                 last, speed = metrics["train_loss"], metrics["tokens_per_second"]
-                detail = f"loss {first:.2f} to {last:.2f}, {speed:,.0f} tokens/s on {ranks} x {device.type}"
+                detail = f"loss {first:.2f} to {last:.2f}, {speed:,.0f} tokens/s"
+                detail += f" on {ranks} x {device.type}"
                 yield Verdict(model, last < first or settings.steps == 1, detail)
 
 

@@ -9,11 +9,12 @@ from heedful.pipeline.commands.presets import task_class
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Task
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
-_OF_THE_COMMAND = ("checkpoint", "data", "baseline", "max_length", "device")
+_OF_THE_COMMAND = ("checkpoint", "data", "baseline", "max_length", "device", "precision")
 
 
 @dataclass(kw_only=True)
@@ -34,6 +35,7 @@ class Settings:
     lowercase: bool | None
     baseline: str | None
     device: str
+    precision: Precision
 
 
 def run(line: CommandLine) -> None:
@@ -48,7 +50,7 @@ def scores_of(line: CommandLine) -> dict[str, Any]:
     if sum(way is not None for way in ways) != 1:
         raise InputError("Give one thing to score: data=DIR, input=FILE, or source= and target=.")
     tune_process()
-    model = load_on_device(settings.checkpoint, settings.device)
+    model = load_on_device(settings.checkpoint, settings.device, settings.precision)
     model.require_task()
     model.set_max_length(settings.max_length)
     task: Task = task_class("task", model.task)(model)
@@ -58,7 +60,7 @@ def scores_of(line: CommandLine) -> dict[str, Any]:
         if value is not None and key not in _OF_THE_COMMAND
     }
     if settings.baseline is not None:
-        options["baseline"] = load_on_device(settings.baseline, settings.device)
+        options["baseline"] = load_on_device(settings.baseline, settings.device, settings.precision)
     data = None if settings.data is None else PreparedFolder.open(settings.data)
     if data is not None and data.task != model.task:
         raise InputError(f"{data.path} is {data.task} data, and the model is for {model.task}.")

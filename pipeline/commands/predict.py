@@ -16,6 +16,7 @@ from heedful.pipeline.inference.pictures import AttentionFolder
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.queries import Query, QuerySource
@@ -42,13 +43,14 @@ class Settings:
     attention: str | None
     lines_at_once: int | None
     device: str
+    precision: Precision
 
 
 def run(line: CommandLine) -> None:
     settings = line.settings(Settings)
     _check(settings)
     tune_process()
-    model = load_on_device(settings.checkpoint, settings.device)
+    model = load_on_device(settings.checkpoint, settings.device, settings.precision)
     model.set_max_length(settings.max_length)
     reader = TextEncoder(model) if settings.embed else predictor_of(model, top=settings.top)
     pictures = AttentionFolder(settings.attention) if settings.attention else None

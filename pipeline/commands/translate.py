@@ -14,6 +14,7 @@ from heedful.pipeline.inference.pictures import AttentionFolder
 from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.lines import read_lines
@@ -38,6 +39,7 @@ class Settings:
     lines_at_once: int | None
     encoding: str | None
     device: str
+    precision: Precision
 
 
 def run(line: CommandLine) -> None:
@@ -50,7 +52,9 @@ def run(line: CommandLine) -> None:
     )
     _check(settings)
     tune_process()
-    translator = TranslationEngine(load_on_device(settings.checkpoint, settings.device))
+    translator = TranslationEngine(
+        load_on_device(settings.checkpoint, settings.device, settings.precision)
+    )
     pictures = AttentionFolder(settings.attention) if settings.attention else None
     if settings.target is None:
         results = _translations(translator, settings, search, pictures)

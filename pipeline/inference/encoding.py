@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from heedful.pipeline.inference.translation import Alignment
-from heedful.pipeline.model import Model
+from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import filler_for
 from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
@@ -56,7 +56,7 @@ class TextEncoder:
             rows = None if marked is None else _rows(batch, marked[chosen])
             yield chosen, to_device(self.model.head.inputs(batch, segments, rows, filler), device)
 
-    @torch.no_grad()
+    @inferring
     def embed(self, queries: Sequence[Query], pooling: str) -> Tensor:
         """(N, D): the mean of the final states, special tokens included, or that of the first."""
         if pooling not in POOLINGS:
@@ -74,7 +74,7 @@ class TextEncoder:
             vectors[chosen] = states.cpu()
         return vectors
 
-    @torch.no_grad()
+    @inferring
     def attention(self, ids: list[int]) -> Alignment:
         layers: list[Tensor] = []
         _, batch, segments = next(self._packed([ids]))

@@ -12,6 +12,7 @@ from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.inference.predictors.base import predictor_of
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.model import Model
+from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query
 
@@ -25,12 +26,19 @@ class Predictor:
         self._encoder = TextEncoder(model)
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str | torch.device | None = None) -> "Predictor":
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        device: str | torch.device | None = None,
+        precision: Precision | None = None,
+    ) -> "Predictor":
         """A run folder, a model folder, or a Hugging Face BERT by folder or name.
 
-        With no `device`, it runs on the GPU if there is one.
+        With no `device`, it runs on the GPU if there is one. `precision` may be "bf16-mixed" or
+        "16-mixed", which a GPU is faster in.
         """
-        return cls(load_on_device(path, device))
+        return cls(load_on_device(path, device, precision))
 
     def predict(self, inputs: Iterable[Input]) -> list[dict[str, Any]]:
         """For each input, the object that `heedful predict` prints.

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from heedful.pipeline.inference.search import beam_search
-from heedful.pipeline.model import Model
+from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.networks.seq2seq import Seq2Seq
 from heedful.pipeline.ops.cross_entropy import label_scores
 from heedful.pipeline.ops.packed import Packed, starts_of
@@ -89,6 +88,7 @@ class TranslationEngine:
                 )
         return [vocabulary.template.frame(row[:room]) for row in rows]
 
+    @inferring
     def search(self, sources: Sequence[list[int]], search: Search) -> list[list[Translation]]:
         """The best translations of each encoded source. That of a blank one is blank."""
         vocabulary = self.model.target_vocabulary
@@ -116,7 +116,7 @@ class TranslationEngine:
                 ] or results[row]
         return results
 
-    @torch.no_grad()
+    @inferring
     def score(self, sources: Sequence[list[int]], targets: Sequence[list[int]]) -> list[PairScore]:
         """How likely the model finds each encoded target, given its source."""
         lengths = {row: len(ids) + len(targets[row]) for row, ids in enumerate(sources)}
@@ -132,7 +132,7 @@ class TranslationEngine:
                 scores[row] = PairScore(-float(loss), int(tokens))
         return [scores[row] for row in range(len(sources))]
 
-    @torch.no_grad()
+    @inferring
     def align(self, source: list[int], target: list[int]) -> Alignment:
         """Where the model looked as it chose each token of the target."""
         inputs, _ = self._packed([target], [0]).shifted()

@@ -8,6 +8,7 @@ import torch
 from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.model import Model
+from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 
 
@@ -18,9 +19,15 @@ class Translator:
         self._engine = TranslationEngine(model)
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str | torch.device | None = None) -> "Translator":
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        device: str | torch.device | None = None,
+        precision: Precision | None = None,
+    ) -> "Translator":
         """A run folder or a model folder. With no `device`, it runs on the GPU if there is one."""
-        return cls(load_on_device(path, device))
+        return cls(load_on_device(path, device, precision))
 
     def translate(
         self,

@@ -1,6 +1,7 @@
 """The model folder: config.json, model.safetensors and tokenizer.json."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,7 +12,8 @@ from torch import Tensor
 from heedful.pipeline.interchange.huggingface_import import import_bert
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.ops.hardware import default_device, seeded
+from heedful.pipeline.ops.hardware import chosen_device, require_precision, seeded
+from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
 from heedful.preprocessing.storage.writing import replacing, write_text
@@ -55,11 +57,15 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     write_text(path / CONFIG_FILE, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
 
 
-def load_on_device(checkpoint: str | Path, device: str | torch.device | None) -> Model:
+def load_on_device(
+    checkpoint: str | Path, device: str | torch.device | None, precision: Precision | None = None
+) -> Model:
     """With no `device`, or "auto", on the GPU if there is one."""
-    model = load_model(checkpoint)
+    chosen = chosen_device(device)
+    require_precision(precision, chosen)
+    model = replace(load_model(checkpoint), precision=precision)
     try:
-        model.network.to(torch.device(device) if device and device != "auto" else default_device())
+        model.network.to(chosen)
     except (RuntimeError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"device={device} is not usable: {cause}") from error

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import get_args
 
 import torch
 
@@ -124,6 +125,14 @@ def require_usable(device: torch.device, setting: str) -> None:
             f"torch {torch.__version__} was built for {min(built) / 10} and later. Install a build "
             f"of torch for an older CUDA (pytorch.org lists them), or add {setting}=cpu."
         )
+
+
+def require_precision(precision: Precision | None, device: torch.device) -> None:
+    if precision not in (None, *get_args(Precision)):
+        raise InputError(f"precision={precision} is unknown: use 32-true, bf16-mixed or 16-mixed.")
+    if precision == "bf16-mixed" and device.type == "cuda" and not has_fast_bf16("cuda"):
+        name = torch.cuda.get_device_name(device)
+        raise InputError(f"{name} has no bf16. Use precision=16-mixed.")
 
 
 def default_precision(device_type: str) -> Precision:

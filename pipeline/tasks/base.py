@@ -15,10 +15,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from heedful.pipeline.interchange.folder import save_model
-from heedful.pipeline.model import Model
+from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
-from heedful.pipeline.ops.hardware import evaluating, seeded
+from heedful.pipeline.ops.hardware import seeded
 from heedful.pipeline.ops.packed import Ints, starts_of, to_device
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.base import Stage
@@ -77,9 +77,7 @@ class Examples(ABC):
 
 class MicroBatch(NamedTuple):
     data: Any
-    loss_scales: (
-        Tensor  # (terms,) 1 / the whole step's count, so that the slices add up to its loss
-    )
+    loss_scales: Tensor  # (terms,) 1 / the whole step's count, so the slices add up to its loss
     seed: int  # for dropout
     oversized: bool = False  # it exceeds the shape that the step was compiled for
 
@@ -165,7 +163,7 @@ class Task(LightningModule, ABC):
         self.model.require_vocabulary_of(data)
         return self.score_split(data, data.valid)
 
-    @torch.no_grad()
+    @inferring
     def score_split(self, data: PreparedFolder, split: Split) -> Scores:
         examples, results = self.examples(data, split, seed=0), []
         for indices in track(eval_batches(split.lengths), "Scoring"):
@@ -200,10 +198,10 @@ class Task(LightningModule, ABC):
             self.log("train_loss", share * slices, prog_bar=True)
         return {"loss": (objective * batch.loss_scales).sum() * slices, "share": share}
 
+    @inferring
     def validation_step(self, batch: EvalBatch) -> None:
         if len(batch.indices):
-            with evaluating(self.device):
-                results = self.eval_step(batch.data, final=False)
+            results = self.eval_step(batch.data, final=False)
             self._results.update(zip(batch.indices.tolist(), results, strict=True))
 
     def on_validation_epoch_end(self) -> None:
@@ -216,9 +214,7 @@ class Task(LightningModule, ABC):
         metrics = self.metrics([pooled[index] for index in sorted(pooled)])
         self.scores = {key: value for key, value in metrics.items() if isinstance(value, float)}
         named = {f"valid_{key}": value for key, value in self.scores.items()}
-        self.log_dict(
-            named, logger=self._logs_metrics, sync_dist=True
-        )  # callbacks may monitor them
+        self.log_dict(named, logger=self._logs_metrics, sync_dist=True)  # for callbacks to monitor
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Optimizer) -> None:
         optimizer.zero_grad(set_to_none=not self.keeps_gradient_buffers)

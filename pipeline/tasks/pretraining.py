@@ -55,7 +55,7 @@ class PretrainingExamples(Examples):
 
     def counts(self, indices: Ints) -> list[int]:
         # Fresh masks are as many as the stored ones, up to rounding, and no rank draws them all.
-        return [len(self.split.ragged("masked_lm_labels", indices)[0]), len(indices)]
+        return [int(self.split.row_lengths("masked_lm_labels", indices).sum()), len(indices)]
 
 
 @dataclass(frozen=True, kw_only=True)

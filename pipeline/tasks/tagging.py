@@ -32,7 +32,7 @@ class TaggingExamples(LabelledExamples):
         return TaggedWindows(self.inputs(indices, filler, words), filler.labels(tags, MARKED))
 
     def counts(self, indices: Ints) -> list[int]:
-        return [len(self.split.ragged("tags", indices)[0])]
+        return [int(self.split.row_lengths("tags", indices).sum())]
 
 
 class TaggingTask(LabelledTask):

@@ -64,7 +64,7 @@ class TranslationExamples(Examples):
     @property
     def expansion(self) -> float:
         sample = np.linspace(0, len(self.split) - 1, 256).astype(np.int64)
-        tokens = self.split.ragged("source", sample)[1].sum() / self.split.lengths[sample].sum()
+        tokens = self.split.row_lengths("source", sample).sum() / self.split.lengths[sample].sum()
         return max(1, (1 + float(tokens)) / 2)
 
     def counts(self, indices: Ints) -> list[int]:

@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.distributed as dist
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from heedful.pipeline.tasks.base import Task
@@ -23,7 +24,8 @@ class Accumulation(Callback):
         most = self.most or self._fitting(trainer.strategy.root_device)
         if trainer.world_size > 1:
             ours = torch.tensor(most, device=trainer.strategy.root_device)
-            most = int(trainer.strategy.all_gather(ours).min())
+            dist.all_reduce(ours, dist.ReduceOp.MIN)
+            most = int(ours)
         share = min(self.batch_tokens, self.data.plan.tokens) / trainer.world_size
         trainer.accumulate_grad_batches = math.ceil(share / most)
         self.tokens = math.ceil(share / trainer.accumulate_grad_batches)
@@ -33,7 +35,5 @@ class Accumulation(Callback):
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + unused - RESERVED_BYTES
         free -= BYTES_FOR_A_PARAMETER * sum(weight.numel() for weight in self.task.parameters())
-        for_a_token = (
-            self.task.model.architecture.config.activation_bytes * self.data.train.expansion
-        )
-        return max(FEWEST_TOKENS, int(free / for_a_token))
+        for_a_token = self.task.model.architecture.config.activation_bytes
+        return max(FEWEST_TOKENS, int(free / for_a_token / self.data.train.expansion))

@@ -44,9 +44,8 @@ def check_ops(device: torch.device, precision: Precision) -> Iterator[Verdict]:
                 fast = [each.float().cpu() for each in check(device, True)]
             errors = [(a - b).norm() / b.norm() for a, b in zip(fast, plain, strict=True)]
         except Exception as error:  # which is what the check is there to find
-            yield Verdict(
-                op, False, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-            )
+            cause = " ".join(str(error).split())[:300]
+            yield Verdict(op, False, f"{type(error).__name__}: {cause}")
         else:
             worst, limit = float(torch.stack(errors).detach().max()), own_tolerance or usual
             yield Verdict(op, worst <= limit, f"off by {worst:.1e}, of at most {limit:.0e}")
@@ -109,9 +108,15 @@ def _transformer(device: torch.device) -> tuple[Transformer, Packed, Packed]:
 
 
 def _blocks(device: torch.device, fast: bool) -> list[Tensor]:
-    """On a CPU in fp32 the projections are apart, and nothing is cast."""
+    """The plain way is a pair at a time, with the projections apart and nothing cast."""
     network, source, target = _transformer(device)
-    return _with_gradients(network(source, target), [*network.parameters()])
+    batches = [(source, target)] if fast else zip(_singly(source), _singly(target), strict=True)
+    states = torch.cat([network(*batch) for batch in batches])
+    return _with_gradients(states, [*network.parameters()])
+
+
+def _singly(batch: Packed) -> list[Packed]:
+    return [Packed.from_lists([ids.tolist()]) for ids in batch.tokens.split(batch.lengths.tolist())]
 
 
 @torch.no_grad()
@@ -128,10 +133,8 @@ def _kv_cache(device: torch.device, fast: bool) -> list[Tensor]:
 
 def _recurrent_layer(kind: type[rnn.Cell], device: torch.device, fast: bool) -> list[Tensor]:
     cells = [kind(WIDTH, 32).to(device) for _ in range(2)]
-    (x,), sizes = (
-        _inputs(device, (sum(SHORT), WIDTH)),
-        rnn.TimeMajor.of(np.array(SHORT)).batch_sizes,
-    )
+    (x,) = _inputs(device, (sum(SHORT), WIDTH))
+    sizes = rnn.TimeMajor.of(np.array(SHORT)).batch_sizes
     outputs = (rnn.run_layer if fast else rnn.run_torchs_layer)(cells, x, sizes)
     return _with_gradients(torch.cat(outputs), [x, *nn.ModuleList(cells).parameters()])
 

@@ -104,8 +104,8 @@ def explaining_failures(accumulation: Accumulation, folder: Path) -> Iterator[No
         if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
             raise InputError(
                 "Out of memory. Run the command again with "
-                f"micro_batch_tokens={accumulation.tokens // 2}: it goes on from the last checkpoint, "
-                "and the steps stay the same."
+                f"micro_batch_tokens={accumulation.tokens // 2}: it goes on from the last "
+                "checkpoint, and the steps stay the same."
             ) from error
         if _RANK_LOST.search(str(error)):
             raise Interrupted("Another rank has ended.", 1) from error

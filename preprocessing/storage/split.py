@@ -96,13 +96,20 @@ class Split:
         """The values of a list column's rows, joined in the order asked for, and their lengths."""
         # The file is read as one flat array, so that rows of any number of Arrow batches come
         # in a single gather.
-        values, values_at, offsets_at = self._places(column)
+        starts, lengths = self._extents(column, indices)
+        return self._places(column)[0][ranges(starts, lengths)], lengths
+
+    def row_lengths(self, column: str, indices: Array) -> Array:
+        """Of a list column's rows, without reading their values."""
+        return self._extents(column, indices)[1]
+
+    def _extents(self, column: str, indices: Array) -> tuple[Array, Array]:
+        _, values_at, offsets_at = self._places(column)
         offsets = self._view(np.dtype("<i4"))
         batches, rows = self._locate(indices)
         entries = offsets_at[batches] + rows
         starts = offsets[entries]
-        lengths = (offsets[entries + 1] - starts).astype(np.int64)
-        return values[ranges(values_at[batches] + starts, lengths)], lengths
+        return values_at[batches] + starts, (offsets[entries + 1] - starts).astype(np.int64)
 
     def values(self, column: str, indices: Array) -> list[Any]:
         """A column's rows as Python values."""

@@ -12,44 +12,45 @@ from pytorch_lightning import Callback
 
 import heedful.pipeline.training.run  # noqa: F401  Lightning must load before torch.cuda is patched.
 from heedful.pipeline.commands.main import main
+from heedful.pipeline.inference import search
 
 
 class Counting(Callback):
-    """A step runs from the end of the last, so it includes moving its batch and our callbacks."""
+    """Notes what each micro-batch does. Its waits count up to the start of the next."""
 
     def on_train_batch_start(self, trainer, *_):
-        if trainer.global_step > len(steps):
-            steps.append(self.step | {"waits": dict(gpu.syncs - self.waits)})
-        if trainer.global_step == len(steps) and not getattr(self, "begun", 0) > len(steps):
-            self.begun, self.waits = len(steps) + 1, gpu.syncs.copy()
-        self.calls, self.uploads, self.first = gpu.calls.copy(), gpu.uploads.total(), len(gpu.trace)
+        if batches:
+            batches[-1]["waits"] = gpu.syncs - self.waits
+        batches.append({"step": trainer.global_step})
+        self.waits, self.calls = gpu.syncs.copy(), gpu.calls.total()
+        self.uploads, self.first = gpu.uploads.total(), len(gpu.trace)
 
     def on_after_backward(self, *_):
-        self.step = {
-            "calls": dict(gpu.calls - self.calls),
+        batches[-1] |= {
+            "calls": gpu.calls.total() - self.calls,
             "uploads": gpu.uploads.total() - self.uploads,
+            "trace": hash(tuple(gpu.trace[self.first :])),
         }
-        self.step["trace"] = gpu.trace[self.first :]
-
-    def on_before_optimizer_step(self, *_):
-        self.first = len(gpu.trace)
-
-    def on_before_zero_grad(self, *_):
-        pass
 
     def on_train_batch_end(self, *_):
-        optimizer = [
-            call for call in gpu.trace[self.first :] if "_foreach" in call or "_fused" in call
-        ]
-        self.step["optimizer"] = optimizer
+        batches[-1]["with_optimizer"] = gpu.calls.total() - self.calls
+
+
+def counting_top_k(totals, *arguments, top_k=search.top_k):
+    """Notes the waits from one beam step to the next. The first has a single hypothesis."""
+    if totals.size(1) > 1:
+        beam_steps.append(gpu.syncs.total() - counting_top_k.waits)
+    counting_top_k.waits = gpu.syncs.total()
+    return top_k(totals, *arguments)
 
 
 results = {}
 for name, command in json.loads(sys.argv[2]).items():
-    steps, decoded = [], []
+    batches, beam_steps = [], []
     with (
         pretend_cuda(tuple(map(int, sys.argv[1].split(".")))) as gpu,
         patch("torch.compile", lambda function, **_: function),  # Dynamo cannot trace these tensors
+        patch.object(search, "top_k", counting_top_k),
         redirect_stdout(StringIO()) as out,
         redirect_stderr(StringIO()) as err,
     ):
@@ -58,6 +59,7 @@ for name, command in json.loads(sys.argv[2]).items():
             status = main([*command, *counting])
         except Exception:
             status = traceback.format_exc()
-    results[name] = {"status": status, "out": out.getvalue(), "err": err.getvalue(), "steps": steps}
-    results[name] |= {"calls": gpu.calls, "waits": gpu.syncs, "misaligned": gpu.misaligned}
+    results[name] = {"status": status, "out": out.getvalue(), "err": err.getvalue()}
+    results[name] |= {"batches": batches, "beam_steps": beam_steps}
+    results[name] |= {"calls": gpu.calls, "misaligned": gpu.misaligned}
 print(json.dumps(results))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.pipeline.model import inferring
 from heedful.pipeline.networks.heads.classification import ClassificationHead
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
@@ -23,7 +24,7 @@ class Classifier(TaskPredictor):
     def read(self, source: QuerySource) -> Iterator[Query]:
         return read_texts(source.or_columns_of(self.model.settings), self.pairs)
 
-    @torch.no_grad()
+    @inferring
     def logits(self, queries: Sequence[Query]) -> Tensor:
         """(N, outputs), on the CPU."""
         for query in queries:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-import torch
 from torch import Tensor
 
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.pipeline.model import inferring
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead
 from heedful.preprocessing.readers.queries import Query
 
@@ -28,7 +28,7 @@ class MaskFiller(TaskPredictor):
             sequences.append(self.fit(query, parts))
         return sequences
 
-    @torch.no_grad()
+    @inferring
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         network, sequences = self.model.network, self.encode(queries)
         assert isinstance(network, PretrainingHead)
@@ -37,7 +37,7 @@ class MaskFiller(TaskPredictor):
         for chosen, inputs in self.batches(sequences, masks):
             states, pair_logits = network(inputs)
             fillers = map(self._fillers, network.word_logits(states))
-            follows = pair_logits.softmax(1)[:, 0].tolist()
+            follows = pair_logits.float().softmax(1)[:, 0].tolist()
             for query, ids, is_next in zip(
                 queries[chosen], sequences[chosen], follows, strict=True
             ):
@@ -56,7 +56,7 @@ class MaskFiller(TaskPredictor):
         return taken
 
     def _fillers(self, logits: Tensor) -> Fillers:
-        known = logits.softmax(0)[: len(self.vocabulary)]  # the embeddings may have rows to spare
+        known = logits.float().softmax(0)[: len(self.vocabulary)]  # embeddings may have spare rows
         probabilities, ids = known.topk(min(self.top, len(known)))
         tokens = self.vocabulary.tokens(ids.tolist())
         return [

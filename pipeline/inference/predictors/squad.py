@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.pipeline.model import inferring
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_asked
 from heedful.preprocessing.tokenization.offsets import Pieces, pieces_of
@@ -23,7 +24,7 @@ class Answerer(TaskPredictor):
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         return [windows[0].ids for _, windows in self._windows(queries)]
 
-    @torch.no_grad()
+    @inferring
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         max_answer: int = self.model.settings.get("max_answer", ANSWER_TOKENS)
         split = list(self._windows(queries))

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 
-import torch
-
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
+from heedful.pipeline.model import inferring
 from heedful.preprocessing.cleaning.labels import entities, marks_entities
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_sentences
 from heedful.preprocessing.tokenization.offsets import pieces_of
@@ -23,7 +22,7 @@ class Tagger(TaskPredictor):
         windows = (word_windows(self.vocabulary, words, self.max_length) for words in sentences)
         return [each[0].ids if each else self.vocabulary.template.frame([]) for each in windows]
 
-    @torch.no_grad()
+    @inferring
     def tags(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
         windows = [
             window

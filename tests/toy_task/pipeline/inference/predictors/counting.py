@@ -1,12 +1,11 @@
-import torch
-
 from heedful.pipeline.inference.predictors.base import TaskPredictor
+from heedful.pipeline.model import inferring
 
 
 class Counter(TaskPredictor):
     task = "counting"
 
-    @torch.no_grad()
+    @inferring
     def predict(self, queries):
         rates = (
             self.model.network(inputs).exp() for _, inputs in self.batches(self.encode(queries))

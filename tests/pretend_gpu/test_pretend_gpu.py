@@ -1,0 +1,189 @@
+"""The commands through their CUDA branches, as an H100 in bf16 and as a T4 in fp16."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+CARDS = {"H100": ("9.0", "bf16-mixed"), "T4": ("7.5", "16-mixed")}
+TRANSLATORS, TUNED = ["transformer", "gru"], ["classification", "regression", "squad", "tagging"]
+TASKS = [*TRANSLATORS, "bert", *TUNED]
+STEPS = "trainer.max_steps=4 log_every=4 batch_tokens=128 micro_batch_tokens=64 workers=0"
+# Where a hidden matrix moves by the sign of its gradient, rounding would hide a wrong one.
+PLAIN = "optimizer=sgd optimizer.lr=0.05 model.dropout=0 average=0"
+MOST_CALLS = {"transformer_tiny": 550, "gru": 2_000, "bert_base": 650}
+
+
+def run_on(card, commands):
+    program = Path(__file__).with_name("on_pretend_gpu.py")
+    commands = {name: list(map(str, command)) for name, command in commands.items()}
+    done = subprocess.run(
+        [sys.executable, program, CARDS[card][0], json.dumps(commands)],
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stderr[-6000:]
+    return json.loads(done.stdout)
+
+
+def succeeded(result):
+    assert result["status"] == 0, f"{result['status']}\n{result['err']}"
+    return result
+
+
+def numbers_in(value):
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return [number for part in parts for number in numbers_in(part)]
+    return [value] if isinstance(value, float) else []
+
+
+@pytest.fixture(scope="module")
+def commands(heedful, pair_data, instance_data, task_data, texts, task_texts, trained, tuned):
+    """For a folder, by (what, task): commands that name no device."""
+    (texts / "masked.txt").write_text("The [MASK] sees my cat.\nWe [MASK].\n")
+
+    def in_folder(out):
+        made = {}
+        for task in TASKS:
+            own = {"transformer": pair_data, "gru": pair_data, "bert": instance_data}
+            data, model = own.get(task) or task_data(task), task if task in own else "bert"
+            run = trained(task) if task in own else tuned(task)
+            train = ["train", f"data={data}", *heedful.small(model)[:-2], *STEPS.split()]
+            made[f"train {task}"] = [*train, f"out={out / task}", "model.dropout=0.1"]
+            made[f"plainly {task}"] = [*train, f"out={out / 'plain' / task}", *PLAIN.split()]
+            made[f"evaluate {task}"] = ["evaluate", f"checkpoint={run}", f"data={data}"]
+            if task in TRANSLATORS:
+                made[f"use {task}"] = ["translate", f"checkpoint={run}", f"input={texts}/valid.en"]
+            else:
+                file = texts / "masked.txt" if task == "bert" else task_texts / f"{task}.valid"
+                made[f"use {task}"] = ["predict", f"checkpoint={run}", f"input={file}"]
+        return made
+
+    return in_folder
+
+
+@pytest.fixture(scope="module")
+def on_cpu(heedful, commands, tmp_path_factory):
+    out = tmp_path_factory.mktemp("cpu")
+    outputs = {}
+    for name, command in commands(out).items():
+        if name.startswith("plainly"):
+            heedful(*command, *heedful.small("gru")[-2:])
+            heedful(*command, *heedful.small("gru")[-2:], "optimizer.lr=0", f"out={out}/{name}")
+        elif not name.startswith("train"):
+            outputs[name] = heedful(*command, "device=cpu")
+    return out, outputs
+
+
+@pytest.fixture(scope="module")
+def thirty_words(heedful, tmp_path_factory):
+    """Pairs whose longest sentence, in any batch, has 30 tokens with its <end>."""
+    folder, random = tmp_path_factory.mktemp("thirty"), Random(0)
+    lines = (" ".join(random.choices("abcdefg", k=(29, 4, 11)[n % 3])) for n in range(90))
+    (folder / "pairs.tsv").write_text("".join(f"{line}\t{line[::-1]}\n" for line in lines))
+    settings = f"input={folder}/pairs.tsv", "valid_size=0"
+    heedful("prepare", "task=translation", *settings, f"out={folder}/data")
+    return folder / "data"
+
+
+@pytest.fixture(scope="module", params=CARDS)
+def card(request, commands, thirty_words, instance_data, tmp_path_factory):
+    """What every command did. They share a process, as starting one is slow."""
+    name, out = request.param, tmp_path_factory.mktemp("gpu")
+    wanted, precision = commands(out), f"precision={CARDS[name][1]}"
+    for task in TASKS:
+        wanted[f"in half {task}"] = [*wanted[f"use {task}"], precision]
+        wanted[f"compiled {task}"] = [
+            *wanted[f"train {task}"],
+            "compile=true",
+            f"out={out}/c{task}",
+        ]
+    wanted["in bf16"] = [*wanted["use gru"], "precision=bf16-mixed"]
+    wanted["check"] = ["check", "steps=0"]
+    for model in MOST_CALLS if name == "H100" else ():
+        data = instance_data if model == "bert_base" else thirty_words
+        narrow = "model.width=32", "model.heads=4", "model.feed_forward=48"
+        wanted[f"calls {model}"] = [
+            *("train", f"data={data}", f"out={out / model}-calls", f"model={model}"),
+            *(narrow if model != "gru" else ()),
+            *("trainer.max_steps=2", "batch_tokens=200", "workers=0"),
+        ]
+    return {"name": name, "out": out} | run_on(name, wanted)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_training_moves_the_weights_as_on_a_cpu(card, on_cpu, task):
+    assert f"on 1 x cuda in {CARDS[card['name']][1]}" in succeeded(card[f"plainly {task}"])["err"]
+    runs = card["out"] / "plain" / task, on_cpu[0] / "plain" / task, on_cpu[0] / f"plainly {task}"
+    weights = (load_file(run / "model/model.safetensors") for run in runs)
+    gpu, cpu, start = (torch.cat([each[k].flatten() for k in sorted(each)]) for each in weights)
+    assert (gpu - cpu).norm() < 0.05 * (cpu - start).norm()
+
+
+@pytest.mark.parametrize("how", ["train", "compiled"])
+@pytest.mark.parametrize("task", TASKS)
+def test_nothing_waits_for_the_device_between_log_steps(card, task, how):
+    result = succeeded(card[f"{how} {task}"])
+    later = [batch for batch in result["batches"][:-1] if batch["step"] > 0]
+    assert len(later) >= 5 and [batch["waits"] for batch in later] == [{}] * len(later)
+    assert ("_flash_attention_forward" in result["calls"]) == (
+        card["name"] == "H100" and task != "gru"
+    )
+
+
+@pytest.mark.parametrize("task", [task for task in TASKS if task != "gru"])
+def test_a_step_of_static_shape_is_fit_for_a_cuda_graph(card, task):
+    """A graph replays the same calls with the same shapes and constants, and copies nothing in."""
+    batches = succeeded(card[f"compiled {task}"])["batches"]
+    assert {batch["uploads"] for batch in batches} == {0}
+    if card["name"] == "H100":  # without flash, it is the compiler that chooses the static way
+        assert len({batch["trace"] for batch in batches}) == 1
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_inference_gives_the_results_of_a_cpu(card, on_cpu, task):
+    scores = json.loads(succeeded(card[f"evaluate {task}"])["out"])
+    assert scores == pytest.approx(json.loads(on_cpu[1][f"evaluate {task}"]), rel=1e-3)
+    expected = on_cpu[1][f"use {task}"].splitlines()
+    for name, tolerance in ("use", 1e-4), ("in half", 0.05):
+        found = succeeded(card[f"{name} {task}"])["out"].splitlines()
+        assert len(found) == len(expected)
+        if task in (*TRANSLATORS, "tagging"):
+            assert found == expected or name == "in half"
+        else:
+            ours, theirs = (numbers_in(list(map(json.loads, each))) for each in (found, expected))
+            assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)
+    flash = card["name"] == "H100" and task != "gru"
+    assert ("_flash_attention_forward" in card[f"in half {task}"]["calls"]) == flash
+
+
+@pytest.mark.parametrize("task", TRANSLATORS)
+def test_a_beam_step_waits_once(card, task):
+    assert set(card[f"use {task}"]["beam_steps"]) == {1}
+
+
+def test_bf16_on_a_card_without_it_is_refused(card):
+    refused = "Use precision=16-mixed" in card["in bf16"]["err"]
+    assert (card["in bf16"]["status"], refused) == (
+        (2, True) if card["name"] == "T4" else (0, False)
+    )
+
+
+def test_every_op_passes_its_check(card):
+    assert "cuda:0" in succeeded(card["check"])["out"] and "ok   GRU layer" in card["check"]["out"]
+
+
+@pytest.mark.parametrize("card", ["H100"], indirect=True)
+@pytest.mark.parametrize("model", MOST_CALLS)
+def test_a_step_makes_few_calls_and_aligned_matmuls(card, model):
+    result = succeeded(card[f"calls {model}"])
+    assert max(batch["calls"] for batch in result["batches"]) <= MOST_CALLS[model]
+    assert not [place for place in result["misaligned"] if "cross_entropy" in place]
+    assert ("_cudnn_rnn" in result["calls"]) == (model == "gru")
