@@ -36,7 +36,14 @@ class Fault(Callback):
         elif self.kind == "divergence":
             next(task.parameters()).data.fill_(torch.nan)
         elif self.kind == "disk":
-            Path(trainer.default_root_dir, "checkpoints/.last.ckpt.partial").symlink_to("/dev/full")
+            save = torch.save
+
+            def save_once_to_a_full_disk(checkpoint, file):
+                torch.save = save
+                with Path("/dev/full").open("wb") as full:
+                    save(checkpoint, full)
+
+            torch.save = save_once_to_a_full_disk
 
 
 class Traffic(Callback):
