@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from importlib import import_module, metadata
 
 from heedful.pipeline.commands.usage import COMMANDS, command_help, overview
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.termination import Terminated, cleaning_up_on_termination
 
 HELP = ("--help", "-h", "help")
 MULTIRUN = ("--multirun", "-m")
@@ -18,16 +20,27 @@ MULTIRUN = ("--multirun", "-m")
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. sys.argv stays whole: DDP starts ranks from it."""
     try:
-        with logging_to_standard_error(always=True):
-            return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with logging_to_standard_error(always=True), cleaning_up_on_termination():
+            status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+            sys.stdout.flush()
+            return status
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Terminated:
+        return 128 + signal.SIGTERM
+    except BrokenPipeError:  # as under `| head`
         return 141
+    except OSError as error:
+        print(f"{error}. Check the paths, their permissions and the free space.", file=sys.stderr)
+        return 2
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would complain again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -56,7 +69,6 @@ def _dispatch(arguments: list[str]) -> int:
         except ShowConfig as shown:
             print(shown, end="")
             return 0
-        sys.stdout.flush()
         return int(status or 0)
     return 0
 

@@ -1,13 +1,21 @@
 """Where a command's results go."""
 
 import io
+import os
+import re
+import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import find_files, split_sheet
 from heedful.preprocessing.storage.writing import replacing, reporting_failure_to_write
+
+_OPEN_FILES = re.compile(r"/dev|/dev/fd|/proc/\d+/fd")  # the folders of /dev/stdout and its like
+_MODEL_FILES = ("config.json", "*.safetensors", "*.bin", "*tokenizer*.json", "vocab.txt")
 
 
 @contextmanager
@@ -16,12 +24,45 @@ def writing(output: str | None) -> Iterator[TextIO]:
     if output is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
-        yield sys.stdout
+        with reporting_failure_to_write("to standard output"):
+            yield sys.stdout
+            sys.stdout.flush()
         return
     path = Path(output).expanduser()
-    if path.exists() and (not path.is_file() or path.parts[1:2] == ("dev",)):  # nothing to replace
-        with reporting_failure_to_write(path), path.open("a", encoding="utf-8") as stream:
-            yield stream
-    else:
+    with reporting_failure_to_write(path):
+        is_open_file = _OPEN_FILES.fullmatch(os.path.realpath(path.parent))
+        if path.exists() and (is_open_file or not path.is_file()):  # nothing to replace
+            with path.open("a", encoding="utf-8") as stream:
+                yield stream
+            return
+        if path.is_symlink():  # the user has named it, so it stands for its file
+            path = Path(os.path.realpath(path))
         with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
             yield file
+
+
+def refuse_to_replace(output: str | None, *inputs: str | None, checkpoint: str) -> None:
+    """The output must be no file that the command reads, by any path, link or redirection.
+
+    None is standard output for `output`, and standard input among `inputs`.
+    """
+    read: list[Path | TextIO] = [sys.stdin] if None in inputs else []
+    for pattern in filter(None, inputs):
+        for file in find_files(pattern):
+            read += file.rglob("*") if file.is_dir() else [split_sheet(file)[0]]
+    model = Path(checkpoint).expanduser()
+    of_model = [f for d in (model, model / "model") for name in _MODEL_FILES for f in d.glob(name)]
+    written = _identity(sys.stdout if output is None else Path(output).expanduser())
+    for what, files in (("the input", read), ("a file of the model", of_model)):
+        if written is not None and written in map(_identity, files):
+            name = "Standard output" if output is None else f"output={output}"
+            raise InputError(f"{name} would replace {what}. Choose another.")
+
+
+def _identity(file: Path | TextIO) -> tuple[int, int] | None:
+    """Of a regular file. A terminal may well be both input and output."""
+    with suppress(OSError, ValueError, AttributeError):  # a stream may be closed, or no file at all
+        status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            return status.st_dev, status.st_ino
+    return None

@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import writing
+from heedful.pipeline.commands.output import refuse_to_replace, writing
 from heedful.pipeline.inference.encoding import TextEncoder
-from heedful.pipeline.inference.pictures import AttentionFolder
+from heedful.pipeline.inference.pictures import attention_folder
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
@@ -20,6 +20,7 @@ from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.queries import Query, QuerySource
+from heedful.preprocessing.storage.writing import reporting_failure_to_write
 
 RECORDS_AT_ONCE = 2_000
 _OF_A_SOURCE = ("format", "header", "encoding", "text", "text_pair", "word_column")
@@ -53,27 +54,26 @@ def run(line: CommandLine) -> None:
     model = load_on_device(settings.checkpoint, settings.device, settings.precision)
     model.set_max_length(settings.max_length)
     reader = TextEncoder(model) if settings.embed else predictor_of(model, top=settings.top)
-    pictures = AttentionFolder(settings.attention) if settings.attention else None
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else RECORDS_AT_ONCE)
     queries = _queries(reader, settings, typing)
-    with writing(settings.output) as out:
-        while chunk := list(islice(queries, at_once)):
-            for prediction in _predictions(reader, chunk, settings.pooling):
-                print(json.dumps(prediction, ensure_ascii=False), file=out)
-            out.flush()
+    live = settings.input is None and at_once == 1
+    with writing(settings.output) as out, attention_folder(settings.attention, live) as pictures:
+        while chunk := list(islice(queries, min(at_once, sys.maxsize))):
+            predictions = _predictions(reader, chunk, settings.pooling)
             if pictures is not None:
                 quietly = [query._replace(where="") for query in chunk]
                 pictures.add(map(reader.attention, reader.encode(quietly)))
+            for prediction in predictions:
+                print(json.dumps(prediction, ensure_ascii=False), file=out)
+            out.flush()
 
 
 def _check(settings: Settings) -> None:
     for name in ("top", "lines_at_once"):
         if (value := getattr(settings, name)) is not None and value < 1:
             raise InputError(f"{name}={value} must be at least 1.")
-    files = [file.resolve() for file in find_files(settings.input)] if settings.input else []
-    if settings.output and Path(settings.output).expanduser().resolve() in files:
-        raise InputError(f"output={settings.output} would replace the input. Choose another.")
+    refuse_to_replace(settings.output, settings.input, checkpoint=settings.checkpoint)
 
 
 def _predictions(reader: TextEncoder, queries: list[Query], pooling: str) -> list[Prediction]:
@@ -96,7 +96,8 @@ def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[
     else:  # telling a format takes a second look, which a pipe does not allow
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, "input")
-            with copy.open("wb") as file:
+            where = f"a copy of standard input to {Path(folder).parent} (TMPDIR)"
+            with reporting_failure_to_write(where), copy.open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
             try:
                 for query in read(copy):

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import writing
-from heedful.pipeline.inference.pictures import AttentionFolder
+from heedful.pipeline.commands.output import refuse_to_replace, writing
+from heedful.pipeline.inference.pictures import AttentionFolder, attention_folder
 from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
@@ -55,12 +54,14 @@ def run(line: CommandLine) -> None:
     translator = TranslationEngine(
         load_on_device(settings.checkpoint, settings.device, settings.precision)
     )
-    pictures = AttentionFolder(settings.attention) if settings.attention else None
-    if settings.target is None:
-        results = _translations(translator, settings, search, pictures)
-    else:
-        results = _pair_scores(translator, settings, pictures)
-    with writing(settings.output) as out:
+    typing = settings.input is None and sys.stdin.isatty()
+    at_once = settings.lines_at_once or (1 if typing else LINES_AT_ONCE)
+    live = settings.input is None and at_once == 1
+    with writing(settings.output) as out, attention_folder(settings.attention, live) as pictures:
+        if settings.target is None:
+            results = _translations(translator, settings, search, at_once, pictures)
+        else:
+            results = _pair_scores(translator, settings, at_once, pictures)
         for lines in results:
             print(*lines, sep="\n", file=out, flush=True)
 
@@ -70,26 +71,24 @@ def _check(settings: Settings) -> None:
         raise InputError(f"lines_at_once={settings.lines_at_once} must be at least 1.")
     if settings.target is not None and settings.input is None:
         raise InputError("target= scores given pairs, so it needs their sources as input=FILE.")
-    for pattern in filter(None, (settings.input, settings.target)):
-        files = [file.resolve() for file in find_files(pattern)]
-        if settings.output and Path(settings.output).expanduser().resolve() in files:
-            raise InputError(f"output={settings.output} would replace the input. Choose another.")
+    inputs = [settings.input] if settings.target is None else [settings.input, settings.target]
+    refuse_to_replace(settings.output, *inputs, checkpoint=settings.checkpoint)
 
 
 def _translations(
     translator: TranslationEngine,
     settings: Settings,
     search: Search,
+    at_once: int,
     pictures: AttentionFolder | None,
 ) -> Iterator[list[str]]:
-    typing = settings.input is None and sys.stdin.isatty()
     files: list[Any] = [None] if settings.input is None else list(find_files(settings.input))
     lines = (
         (text, Origin(str(file or "Standard input"), number))
         for file in files
         for number, text in enumerate(read_lines(file, settings.encoding), 1)
     )
-    for chunk in _chunks(lines, settings.lines_at_once or (1 if typing else LINES_AT_ONCE)):
+    for chunk in _chunks(lines, at_once):
         sources = translator.encode([text for text, _ in chunk], [origin for _, origin in chunk])
         found = translator.search(sources, search)
         if pictures is not None:
@@ -102,10 +101,13 @@ def _translations(
 
 
 def _pair_scores(
-    translator: TranslationEngine, settings: Settings, pictures: AttentionFolder | None
+    translator: TranslationEngine,
+    settings: Settings,
+    at_once: int,
+    pictures: AttentionFolder | None,
 ) -> Iterator[list[str]]:
     pairs = read_pairs(source=settings.input, target=settings.target, encoding=settings.encoding)
-    for chunk in _chunks(pairs, settings.lines_at_once or LINES_AT_ONCE):
+    for chunk in _chunks(pairs, at_once):
         origins = [Origin(pair.file, pair.line) for pair in chunk]
         sources = translator.encode([pair.source for pair in chunk], origins)
         targets = translator.encode([pair.target for pair in chunk], origins, target=True)
@@ -123,5 +125,5 @@ def _pair_scores(
 
 def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
+    while chunk := list(islice(remaining, min(size, sys.maxsize))):
         yield chunk

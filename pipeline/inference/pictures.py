@@ -1,33 +1,68 @@
 """Attention as heat maps and as JSON."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from heedful.pipeline.inference.translation import Alignment
-from heedful.preprocessing.storage.writing import replacing, write_text
+from heedful.preprocessing.storage.writing import NewFolder, replacing_folder
 
 INCHES_FOR_A_TOKEN = 0.17
 LARGEST_INCHES = 40  # of a picture's side; past it, tokens and their labels shrink
+
+_OUR_JSON = re.compile(rb'\{"source": \[.*\]\]\]\]\}\n', re.DOTALL)
+_PEEKED_BYTES = 128
+
+
+@contextmanager
+def attention_folder(path: str | None, live: bool) -> Iterator["AttentionFolder | None"]:
+    """The pictures replace those of an earlier input at the end, or if `live` as they are drawn."""
+    if path is None:
+        yield None
+        return
+    with replacing_folder(Path(path).expanduser(), _earlier_pictures) as new:
+        yield AttentionFolder(new, live)
+
+
+def _earlier_pictures(folder: Path) -> Iterator[str]:
+    for weights in folder.glob("*.json"):
+        if weights.stem.isdecimal() and _OUR_JSON.fullmatch(_both_ends(weights)):
+            yield weights.name
+            if b"Matplotlib" in _both_ends(picture := weights.with_suffix(".png")):
+                yield picture.name
+
+
+def _both_ends(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        start = file.read(_PEEKED_BYTES)
+        file.seek(max(len(start), path.stat().st_size - _PEEKED_BYTES))
+        return start + file.read()
 
 
 class AttentionFolder:
     """Gets N.png and N.json for line N of the input."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, folder: NewFolder, live: bool) -> None:
         from heedful.pipeline.inference.fonts import Fonts
 
-        self.path, self.fonts, self.count = Path(path).expanduser(), Fonts(), 0
+        self.folder, self.live, self.fonts, self.count = folder, live, Fonts(), 0
 
     def add(self, alignments: Iterable[Alignment]) -> None:
         for alignment in alignments:
             self.count += 1
+            numbers, picture = (self.folder.file(f"{self.count}.{end}") for end in ("json", "png"))
             weights = alignment.weights.astype(np.float64).round(5).tolist()
             content = json.dumps(alignment._asdict() | {"weights": weights}, ensure_ascii=False)
-            write_text(self.path / f"{self.count}.json", content + "\n")
-            self._draw(alignment, self.path / f"{self.count}.png")
+            numbers.write_text(content + "\n", encoding="utf-8", newline="\n")
+            self._draw(alignment, picture)
+        if self.live:
+            self.folder.publish()
 
     def _draw(self, alignment: Alignment, path: Path) -> None:
         """A panel for each layer and head: a row for each target token, a column for each source's.
@@ -68,5 +103,4 @@ class AttentionFolder:
             write(x, y, f"layer {layer + 1}, head {head + 1}", "center", "bottom")
         bar = figure.add_axes((1 + 0.6 / width, 0, 0.6 / width, min(1, 2 * rows / height)))
         figure.colorbar(shown, bar, label="attention weight")
-        with replacing(path) as partial:
-            figure.savefig(partial, format="png", dpi=90, bbox_inches="tight")
+        figure.savefig(path, format="png", dpi=90, bbox_inches="tight")
