@@ -23,13 +23,15 @@ class Counting(Callback):
             batches[-1]["waits"] = gpu.syncs - self.waits
         batches.append({"step": trainer.global_step})
         self.waits, self.calls = gpu.syncs.copy(), gpu.calls.total()
-        self.uploads, self.first = gpu.uploads.total(), len(gpu.trace)
+        self.uploads, gpu.trace = gpu.uploads.total(), []
 
     def on_after_backward(self, *_):
+        # Lightning clears the gradients between the two passes, which is outside of their graphs.
+        trace = [call for call in gpu.trace if call[0] != "_foreach_zero_"]
         batches[-1] |= {
             "calls": gpu.calls.total() - self.calls,
             "uploads": gpu.uploads.total() - self.uploads,
-            "trace": hash(tuple(gpu.trace[self.first :])),
+            "trace": hash(str(trace)),
         }
 
     def on_train_batch_end(self, *_):

@@ -45,9 +45,17 @@ def numbers_in(value):
 
 
 @pytest.fixture(scope="module")
-def commands(heedful, pair_data, instance_data, task_data, texts, task_texts, trained, tuned):
+def masked(tmp_path_factory):
+    file = tmp_path_factory.mktemp("masked") / "masked.txt"
+    file.write_text("The [MASK] sees my cat.\nWe [MASK].\n")
+    return file
+
+
+@pytest.fixture(scope="module")
+def commands(
+    heedful, pair_data, instance_data, task_data, texts, task_texts, trained, tuned, masked
+):
     """For a folder, by (what, task): commands that name no device."""
-    (texts / "masked.txt").write_text("The [MASK] sees my cat.\nWe [MASK].\n")
 
     def in_folder(out):
         made = {}
@@ -62,7 +70,7 @@ def commands(heedful, pair_data, instance_data, task_data, texts, task_texts, tr
             if task in TRANSLATORS:
                 made[f"use {task}"] = ["translate", f"checkpoint={run}", f"input={texts}/valid.en"]
             else:
-                file = texts / "masked.txt" if task == "bert" else task_texts / f"{task}.valid"
+                file = masked if task == "bert" else task_texts / f"{task}.valid"
                 made[f"use {task}"] = ["predict", f"checkpoint={run}", f"input={file}"]
         return made
 
@@ -149,14 +157,16 @@ def test_a_step_of_static_shape_is_fit_for_a_cuda_graph(card, task):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_inference_gives_the_results_of_a_cpu(card, on_cpu, task):
-    scores = json.loads(succeeded(card[f"evaluate {task}"])["out"])
-    assert scores == pytest.approx(json.loads(on_cpu[1][f"evaluate {task}"]), rel=1e-3)
+    scores = succeeded(card[f"evaluate {task}"])["out"], on_cpu[1][f"evaluate {task}"]
+    ours, theirs = (numbers_in(json.loads(each)) for each in scores)
+    assert ours and ours == pytest.approx(theirs, rel=1e-3)
     expected = on_cpu[1][f"use {task}"].splitlines()
     for name, tolerance in ("use", 1e-4), ("in half", 0.05):
         found = succeeded(card[f"{name} {task}"])["out"].splitlines()
         assert len(found) == len(expected)
         if task in (*TRANSLATORS, "tagging"):
-            assert found == expected or name == "in half"
+            differing = sum(a != b for a, b in zip(found, expected, strict=True))
+            assert differing <= (name == "in half") * len(found) // 3  # rounding flips near ties
         else:
             ours, theirs = (numbers_in(list(map(json.loads, each))) for each in (found, expected))
             assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)
