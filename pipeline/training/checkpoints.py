@@ -96,11 +96,10 @@ class Checkpointing(Callback):
         self._step = trainer.global_step
         self._save_if(trainer, planned=True)
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """After a stop, Lightning does this last, so a second signal changes no exit status."""
         while self._handlers:
             signal.signal(*self._handlers.popitem())
-
-    on_exception = on_train_end
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

@@ -30,14 +30,13 @@ class Compiling(Callback):
         self.task, self.mode = task, "reduce-overhead" if cuda_graphs else None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        static = {"fullgraph": True, "dynamic": False}
         if decoders := _decoders(self.task.network):
             _compile(decoders[0], "forward", dynamic=True)
-        elif isinstance(trainer.strategy, ShardedStrategy):  # weights are gathered between blocks
+        elif isinstance(trainer.strategy, ShardedStrategy):  # no graph can hold its gathering
             for block in blocks_of(self.task.network):
-                _compile(block, "forward", **static)
+                _compile(block, "forward", dynamic=False)
         else:
-            _compile(self.task, "losses", mode=self.mode, **static)
+            _compile(self.task, "losses", mode=self.mode, fullgraph=True, dynamic=False)
             for weight in self.task.parameters():  # a graph's own outputs do not outlive a replay
                 if weight.requires_grad and weight.grad is None:
                     weight.grad = torch.zeros_like(weight)

@@ -81,6 +81,13 @@ class ShardedStrategy(RestartableDDP):
         # The loss reads the embeddings outside the network's forward, so it is the outer unit.
         fully_shard(task, mesh=mesh)
         register_fsdp_forward_method(task, "losses")
+        # FSDP would prefetch in the order of all forward calls since the last backward pass. After
+        # a validation that differs from rank to rank. The root is gathered already.
+        earlier = self._root
+        for unit in self._units[1:]:
+            is_block = not isinstance(unit, nn.LayerNorm)
+            unit.set_modules_to_backward_prefetch([earlier if is_block else self._root])
+            earlier = unit if is_block else earlier
 
     @contextmanager
     def block_backward_sync(self) -> Iterator[None]:

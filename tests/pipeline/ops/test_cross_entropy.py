@@ -26,3 +26,23 @@ def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(
     torch.testing.assert_close(each, cross_entropy(logits, labels, reduction="none"))
     torch.testing.assert_close(unsmoothed, each.sum())
     assert correct.tolist() == (logits.argmax(1) == labels).tolist()
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("confidence", [1, 10, 16, 20])
+def test_well_learnt_tokens_keep_the_gradients_precision_of_autocast(half, confidence):
+    torch.manual_seed(0)
+    weight, labels = torch.nn.functional.normalize(torch.randn(500, 64)), torch.randint(500, (64,))
+    inputs = [each.requires_grad_() for each in (confidence * weight[labels], weight)]
+    bias, scale = torch.zeros(500), 2**12  # as the loss scaler gives
+
+    def plain(states, weight):
+        return cross_entropy(torch.nn.functional.linear(states, weight), labels, reduction="sum")
+
+    exact = torch.autograd.grad(plain(*(each.double() for each in inputs)), inputs)
+    with torch.autocast("cpu", half):
+        sums = losses.linear_cross_entropy(*inputs, bias, labels)[0], plain(*inputs)
+    ours, usual = (torch.autograd.grad(scale * each.float(), inputs) for each in sums)
+    for found, theirs, right in zip(ours, usual, exact, strict=True):
+        error, usual_error = ((x / scale - right).norm() / right.norm() for x in (found, theirs))
+        assert error < max(0.01, 1.5 * usual_error)

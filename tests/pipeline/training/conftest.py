@@ -53,7 +53,7 @@ class Torchrun:
         """The exit statuses of several commands, which share one start of the processes."""
         program = [HERE / "in_turn.py", json.dumps([list(map(str, each)) for each in commands])]
         done = subprocess.run(
-            self.command(ranks, *program), capture_output=True, text=True, timeout=500
+            self.command(ranks, *program), capture_output=True, text=True, timeout=300
         )
         assert done.returncode == 0, done.stderr[-6000:]
         lines = [line for line in done.stdout.splitlines() if line.startswith("statuses ")]

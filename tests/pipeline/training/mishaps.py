@@ -2,18 +2,26 @@
 
 import os
 import signal
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
+import torch.distributed as dist
 from pytorch_lightning import Callback
 
 from heedful.pipeline.training import optimizers
+from heedful.pipeline.training.accumulation import Accumulation
+
+NEVER_GIVEN = property(lambda _: None, lambda *_: None)  # as on a GPU, where memory decides
 
 
 class Signal(Callback):
-    """The last rank alone gets the signal, during the step. With `marker`, only the first time."""
+    """The last rank gets the signal, during the step. With `marker`, only the first time."""
 
-    def __init__(self, step, name="SIGTERM", marker=None):
+    def __init__(self, step, name="SIGTERM", marker=None, group=False):
+        self.send = os.killpg if group else os.kill  # the process must lead its group
         self.step, self.number, self.marker = step, getattr(signal, name), marker and Path(marker)
 
     def on_train_batch_start(self, trainer, *_):
@@ -21,7 +29,7 @@ class Signal(Callback):
         if due and not (self.marker and self.marker.exists()):
             if self.marker:
                 self.marker.touch()
-            os.kill(os.getpid(), self.number)
+            self.send(os.getpid(), self.number)
 
 
 class Fault(Callback):
@@ -66,6 +74,60 @@ class Traffic(Callback):
         if trainer.is_global_zero:
             share = held / sum(each.numel() for each in tensors)
             self.path.write_text(f"{self.reductions} {share}")
+
+
+class Waits(Callback):
+    """Writes the steps in which this rank waited for the others, gradients aside."""
+
+    def __init__(self, path):
+        self.path, self.steps, self.patches = Path(path), set(), ExitStack()
+
+    def on_train_start(self, trainer, task):
+        def noting(collective):
+            def noted(*arguments, **options):
+                if not options.get("async_op"):
+                    self.steps.add(trainer.global_step)
+                return collective(*arguments, **options)
+
+            return noted
+
+        for name in "all_reduce all_gather barrier broadcast broadcast_object_list".split():
+            self.patches.enter_context(patch.object(dist, name, noting(getattr(dist, name))))
+
+    def on_train_end(self, trainer, task):
+        self.patches.close()
+        if trainer.is_global_zero:
+            self.path.write_text(" ".join(map(str, sorted(self.steps))))
+
+
+class UnequalMemory(Callback):
+    """Each further rank has room for a third as many tokens."""
+
+    def __init__(self):
+        def fitting(callback, device):
+            return 60 // 3 ** dist.get_rank()
+
+        self.patches = ExitStack()
+        self.patches.enter_context(patch.object(Accumulation, "_fitting", fitting))
+        self.patches.enter_context(patch.object(Accumulation, "most", NEVER_GIVEN, create=True))
+
+    def on_train_start(self, trainer, task):
+        self.patches.close()
+        assert trainer.accumulate_grad_batches == 3
+
+
+class CompiledGraphs(Callback):
+    """Runs traced graphs as they are, as generating kernels takes minutes, and counts them."""
+
+    def __init__(self, expected=None):
+        self.expected, self.made, self.patches = expected, [], ExitStack()
+        torch._dynamo.reset()
+        tracing = partial(torch.compile, backend=lambda graph, _: self.made.append(0) or graph)
+        self.patches.enter_context(patch.object(torch, "compile", tracing))
+
+    def on_train_end(self, trainer, task):
+        self.patches.close()
+        assert len(self.made) == self.expected if self.expected else self.made, len(self.made)
 
 
 class MuonInFp32(Callback):

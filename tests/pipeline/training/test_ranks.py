@@ -89,6 +89,34 @@ def test_gradients_are_reduced_once_a_step_and_fsdp_halves_the_state(train, torc
     assert shares == pytest.approx([1, 1, 0.5, 0.5], abs=0.01)
 
 
+def test_ranks_agree_on_a_plan_compile_once_and_wait_only_to_log(
+    heedful, train, torchrun, outcome, tmp_path
+):
+    heedful(*train("bert", tmp_path / "alone", PLAIN))
+    x = "+callbacks.x."
+    layouts = {
+        "unequal": f"{x}_target_=mishaps.UnequalMemory",
+        "waits": f"micro_batch_tokens=30 {x}_target_=mishaps.Waits {x}path={tmp_path}/waits.txt",
+        "ddp": f"compile=true {x}_target_=mishaps.CompiledGraphs {x}expected=1",
+        "fsdp": f"compile=true trainer=fsdp {x}_target_=mishaps.CompiledGraphs {x}expected=2",
+        "half": "compile=true trainer=fsdp trainer.precision=bf16-mixed "
+        f"{x}_target_=mishaps.CompiledGraphs",
+    }
+    commands = [
+        train("bert", tmp_path / name, f"{PLAIN} trainer.devices=2 {settings}")
+        for name, settings in layouts.items()
+    ]
+    assert torchrun.in_turn(2, commands) == [0] * len(layouts)
+    alone = outcome(tmp_path / "alone")
+    for name in layouts.keys() - {"half"}:
+        outcome(tmp_path / name).assert_close(alone)
+    assert (tmp_path / "waits.txt").read_text() == "5 10 15 20"
+    half, full = (
+        [row["train_loss"] for row in each.rows] for each in (outcome(tmp_path / "half"), alone)
+    )
+    assert half == pytest.approx(full, rel=0.01)
+
+
 def test_two_nodes_share_one_run(heedful, train, torchrun, outcome, tmp_path):
     heedful(*train("gru", tmp_path / "alone", PLAIN))
     launcher = torchrun.command(1, "--nnodes=2")

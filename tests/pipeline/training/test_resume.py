@@ -65,6 +65,12 @@ def test_stops_anywhere_change_no_bit(heedful, train, outcome, model, tmp_path):
     outcome(tmp_path / "broken").assert_identical(outcome(tmp_path / "whole"))
 
 
+def test_a_signal_to_the_process_group_saves_a_run_with_loader_workers(heedful, train, tmp_path):
+    command = train(tmp_path, "workers=2", *stop(3), "+callbacks.x.group=true")
+    done = subprocess.run([*heedful.program, *command], start_new_session=True, timeout=200)
+    assert (done.returncode, saved_step(tmp_path)) == (143, 3)
+
+
 def test_two_ranks_resume_exactly_and_in_another_layout(
     heedful, train, torchrun, outcome, tmp_path
 ):
