@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -30,6 +32,19 @@ class Signal(Callback):
             if self.marker:
                 self.marker.touch()
             self.send(os.getpid(), self.number)
+
+
+class SlurmSignal(Signal):
+    """SLURM itself sends SIGUSR1 to every task, as it does before the time limit."""
+
+    def __init__(self, step, marker):
+        super().__init__(step, "SIGUSR1", marker)
+
+        def send(*_):
+            subprocess.run(["scancel", "--signal=USR1", os.environ["SLURM_JOB_ID"]], check=True)
+            time.sleep(1)
+
+        self.send = send
 
 
 class Fault(Callback):

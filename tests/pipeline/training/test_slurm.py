@@ -1,0 +1,86 @@
+"""Launches under a real SLURM. They run only where this machine is its one node."""
+
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+MANUAL = Path(__file__).parents[3] / "docs/scaling.md"
+PLAIN = "optimizer=sgd model.dropout=0 batch_tokens=120 trainer.max_steps=12 log_every=3"
+
+
+def slurm(*command):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=200)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def only_here():
+    """A cluster's queue is not ours to fill, and its nodes would not see our files."""
+    nodes = set(slurm("sinfo", "-hN", "-o%N").stdout.split()) if shutil.which("sinfo") else None
+    if nodes not in ({"localhost"}, {socket.gethostname().partition(".")[0]}):
+        pytest.skip("needs a SLURM whose one node is this machine")
+
+
+@pytest.fixture(scope="module")
+def train(heedful, instance_data):
+    return ["train", f"data={instance_data}", *heedful.small("bert"), *PLAIN.split()]
+
+
+@pytest.fixture(scope="module")
+def alone(heedful, train, outcome, tmp_path_factory):
+    out = tmp_path_factory.mktemp("alone")
+    heedful(*train, f"out={out}")
+    return outcome(out)
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [
+        ("--ntasks=2", ""),
+        ("--ntasks=2", "trainer=fsdp"),
+        ("--cpus-per-task=2", "trainer.devices=2"),
+        ("--ntasks-per-node=1", "trainer.devices=2"),
+    ],
+)
+def test_each_layout_trains_as_one_job(heedful, train, alone, outcome, flags, settings, tmp_path):
+    done = slurm("srun", flags, *heedful.program, *train, f"out={tmp_path}", *settings.split())
+    assert done.returncode == 0 and done.stderr.count("on 2 x cpu") == 1, done.stderr
+    outcome(tmp_path).assert_close(alone)
+
+
+def test_tasks_that_do_not_match_the_devices_get_the_right_flags(heedful, train, tmp_path):
+    done = slurm("srun", "-n2", *heedful.program, *train, f"out={tmp_path}", "trainer.devices=3")
+    assert done.returncode == 2 and "--ntasks-per-node=N" in done.stderr
+
+
+def test_the_manuals_script_saves_at_the_signal_and_goes_on(train, alone, outcome, tmp_path):
+    script = re.search(r"```bash\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)[1]
+    stop = "_target_=mishaps.SlurmSignal", "step=4", f"marker={tmp_path}/signalled"
+    settings = *train, f"out={tmp_path}/run", "workers=1", *(f"+callbacks.x.{x}" for x in stop)
+    script = re.sub("heedful train.*", lambda _: f"heedful {shlex.join(settings)}", script)
+    (tmp_path / "job.sh").write_text(re.sub(r" --gpus-per-node=\d+", "", script))
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    here = "--nodes=1", "--ntasks-per-node=2", "--cpus-per-task=1", f"--export=ALL,PATH={path}"
+    log = tmp_path / "log"
+    job = slurm(
+        "sbatch", "--parsable", *here, f"--output={log}", tmp_path / "job.sh"
+    ).stdout.strip()
+    try:
+        for _ in range(300):
+            if not (state := slurm("squeue", "-h", "-o%r", f"--job={job}").stdout.strip()):
+                break
+            if state == "BeginTime":  # a requeued job would wait for two minutes
+                slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+            time.sleep(1)
+    finally:
+        slurm("scancel", job)
+    stopped = re.search(r"Stopped and saved at step (\d+)", log.read_text())
+    assert stopped and f"Going on from step {stopped[1]}." in log.read_text(), log.read_text()
+    outcome(tmp_path / "run").assert_close(alone)
