@@ -22,7 +22,6 @@ ROWS = {
     **{model: partial(translation.train, model=model) for model in translation.MODELS},
     **{f"train_{model}": partial(quality.train, model=model) for model in quality.EPOCHS},
     "search": translation.search,
-    "to_30_bleu": translation.to_30_bleu,
     **{
         f"{model}_{length}": partial(pretraining.train, model=model, length=length)
         for model in pretraining.SIZES
@@ -54,8 +53,6 @@ parser.add_argument("--earlier", type=absolute, help="also time this checkout of
 parser.add_argument("--no-peers", action="store_true", help="time only the sides that are named")
 parser.add_argument("--set", nargs="+", default=[], help="further settings of our training")
 parser.add_argument("--compile", action="store_true", help="also time transformers compiled")
-parser.add_argument("--epochs", type=float, default=2, help="for to_30_bleu: of our run")
-parser.add_argument("--eole-steps", type=int, default=1_300, help="for to_30_bleu: of Eole's run")
 options = parser.parse_args()
 options.steps = options.steps or WARM_UP + (1 if options.small else 40 if ON_GPU else 10)
 options.work.mkdir(parents=True, exist_ok=True)

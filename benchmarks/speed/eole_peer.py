@@ -33,16 +33,6 @@ MODELS = {
         "embeddings": {"word_vec_size": 256},
     },
 }
-# LividWo/Revisit-MMT: a peak rate of 0.005 after 2,000 steps of 8,192 tokens.
-PUBLISHED = {
-    "batch_type": "tokens",
-    "batch_size": 1_024,
-    "accum_count": [8],
-    "dropout": [0.3],
-    "decay_method": "noam",
-    "warmup_steps": 2_000,
-    "learning_rate": 0.005 * (128 * 2_000) ** 0.5,
-}
 RENAMED = {  # from our names of weights to Eole's, in this order
     r"^(en|de)coder\.": r"\1coder.transformer_layers.",
     r"coder_norm": "coder.layer_norm",

@@ -40,15 +40,14 @@ class Timing(NamedTuple):
     speed: float  # work in a second
     start_seconds: float  # up to the end of the warm-up, so with imports and compiling
     megabytes: float  # the peak, up to the last mark
-    marks: list[float]  # the seconds up to each
 
 
 def heedful(*arguments: Any) -> list[Any]:
     return [sys.executable, "-m", "heedful", *arguments]
 
 
-def training(data: Path, out: Path, steps: int | None, *settings: str) -> Side:
-    run = f"data={data}", f"out={out}", "overwrite=true", f"trainer.max_steps={steps or 'null'}"
+def training(data: Path, out: Path, steps: int, *settings: str) -> Side:
+    run = f"data={data}", f"out={out}", "overwrite=true", f"trainer.max_steps={steps}"
     marking = "+callbacks.m._target_=marking.Marking", f"+callbacks.m.warm_up={WARM_UP}"
     rows = "log_every=50"  # as in any run of real length
     precision = f"trainer.precision={'bf16-mixed' if ON_GPU else '32-true'}"
@@ -114,7 +113,7 @@ def timed(side: Side, warm_up: int) -> Timing:
     if (process.wait() and len(seconds) != side.marks) or len(seconds) <= warm_up:
         raise SystemExit("".join(lines))
     first = seconds[warm_up - 1]
-    return Timing(sum(work[warm_up:]) / (seconds[-1] - first), first, megabytes, seconds)
+    return Timing(sum(work[warm_up:]) / (seconds[-1] - first), first, megabytes)
 
 
 def processor_seconds(pid: int) -> float:
@@ -134,7 +133,7 @@ def compare(sides: dict[str, Side], rounds: int, warm_up: int) -> dict[str, dict
     ours, figures = next(iter(sides)), {}
     for name in sides:
         speed, start_seconds, megabytes = map(
-            statistics.median, zip(*(each[name][:3] for each in timings), strict=True)
+            statistics.median, zip(*(each[name] for each in timings), strict=True)
         )
         figures[name] = {
             "per_second": round(speed),

@@ -1,6 +1,5 @@
 """The translators on Multi30k, beside Eole, JoeyNMT and CTranslate2."""
 
-import json
 import sys
 from argparse import Namespace
 from functools import cache
@@ -24,16 +23,14 @@ from timing import (
     our_sides,
     prepare,
     run,
-    timed,
     torch_peer,
-    training,
 )
 from torch.nn.utils.rnn import pad_sequence
 
 from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
-STEP_PAIRS, EOLE_SAVES_EVERY, SMALL_LINES = 256, 100, 20
+STEP_PAIRS, SMALL_LINES = 256, 20
 # The nearest to our preset that the peers can build. Eole would halve a two-way encoder's state,
 # and JoeyNMT has no one-way encoder, so each meets its own kind.
 GRU = "model=gru", "model.width=256", "model.attention=concat"
@@ -182,28 +179,3 @@ def search(options: Namespace) -> dict[str, Any]:
         outputs = list(map(as_text[side], output_of(work, side)))
         figures[side]["bleu"] = round(corpus_bleu(outputs, references).score, 1)
     return figures
-
-
-def to_30_bleu(options: Namespace) -> dict[str, Any]:
-    """Validation BLEU, with the seconds from the start of the command to that step."""
-    corpus, work = corpus_of(options.data, options.work, options.small), options.work
-    length = f"trainer.max_epochs={options.epochs}"
-    ours = timed(training(corpus.prepared, work / "run", None, length), warm_up=1)
-    our_bleu = json.loads((work / "run/metrics.json").read_text())["bleu"]
-    steps = {"train_steps": options.eole_steps, "save_checkpoint_steps": EOLE_SAVES_EVERY}
-    recipe = eole_peer.training(
-        options.eole, work, "transformer", "recipe", **eole_peer.PUBLISHED, **steps
-    )
-    theirs, curve, python = timed(recipe, warm_up=1), [], options.eole / "bin/python"
-    for step in range(options.eole_steps, 0, -EOLE_SAVES_EVERY):  # back to the last one below 30
-        model = work / f"recipe/step_{step}"
-        run(searcher(python, "eole", model, work / "val.en", AT_ONCE["eole_search"]).command)
-        outputs = list(map(corpus.from_numbered, output_of(work, "eole")))
-        bleu = round(corpus_bleu(outputs, [corpus.lines("val.de")]).score, 1)
-        curve.append({"step": step, "seconds": round(theirs.marks[step - 1]), "bleu": bleu})
-        if bleu < 30:
-            break
-    return {
-        "heedful": {"seconds": round(ours.marks[-1]), "bleu": round(our_bleu, 1)},
-        "eole": curve[::-1],
-    }
