@@ -12,6 +12,7 @@ from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import filler_for
 from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
+from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
 
@@ -88,6 +89,7 @@ class TextEncoder:
         budget = CPU_TOKENS if self.model.device.type == "cpu" else GPU_TOKENS
         _, firsts, counts = np.unique(starts_of(lengths) // budget, True, return_counts=True)
         for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+            fit_threads()
             chosen = sequences[first : first + count]
             segments = np.concatenate(list(map(self.vocabulary.template.segment_ids, chosen)))
             yield slice(first, first + count), Packed.from_lists(chosen), segments

@@ -13,6 +13,7 @@ from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.networks.seq2seq import Seq2Seq
 from heedful.pipeline.ops.cross_entropy import label_scores
 from heedful.pipeline.ops.packed import Packed, starts_of
+from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
@@ -155,6 +156,7 @@ class TranslationEngine:
         waiting = sorted(lengths, key=lambda row: -lengths[row])
         first = 0
         while first < len(waiting):
+            fit_threads()
             count = max(1, budget // lengths[waiting[first]])
             yield waiting[first : first + count]
             first += count

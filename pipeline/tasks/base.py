@@ -20,6 +20,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.hardware import seeded
 from heedful.pipeline.ops.packed import Ints, starts_of, to_device
+from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -167,6 +168,7 @@ class Task(LightningModule, ABC):
     def score_split(self, data: PreparedFolder, split: Split) -> Scores:
         examples, results = self.examples(data, split, seed=0), []
         for indices in track(eval_batches(split.lengths), "Scoring"):
+            fit_threads()
             batch = to_device(examples.eval_batch(indices), self.model.device)
             results += self.eval_step(batch, final=True)
         return self.metrics(results)
@@ -189,6 +191,7 @@ class Task(LightningModule, ABC):
     # Lightning's hooks
 
     def training_step(self, batch: MicroBatch) -> dict[str, Tensor]:
+        fit_threads()
         with seeded(batch.seed, self.device):
             objective, reported = self.losses(batch.data)
         # Lightning averages over ranks and micro-batches, and the scales are made for a sum.
@@ -200,6 +203,7 @@ class Task(LightningModule, ABC):
 
     @inferring
     def validation_step(self, batch: EvalBatch) -> None:
+        fit_threads()
         if len(batch.indices):
             results = self.eval_step(batch.data, final=False)
             self._results.update(zip(batch.indices.tolist(), results, strict=True))

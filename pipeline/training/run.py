@@ -18,6 +18,7 @@ from heedful.pipeline.interchange.folder import load_model, load_on_device
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.own import with_target_imported
 from heedful.pipeline.ops.hardware import allowing_tf32
+from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.schema import as_dict, checked
 from heedful.pipeline.tasks.base import Fitting, Task, TaskConfig
 from heedful.pipeline.training.accumulation import Accumulation
@@ -110,6 +111,7 @@ class Run:
 
     @quiet_lightning()
     @allowing_tf32()
+    @sharing_cores()
     def train(
         self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
     ) -> dict[str, Any] | None:

@@ -58,6 +58,8 @@ class Fault(Callback):
             torch.empty(1 << 60, dtype=torch.uint8)
         elif self.kind == "divergence":
             next(task.parameters()).data.fill_(torch.nan)
+        elif self.kind == "move":
+            Path(trainer.default_root_dir).rename(f"{trainer.default_root_dir}-moved")
         elif self.kind == "disk":
             save = torch.save
 
@@ -106,7 +108,7 @@ class Waits(Callback):
 
             return noted
 
-        for name in "all_reduce all_gather barrier broadcast broadcast_object_list".split():
+        for name in ["all_reduce", "all_gather", "barrier", "broadcast", "broadcast_object_list"]:
             self.patches.enter_context(patch.object(dist, name, noting(getattr(dist, name))))
 
     def on_train_end(self, trainer, task):

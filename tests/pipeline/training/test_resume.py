@@ -196,6 +196,15 @@ def test_a_fault_is_named_and_nothing_is_lost(
     outcome(tmp_path).assert_identical(outcome(unbroken))
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")  # TensorBoard
+def test_a_folder_that_is_moved_during_the_run_goes_on_in_its_new_place(
+    heedful, train, outcome, unbroken, tmp_path
+):
+    assert "was moved or deleted" in heedful.refuses(*train(tmp_path / "run", *fault(11, "move")))
+    heedful(*train(tmp_path / "run-moved"))
+    outcome(tmp_path / "run-moved").assert_identical(outcome(unbroken))
+
+
 def test_a_checkpoint_cut_in_half_is_named_and_kept(heedful, train, unbroken, tmp_path):
     checkpoint = shutil.copytree(unbroken, tmp_path / "run") / "checkpoints/last.ckpt"
     half = checkpoint.read_bytes()[: checkpoint.stat().st_size // 2]
