@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 import shutil
-import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,12 @@ from heedful.preprocessing.storage.prepared import (
     MANIFEST_FILE,
     REPORT_FILE,
     PreparedFolder,
+    checksums_of,
+    files_of_prepare,
+    read_manifest,
 )
+from heedful.preprocessing.storage.split import LENGTHS_FILE, RECORDS_FILE, damaged
+from heedful.preprocessing.storage.writing import refuse_others, replacing_folder, visible_entries
 
 _SETTINGS_WITHOUT_EFFECT = ("out", "workers", "overwrite")
 
@@ -29,25 +34,18 @@ def prepare(stage: Stage) -> str:
     """Write the stage's prepared folder, and return a summary for the user."""
     stage = copy.copy(stage)  # building resolves the settings that were left open
     stage.check()
-    out = Path(stage.out or "").expanduser().resolve()
+    out = Path(stage.out or "").expanduser()
     try:
         request = _describe_request(stage)
-        if (report := _report_if_up_to_date(stage, out, request)) is not None:
+        if _is_up_to_date(stage, request, out):  # asked first, since the folder may be read-only
+            report = PreparedFolder.open(out, check_whole=True).report
             return f"{stage.out} is up to date.\n{summarize(report)}"
-        out.parent.mkdir(parents=True, exist_ok=True)
-        # Beside the target, so that the last step is a rename within one file system.
-        with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as work:
-            folder, scratch = Path(work, "folder"), Path(work, "scratch")
-            folder.mkdir()
-            scratch.mkdir()
-            with Draft(folder, scratch) as draft:
-                stage.build(draft)
-            report = _finish(stage, draft, request)
-            if out.exists():
-                out.rename(Path(work, "replaced"))
-            folder.rename(out)
     except OSError as error:
         raise InputError(f"Cannot prepare {stage.out}: {error}") from error
+    with replacing_folder(out, partial(_replaced_files, stage, request), last=MANIFEST_FILE) as new:
+        with Draft(new.path, new.scratch) as draft:
+            stage.build(draft)
+        report = _finish(stage, draft, request)
     return f"Prepared {stage.task} data in {stage.out} (see its {PAGE_FILE}).\n{summarize(report)}"
 
 
@@ -81,34 +79,34 @@ def _hash_json(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _report_if_up_to_date(
-    stage: Stage, out: Path, request: dict[str, Any]
-) -> dict[str, Any] | None:
-    """The report of a folder that needs no work, or None if `out` may be written."""
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return None
-    try:
-        manifest = json.loads((out / MANIFEST_FILE).read_text(encoding="utf-8"))
-        earlier, _ = dict(manifest["request"]), manifest["format_version"]
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(
-            f"out={stage.out} exists and is not a prepared folder, so it is never replaced. "
-            "Choose another out=, or remove it yourself."
-        ) from None
-    if stage.overwrite:
-        for name in stage.file_settings:
-            pattern = getattr(stage, name)
-            if pattern and any(out in file.resolve().parents for file in find_files(pattern)):
-                raise InputError(f"{name}={pattern} lies inside out=, which would be replaced.")
-        return None
+def _is_up_to_date(stage: Stage, request: dict[str, Any], out: Path) -> bool:
+    """A folder that was prepared from something else is refused, unless it may be replaced."""
+    if stage.overwrite or not (files_of_prepare(out) and (out / MANIFEST_FILE).exists()):
+        return False
     defaults = {field.name: field.default for field in dataclasses.fields(stage)}
-    now, earlier = defaults | request, defaults | earlier  # either may lack a newer setting
+    # Either may lack a newer setting.
+    now, earlier = defaults | request, defaults | read_manifest(out).get("request", {})
     if changed := [name for name in now if now[name] != earlier.get(name)]:
         raise InputError(
             f"{stage.out} was prepared from other files or settings (changed: "
             f"{', '.join(changed)}). Add overwrite=true to replace it, or choose another out=."
         )
-    return PreparedFolder.open(out).report
+    return True
+
+
+def _replaced_files(stage: Stage, request: dict[str, Any], out: Path) -> list[str]:
+    if not (ours := files_of_prepare(out)):
+        refuse_others(out, visible_entries(out))
+    elif not stage.overwrite and not (out / MANIFEST_FILE).exists():
+        raise damaged(out, f"it has no {MANIFEST_FILE}")
+    _is_up_to_date(stage, request, out)  # another command may have written it meanwhile
+    replaced = {out.resolve() / name for name in ours}
+    replaced |= {file.parent for file in replaced}  # as saved data sets, these are inputs too
+    for name in stage.file_settings:
+        pattern = getattr(stage, name)
+        if pattern and ours and any(file.resolve() in replaced for file in find_files(pattern)):
+            raise InputError(f"{name}={pattern} is a part of out=, which would be replaced.")
+    return ours
 
 
 def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, Any]:
@@ -136,6 +134,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "lowercase": vocabulary.lowercase,
         "strip_accents": vocabulary.strip_accents,
     }
+    records = [f"{name}/{file}" for name in draft.splits for file in (RECORDS_FILE, LENGTHS_FILE)]
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": stage.task,
@@ -145,12 +144,8 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "request": request,
         "vocabularies": vocabularies,
         "splits": {name: len(split) for name, split in draft.splits.items()},
-        "file_sizes": {
-            f"{name}/{file.name}": file.stat().st_size
-            for name, split in draft.splits.items()
-            for file in sorted(split.path.iterdir())
-            if file.suffix != ".json"
-        },
+        "file_sizes": {name: (draft.path / name).stat().st_size for name in records},
+        "checksums": {name: checksums_of(draft.path / name) for name in records},
     }
     page = render_page(PreparedFolder.described_by(manifest, draft.path), report)
     (draft.path / PAGE_FILE).write_text(page, encoding="utf-8")

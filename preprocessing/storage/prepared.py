@@ -1,17 +1,36 @@
 """A prepared folder, as training and evaluation read it."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.storage.split import Split
-from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.storage.checksums import checksum, spread
+from heedful.preprocessing.storage.split import (
+    FRAMED_COLUMNS,
+    LENGTHS_FILE,
+    SPLIT_FILES,
+    Split,
+    damaged,
+)
+from heedful.preprocessing.tokenization.vocabulary import (
+    TARGET_TOKENIZER_FILE,
+    TOKENIZER_FILE,
+    Vocabulary,
+)
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 REPORT_FILE = "report.json"
+
+_OTHER_FILES = (MANIFEST_FILE, REPORT_FILE, "report.html", "dropped.jsonl", "dataset_dict.json")
+_KINDS_OF_SUM = {True: "whole", False: "sampled"}
+_RECORDS_AT_ONCE, _RUNS_SAMPLED = 1_024, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +46,21 @@ class PreparedFolder:
     valid: Split | None
 
     @classmethod
-    def open(cls, path: str | Path) -> "PreparedFolder":
+    def open(cls, path: str | Path, *, check_whole: bool = False) -> "PreparedFolder":
+        """Large files are checked in samples, unless `check_whole`: every rank opens the folder."""
         path = Path(path).expanduser()
-        return cls.described_by(read_manifest(path), path)
+        manifest = read_manifest(path)
+        folder = cls.described_by(manifest, path)
+        try:
+            for name, sums in manifest.get("checksums", {}).items():
+                if checksum(path / name, whole=check_whole) != sums[_KINDS_OF_SUM[check_whole]]:
+                    raise ValueError(f"{name} has changed since it was written")
+            if "checksums" not in manifest:
+                for split in filter(None, (folder.train, folder.valid)):
+                    folder._check_records(split, check_whole)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise damaged(path, error) from error
+        return folder
 
     @classmethod
     def described_by(cls, manifest: dict[str, Any], path: Path) -> "PreparedFolder":
@@ -53,7 +84,36 @@ class PreparedFolder:
                 valid=Split(path / "valid") if "valid" in manifest["splits"] else None,
             )
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _damaged(path, error) from error
+            raise damaged(path, error) from error
+
+    def _check_records(self, split: Split, whole: bool) -> None:
+        """With no checksums to go by, the records must at least be well formed."""
+        batches, most = split.batches, None if whole else _RUNS_SAMPLED
+        for batch in (batches[run.start] for run in spread(len(batches), 1, most)):
+            batch.validate(full=True)
+            for field, column in zip(batch.schema, batch.columns, strict=True):
+                is_list, limit = pa.types.is_list(field.type), self._limit_of(field)
+                values = column.values if is_list else column
+                broken = is_list and len(column.flatten()) != len(values)
+                if broken or (limit and np.any(np.asarray(values).astype(np.uint32) >= limit)):
+                    raise ValueError(f"{split.path.name} has a broken {field.name} column")
+        for indices in map(np.asarray, spread(len(split), _RECORDS_AT_ONCE, most)):
+            for name in set(FRAMED_COLUMNS) & set(split.schema.names):
+                ids, lengths = split.ragged(name, indices)
+                start = (self.target_vocabulary if name == "target" else self.vocabulary).start_id
+                stated = lengths if name == "source" else split.lengths[indices]
+                firsts = ids[lengths.cumsum() - lengths]
+                if np.any((firsts != start) | (stated < 1) | (stated > lengths)):
+                    raise ValueError(f"{split.path.name} has a broken {name} column")
+
+    def _limit_of(self, field: pa.Field) -> int:
+        """A column's numbers are from 0 to below this. It is 0 if that is not known."""
+        metadata = field.metadata or {}
+        if vocabulary := metadata.get(b"spelled_by"):
+            return len(getattr(self, vocabulary.decode()))
+        if field.name.endswith("_positions"):
+            return int(self.settings["max_length"])
+        return 2 if field.name == "segment_ids" else len(json.loads(metadata.get(b"names", "[]")))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -61,7 +121,11 @@ class PreparedFolder:
         try:
             return dict(json.loads((self.path / REPORT_FILE).read_text(encoding="utf-8")))
         except (OSError, ValueError) as error:
-            raise _damaged(self.path, error) from error
+            raise damaged(self.path, error) from error
+
+
+def checksums_of(path: Path) -> dict[str, str]:
+    return {kind: checksum(path, whole=whole) for whole, kind in _KINDS_OF_SUM.items()}
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
@@ -76,7 +140,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         manifest = dict(json.loads((path / MANIFEST_FILE).read_text(encoding="utf-8-sig")))
         newer = manifest["format_version"] > FORMAT_VERSION
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, f"cannot read {MANIFEST_FILE}: {error}") from error
+        raise damaged(path, f"cannot read {MANIFEST_FILE}: {error}") from error
     if newer:
         raise InputError(
             f"{path} has format version {manifest['format_version']}, and this heedful reads "
@@ -85,7 +149,14 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
-def _damaged(path: Path, cause: object) -> InputError:
-    return InputError(
-        f"The prepared folder {path} is damaged ({cause}). Prepare it again with overwrite=true."
-    )
+def files_of_prepare(path: Path) -> list[str]:
+    """What `prepare` wrote in a folder, even a damaged one. Nothing, in any other folder."""
+    splits = [name for name in ("train", "valid") if (path / name / LENGTHS_FILE).is_file()]
+    vocabularies = [TOKENIZER_FILE, TARGET_TOKENIZER_FILE]
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        manifest = json.loads((path / MANIFEST_FILE).read_text(encoding="utf-8-sig"))
+        if "request" in manifest and "format_version" in manifest:
+            splits = [name for name in ("train", "valid") if name in manifest["splits"]]
+            vocabularies = [name for name in vocabularies if name in manifest["vocabularies"]]
+    of_splits = [f"{split}/{name}" for split in splits for name in SPLIT_FILES]
+    return [*of_splits, *vocabularies, *_OTHER_FILES] if splits else []

@@ -1,6 +1,7 @@
 """One split on disk: an Arrow file laid out as `datasets` saves one, and the records' lengths."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges
 
 RECORDS_FILE = "data-00000-of-00001.arrow"
 LENGTHS_FILE = "lengths.int32"
+SPLIT_FILES = (RECORDS_FILE, LENGTHS_FILE, "state.json", "dataset_info.json")
+FRAMED_COLUMNS = ("tokens", "source", "target")  # each row has a start and an end token
+
+_WATCHED_BYTES = 4_096  # at each end of the file
+
+
+def damaged(folder: Path, cause: object) -> InputError:
+    return InputError(
+        f"The prepared folder {folder} is damaged ({cause}). Copy it anew, or prepare it again "
+        "with overwrite=true."
+    )
 
 
 def token_field(name: str, *, vocabulary: str = "vocabulary") -> pa.Field:
@@ -79,7 +92,9 @@ class Split:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.lengths: Array = np.asarray(np.memmap(path / LENGTHS_FILE, "<i4", mode="r"))
-        self._file = pa.memory_map(str(path / RECORDS_FILE)).read_buffer()
+        self._mapping = pa.memory_map(str(path / RECORDS_FILE))
+        self._file = self._mapping.read_buffer()
+        self._opened_with = self._ends()
         self._list_places: dict[str, tuple[Array, Array, Array]] = {}
 
     def __len__(self) -> int:
@@ -104,35 +119,58 @@ class Split:
         return self._extents(column, indices)[1]
 
     def _extents(self, column: str, indices: Array) -> tuple[Array, Array]:
-        _, values_at, offsets_at = self._places(column)
-        offsets = self._view(np.dtype("<i4"))
         batches, rows = self._locate(indices)
+        values, values_at, offsets_at = self._places(column)
+        offsets = self._view(np.dtype("<i4"))
         entries = offsets_at[batches] + rows
         starts = offsets[entries]
-        return values_at[batches] + starts, (offsets[entries + 1] - starts).astype(np.int64)
+        lengths = (offsets[entries + 1] - starts).astype(np.int64)
+        starts = values_at[batches] + starts
+        shortest = 2 if column in FRAMED_COLUMNS else 0
+        if np.any((lengths < shortest) | (starts < 0) | (starts + lengths > len(values))):
+            raise damaged(self.path.parent, f"{self.path.name} has a broken {column} column")
+        return starts, lengths
 
     def values(self, column: str, indices: Array) -> list[Any]:
         """A column's rows as Python values."""
         batches, rows = self._locate(indices)
-        arrays = {batch: self._batches[batch].column(column) for batch in set(batches.tolist())}
+        arrays = {batch: self.batches[batch].column(column) for batch in set(batches.tolist())}
         places = zip(batches.tolist(), rows.tolist(), strict=True)
         return [arrays[batch][row].as_py() for batch, row in places]
 
     @cached_property
-    def _batches(self) -> list[pa.RecordBatch]:
-        return list(pa.ipc.open_stream(self._file))  # views of the file, not copies
+    def batches(self) -> list[pa.RecordBatch]:
+        try:
+            batches = list(pa.ipc.open_stream(self._file))  # views of the file, not copies
+        except (OSError, pa.ArrowException) as error:
+            raise damaged(self.path.parent, f"{self.path.name} cannot be read: {error}") from error
+        if (found := sum(map(len, batches))) != len(self):
+            cause = f"{self.path.name} has {found:,} records instead of {len(self):,}"
+            raise damaged(self.path.parent, cause)
+        return batches
 
     @cached_property
     def _first_rows(self) -> Array:
-        return offsets_of(np.array([len(batch) for batch in self._batches]))
+        return offsets_of(np.array([len(batch) for batch in self.batches]))
 
     def _locate(self, indices: Array) -> tuple[Array, Array]:
         """The Arrow batch of each record, and its row there."""
+        if self._ends() != self._opened_with:
+            raise InputError(
+                f"{self.path / RECORDS_FILE} was written to while it was being read. Put the data "
+                "back as it was, and run the command again."
+            )
         indices = np.asarray(indices, np.int64)
         if len(indices) and not 0 <= indices.min() <= indices.max() < len(self):
             raise IndexError(f"{self.path} has records 0 to {len(self) - 1}")
         batches = np.searchsorted(self._first_rows, indices, side="right") - 1
         return batches, indices - self._first_rows[batches]
+
+    def _ends(self) -> bytes:
+        """They tell a copy over the open file. A file that is moved or deleted stays as it was."""
+        if os.fstat(self._mapping.fileno()).st_size != self._file.size:
+            return b""  # reading past its new end would kill the process
+        return bytes(self._file[:_WATCHED_BYTES]) + bytes(self._file[-_WATCHED_BYTES:])
 
     def _view(self, dtype: np.dtype[Any]) -> Array:
         return np.frombuffer(self._file, dtype, count=self._file.size // dtype.itemsize)
@@ -145,7 +183,7 @@ class Split:
                 raise TypeError(f"{column} holds lists of {value_type}, not of numbers")
             dtype = np.dtype(value_type.to_pandas_dtype())
             # A list array's buffers: validity, offsets, the values' validity, values.
-            buffers = [batch.column(column).buffers() for batch in self._batches]
+            buffers = [batch.column(column).buffers() for batch in self.batches]
             offsets_at = np.array([each[1].address - self._file.address for each in buffers])
             values_at = np.array([each[3].address - self._file.address for each in buffers])
             places = self._view(dtype), values_at // dtype.itemsize, offsets_at // 4

@@ -1,7 +1,9 @@
 import json
 import pickle
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
+from random import Random
 
 import datasets
 import numpy as np
@@ -93,6 +95,37 @@ def test_a_folder_of_other_files_is_never_replaced(write, tmp_path):
     assert content(tmp_path / "mine") == {"a.tsv": b"a\tx\n"}
 
 
+def test_overwrite_replaces_our_files_and_keeps_the_users(write, inputs, tmp_path, monkeypatch):
+    (tmp_path / "volume/lost+found").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "volume")
+    prepare(TranslationStage(input=inputs[TranslationStage], out=".", joint_vocabulary=False))
+    theirs = {"NOTES.md": b"a", "valid/a.txt": b"b", "run/config.yaml": b"c", "b.tsv": b"a\tx\n"}
+    for name, text in theirs.items():
+        write(f"volume/{name}", text)
+    with pytest.raises(InputError, match="is a part of out="):
+        prepare(TranslationStage(input="dropped.jsonl", out=".", overwrite=True))
+    for out in ".", "../anew":
+        prepare(TranslationStage(input="b.tsv", out=out, overwrite=True))
+    assert content(".").keys() == content("../anew").keys() | theirs.keys()
+    assert content(".").items() >= theirs.items() and len(PreparedFolder.open(".").train) == 1
+
+    write("volume/target_tokenizer.json", "mine")
+    before = content(".")
+    with pytest.raises(InputError, match=r"holds 'target_tokenizer\.json'"):
+        prepare(TranslationStage(input="b.tsv", out=".", joint_vocabulary=False, overwrite=True))
+    assert content(".") == before
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda manifest: manifest.write_text("")])
+def test_the_advice_for_a_lost_manifest_works(write, prepared, damage):
+    path = prepared(TranslationStage, input=(pairs := write("a.tsv", "a\tx\n"))).path
+    damage(path / "manifest.json")
+    with pytest.raises(InputError, match=r"is damaged.*overwrite=true"):
+        prepare(TranslationStage(input=pairs, out=str(path)))
+    prepare(TranslationStage(input=pairs, out=str(path), overwrite=True))
+    assert len(PreparedFolder.open(path).train) == 1
+
+
 def test_an_interrupted_run_leaves_nothing_that_opens(write, prepared, tmp_path, monkeypatch):
     def interrupt(folder, report):
         assert not (tmp_path / "prepared-0").exists()
@@ -127,6 +160,58 @@ def test_a_changed_folder_is_refused(write, prepared, name, change, message):
     (path / name).write_bytes(change((path / name).read_bytes()))
     with pytest.raises(InputError, match=message):
         PreparedFolder.open(path)
+
+
+@pytest.mark.parametrize("stage", [TranslationStage, PretrainingStage])
+@pytest.mark.parametrize("checksums", [True, False])
+def test_damage_that_keeps_the_size_is_refused(prepared, inputs, monkeypatch, stage, checksums):
+    monkeypatch.setattr("heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 4_000)
+    path, random = prepared(stage, input=inputs[stage]).path, Random(0)
+    if not checksums:
+        manifest = json.loads((path / "manifest.json").read_text())
+        del manifest["checksums"]
+        (path / "manifest.json").write_text(json.dumps(manifest))
+    for file in [*path.glob("*/*.arrow"), *path.glob("*/*.int32")] * 8:
+        whole = file.read_bytes()
+        size = 1 if checksums else max(4, len(whole) // random.randint(2, 4))
+        start = random.choice([len(whole) - size, random.randrange(len(whole) - size)])
+        filling = random.choice([bytes(size), random.randbytes(size)])
+        if checksums:
+            filling = bytes([whole[start] ^ 1])
+        file.write_bytes(whole[:start] + filling + whole[start + size :])
+        with pytest.raises(InputError, match="is damaged"):
+            PreparedFolder.open(path)
+        file.write_bytes(whole)
+    assert len(PreparedFolder.open(path).train)
+
+
+def test_a_large_file_is_sampled_when_opened_and_read_whole_by_prepare(
+    prepared, inputs, monkeypatch
+):
+    monkeypatch.setattr("heedful.preprocessing.storage.checksums._BLOCK_BYTES", 8)
+    monkeypatch.setattr("heedful.preprocessing.storage.checksums._BLOCKS_SAMPLED", 2)
+    path = prepared(TranslationStage, input=inputs[TranslationStage]).path
+    file = path / "train/data-00000-of-00001.arrow"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:8] + bytes(len(whole) - 16) + whole[-8:])
+    opened = PreparedFolder.open(path)
+    with pytest.raises(InputError, match="is damaged"):
+        opened.train.ragged("target", np.arange(3))
+    with pytest.raises(InputError, match="is damaged"):
+        prepare(TranslationStage(input=inputs[TranslationStage], out=str(path)))
+    file.write_bytes(whole[:-8] + bytes(8))
+    with pytest.raises(InputError, match="is damaged"):
+        PreparedFolder.open(path)
+
+
+def test_a_copy_over_open_data_is_named_and_preparing_anew_does_no_harm(write, prepared, inputs):
+    kept, hit = (prepared(TranslationStage, input=inputs[TranslationStage]) for _ in range(2))
+    expected = hit.train.values("source", range(9))
+    prepare(TranslationStage(input=write("b.tsv", "a\tx\n"), out=str(kept.path), overwrite=True))
+    assert kept.train.values("source", range(9)) == expected
+    shutil.copytree(kept.path, hit.path, dirs_exist_ok=True)
+    with pytest.raises(InputError, match="while it was being read"):
+        hit.train.ragged("source", np.arange(9))
 
 
 def test_inspect_spells_the_label_and_keeps_control_characters_off_the_terminal(
