@@ -10,10 +10,9 @@ from io import StringIO
 from pathlib import Path
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.demo.texts import write_texts
-from heedful.preprocessing.storage.writing import write_text
+from heedful.pipeline.demo.texts import SHOWN, texts
+from heedful.preprocessing.storage.writing import blocked_folder, refuse_others, replacing_folder
 
-SHOWN = 3
 TRANSLATORS = {
     "gru": "model=gru model.width=64 model.state_width=96",
     "transformer": "model=transformer_tiny model.width=64 model.feed_forward=128 "
@@ -29,7 +28,7 @@ class Settings:
 
 def run(line: CommandLine) -> None:
     out = Path(line.settings(Settings).out).expanduser()
-    write_texts(out / "text")
+    _write_texts(out)
     with chdir(out):
         print(f"Working in {out}. The sentence pairs are synthetic: a small grammar wrote them.")
         _translation()
@@ -39,13 +38,23 @@ def run(line: CommandLine) -> None:
         print(f"  {picture}")
 
 
+def _write_texts(out: Path) -> None:
+    """An earlier demo's texts are the same as these, so no other file may have their names."""
+    folders = ["data/pairs", "data/topics", "runs/bert"]
+    folders += [f"{kind}/{name}" for kind in ("runs", "attention") for name in TRANSLATORS]
+    refuse_others(out, filter(None, (blocked_folder(out, f"{each}/any") for each in folders)))
+    with replacing_folder(out, lambda _: []) as new:
+        (new.path / "text").mkdir()
+        for name, text in texts().items():
+            (new.path / "text" / name).write_bytes(text.encode())
+
+
 def _translation() -> None:
     text = "text/synthetic"
     files = f"source={text}.train.en target={text}.train.de"
     files += f" valid_source={text}.valid.en valid_target={text}.valid.de"
     print(_heedful(f"prepare task=translation {files} out=data/pairs"), end="")
     sources, references = (_lines(Path(f"{text}.test.{language}")) for language in ("en", "de"))
-    write_text(Path("text/example.en"), max(sources[:SHOWN], key=len) + "\n")
     for name, model in TRANSLATORS.items():
         run = f"runs/{name}"
         _heedful(f"train data=data/pairs out={run} {model} {QUICKLY} validate_every=80")

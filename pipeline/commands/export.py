@@ -3,21 +3,33 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.interchange.ctranslate2_export import export_ctranslate2
-from heedful.pipeline.interchange.embeddings import export_embeddings
+from heedful.pipeline.interchange.config_file import CONFIG_FILE
+from heedful.pipeline.interchange.ctranslate2_export import export_ctranslate2, files_of_ctranslate2
+from heedful.pipeline.interchange.embeddings import export_embeddings, files_of_embeddings
 from heedful.pipeline.interchange.folder import load_model
-from heedful.pipeline.interchange.huggingface_export import export_huggingface
-from heedful.pipeline.interchange.onnx_export import export_onnx
+from heedful.pipeline.interchange.huggingface_export import export_huggingface, files_of_huggingface
+from heedful.pipeline.interchange.onnx_export import export_onnx, files_of_onnx
 from heedful.pipeline.model import Model
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.writing import replacing_folder, visible_entries
 
-EXPORTS: dict[str, Callable[[Model, Path], None]] = {
-    "huggingface": export_huggingface,
-    "onnx": export_onnx,
-    "ctranslate2": export_ctranslate2,
-    "embeddings": export_embeddings,
+
+class Export(NamedTuple):
+    write: Callable[[Model, Path], None]  # into an empty folder
+    replaces: list[Callable[[Path], list[str]]]  # each gives the files of an earlier export
+
+
+# A BERT's two exports may share a folder, and the embeddings may join any.
+EXPORTS = {
+    "huggingface": Export(export_huggingface, [files_of_huggingface, files_of_ctranslate2]),
+    "onnx": Export(export_onnx, [files_of_onnx, files_of_ctranslate2]),
+    "ctranslate2": Export(
+        export_ctranslate2, [files_of_ctranslate2, files_of_huggingface, files_of_onnx]
+    ),
+    "embeddings": Export(export_embeddings, [files_of_embeddings]),
 }
 
 
@@ -36,7 +48,13 @@ def run(line: CommandLine) -> None:
     model, out = load_model(settings.checkpoint), Path(settings.out).expanduser()
     if out.resolve() == Path(model.origin).resolve():
         raise InputError(f"out={settings.out} is the model folder itself. Choose another out=.")
-    if out.is_dir() and any(out.iterdir()) and not settings.overwrite:
-        raise InputError(f"{out} is not empty. Choose another out=, or add overwrite=true.")
-    EXPORTS[settings.format](model, out)
+    export = EXPORTS[settings.format]
+
+    def replaced(folder: Path) -> list[str]:
+        if not settings.overwrite and visible_entries(folder):
+            raise InputError(f"{out} is not empty. Choose another out=, or add overwrite=true.")
+        return [name for files_of in export.replaces for name in files_of(folder)]
+
+    with replacing_folder(out, replaced, last=CONFIG_FILE) as new:
+        export.write(model, new.path)
     print(f"Exported {settings.checkpoint} to {out} as {settings.format}.")

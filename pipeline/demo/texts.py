@@ -2,23 +2,23 @@
 
 import re
 from itertools import islice
-from pathlib import Path
 from pydoc_data.topics import topics
 
 from heedful.pipeline.demo.grammar import pairs
-from heedful.preprocessing.storage.writing import write_text
 
+SHOWN = 3  # of the test sentences
 SIZES = {"test": 100, "valid": 100, "train": 4_000}
 
 
-def write_texts(folder: Path) -> None:
-    """synthetic.{train,valid,test}.{en,de}, and Python's own reference as python-topics.txt."""
-    made = pairs(seed=0)
+def texts() -> dict[str, str]:
+    """By file name: synthetic pairs, one of them to draw, and Python's own reference."""
+    made, files = pairs(seed=0), {}
     for split, size in SIZES.items():
         for language, lines in zip(
             ("en", "de"), zip(*islice(made, size), strict=True), strict=True
         ):
-            write_text(folder / f"synthetic.{split}.{language}", "\n".join(lines) + "\n")
+            files[f"synthetic.{split}.{language}"] = "\n".join(lines) + "\n"
+    files["example.en"] = max(files["synthetic.test.en"].splitlines()[:SHOWN], key=len) + "\n"
     seen: set[str] = set()  # topics quote each other
     documents = []
     for topic in topics.values():
@@ -27,4 +27,4 @@ def write_texts(folder: Path) -> None:
         seen.update(prose)
         if prose:
             documents.append("\n".join(prose) + "\n")
-    write_text(folder / "python-topics.txt", "\n".join(documents))
+    return files | {"python-topics.txt": "\n".join(documents)}

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.transformer import (
     DecoderBlock,
@@ -14,7 +15,7 @@ from heedful.pipeline.networks.transformer import (
     positional_encoding,
 )
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.storage.writing import reporting_failure_to_write
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS, TRANSLATION_SPECIALS
 from heedful.preprocessing.tokenization.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE
 
 POSITIONS = 1_024  # the longest input that CTranslate2 takes by default
@@ -47,12 +48,21 @@ def export_ctranslate2(model: Model, out: Path) -> None:
     config.add_source_bos = config.add_source_eos = True
     spec.validate()
     spec.optimize()
-    with reporting_failure_to_write(out):
-        out.mkdir(parents=True, exist_ok=True)
-        spec.save(str(out))
-        source.save(out / TOKENIZER_FILE)
-        if target is not source:
-            target.save(out / TARGET_TOKENIZER_FILE)
+    spec.save(str(out))
+    source.save(out / TOKENIZER_FILE)
+    if target is not source:
+        target.save(out / TARGET_TOKENIZER_FILE)
+
+
+def files_of_ctranslate2(folder: Path) -> list[str]:
+    """What this export wrote in a folder. CTranslate2's own converters use other start tokens."""
+    config, starts = stored_config(folder), (TRANSLATION_SPECIALS.start, BERT_SPECIALS.start)
+    framed = config.get("add_source_bos") and config.get("decoder_start_token") in starts
+    if not (framed and (folder / TOKENIZER_FILE).is_file()):
+        return []
+    two = ["source_vocabulary.json", "target_vocabulary.json", TARGET_TOKENIZER_FILE]
+    vocabularies = ["shared_vocabulary.json", *(two if (folder / two[0]).is_file() else ())]
+    return [CONFIG_FILE, "model.bin", TOKENIZER_FILE, *vocabularies]
 
 
 def _set_weights(spec: Any, model: Model, network: Transformer) -> None:

@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, stored_config
 from heedful.pipeline.interchange.huggingface_import import import_bert
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
@@ -16,7 +17,7 @@ from heedful.pipeline.ops.hardware import chosen_device, require_precision, seed
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
-from heedful.preprocessing.storage.writing import replacing, write_text
+from heedful.preprocessing.storage.writing import replacing, replacing_folder
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
     TOKENIZER_FILE,
@@ -24,10 +25,11 @@ from heedful.preprocessing.tokenization.vocabulary import (
 )
 
 FORMAT_VERSION = 1
-CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 MODEL_FOLDER = "model"  # within a run folder
 
+_VOCABULARY_FILES = (TOKENIZER_FILE, TARGET_TOKENIZER_FILE)
+MODEL_FILES = (WEIGHTS_FILE, *_VOCABULARY_FILES, CONFIG_FILE)
 _DAMAGE = (
     *(OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError),
     SafetensorError,
@@ -39,14 +41,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     vocabularies = {TOKENIZER_FILE: model.vocabulary}
     if model.target_vocabulary is not model.vocabulary:
         vocabularies[TARGET_TOKENIZER_FILE] = model.target_vocabulary
-    for name, vocabulary in vocabularies.items():
-        with replacing(path / name) as partial:
-            vocabulary.save(partial)
-    weights = weights or model.network.state_dict()  # a sharded network needs them gathered
-    weights = {name: value.cpu().contiguous() for name, value in weights.items()}
-    with replacing(path / WEIGHTS_FILE) as partial:
-        partial.write_bytes(save(weights))
-    config = {
+    description = {
         "format_version": FORMAT_VERSION,
         "task": model.task,
         "architecture": model.architecture.as_dict(),
@@ -54,7 +49,29 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
         "settings": model.settings,
         "info": model.info,
     }
-    write_text(path / CONFIG_FILE, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
+    weights = weights or model.network.state_dict()  # a sharded network needs them gathered
+    contents = {
+        **{name: each.tokenizer.to_str().encode() for name, each in vocabularies.items()},
+        WEIGHTS_FILE: save({name: value.cpu().contiguous() for name, value in weights.items()}),
+        CONFIG_FILE: as_json(description),
+    }
+    if stored_config(path) == json.loads(contents[CONFIG_FILE]):
+        for name, content in contents.items():
+            with replacing(path / name) as partial:
+                partial.write_bytes(content)
+    else:
+        with replacing_folder(path, files_of_model, last=CONFIG_FILE) as new:
+            for name, content in contents.items():
+                new.file(name).write_bytes(content)
+
+
+def files_of_model(path: Path) -> list[str]:
+    """What `save_model` wrote in a folder. Nothing, in any other folder."""
+    config = stored_config(path)
+    if not {"format_version", "architecture", "vocabularies"} <= config.keys():
+        return []
+    vocabularies = [name for name in _VOCABULARY_FILES if name in config["vocabularies"]]
+    return [WEIGHTS_FILE, *vocabularies, CONFIG_FILE]
 
 
 def load_on_device(

@@ -1,32 +1,33 @@
 """A BERT of ours as a folder that transformers loads."""
 
-import json
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import save
-from tokenizers import normalizers
-from torch import Tensor
+from tokenizers import models, normalizers
 
-from heedful.pipeline.interchange.huggingface_import import OUR_KEY
-from heedful.pipeline.interchange.huggingface_names import FIXED, SETTINGS, their_name
+from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, stored_config
+from heedful.pipeline.interchange.huggingface_import import is_our_export
+from heedful.pipeline.interchange.huggingface_names import FIXED, OUR_KEY, SETTINGS, their_name
 from heedful.pipeline.model import Model
-from heedful.preprocessing.storage.writing import replacing, write_text
-from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.importing import ENTRIES_FILE, RULES_FILE
+from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 
+_WEIGHTS_FILE = "model.safetensors"
 _SPECIAL_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 
 
 def export_huggingface(model: Model, out: Path) -> None:
-    config = describe(model)
-    with replacing(out / "model.safetensors") as partial:
-        partial.write_bytes(save(_tensors(model), metadata={"format": "pt"}))
-    write_tokenizer(model, out)
-    write_json(out / "config.json", config)
+    named = model.head.huggingface_weights().items()
+    tensors = {their_name(name, model.head): w.detach().cpu().contiguous() for name, w in named}
+    (out / _WEIGHTS_FILE).write_bytes(save(tensors, metadata={"format": "pt"}))
+    write_tokenizer_and_config(model, out)
 
 
-def describe(model: Model) -> dict[str, Any]:
-    """The content of config.json."""
+def write_tokenizer_and_config(model: Model, out: Path) -> None:
+    _write_tokenizer(model.vocabulary, model.max_length, out)
     encoder = model.head.bert.config
     config = {
         "model_type": "bert",
@@ -35,35 +36,45 @@ def describe(model: Model) -> dict[str, Any]:
         **FIXED,
         "attention_probs_dropout_prob": encoder.dropout,
         "pad_token_id": model.vocabulary.pad_id,
+        OUR_KEY: {model.task: model.settings},
     }
-    return config | {OUR_KEY: {model.task: model.settings}}
+    (out / CONFIG_FILE).write_bytes(as_json(config))
 
 
-def write_tokenizer(model: Model, out: Path) -> None:
-    with replacing(out / TOKENIZER_FILE) as partial:
-        model.vocabulary.save(partial)
-    # BertTokenizer builds its normaliser anew, which would lose the NFC step of one trained here.
-    rules: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
-    normalizer = model.vocabulary.tokenizer.normalizer
-    if isinstance(normalizer, normalizers.BertNormalizer):
-        rules = {
-            "tokenizer_class": "BertTokenizer",
-            "do_lower_case": normalizer.lowercase,
-            "strip_accents": normalizer.strip_accents,
-            "tokenize_chinese_chars": normalizer.handle_chinese_chars,
-        }
-    inputs = {
-        "model_max_length": model.max_length,
+def files_of_huggingface(folder: Path, weights: Iterable[str] = (_WEIGHTS_FILE,)) -> list[str]:
+    """What this export wrote in a folder, or with other `weights` that to ONNX."""
+    if not is_our_export(stored_config(folder)):
+        return []
+    files = [CONFIG_FILE, TOKENIZER_FILE, RULES_FILE, *weights]
+    with suppress(OSError, InputError):  # an older export has none, and a user may have added one
+        if (folder / ENTRIES_FILE).read_bytes() == _entries(
+            Vocabulary.load(folder / TOKENIZER_FILE)
+        ):
+            files.append(ENTRIES_FILE)
+    return files
+
+
+def _entries(vocabulary: Vocabulary) -> bytes:
+    size = vocabulary.tokenizer.get_vocab_size(with_added_tokens=False)
+    return "".join(f"{entry}\n" for entry in vocabulary.tokens(range(size))).encode()
+
+
+def _write_tokenizer(vocabulary: Vocabulary, max_length: int, out: Path) -> None:
+    tokenizer = vocabulary.tokenizer
+    vocabulary.save(out / TOKENIZER_FILE)
+    if isinstance(tokenizer.model, models.WordPiece):  # for the classes that read no JSON
+        (out / ENTRIES_FILE).write_bytes(_entries(vocabulary))
+    # BertTokenizer builds its normaliser anew from the three rules. That would lose the NFC step
+    # of a vocabulary trained here, so AutoTokenizer is told to take the file as it is.
+    normalizer = tokenizer.normalizer
+    is_plain = isinstance(normalizer, normalizers.BertNormalizer)
+    config = {
+        "tokenizer_class": "BertTokenizer" if is_plain else "PreTrainedTokenizerFast",
+        "do_lower_case": vocabulary.lowercase,
+        "strip_accents": normalizer.strip_accents if is_plain else vocabulary.strip_accents,
+        "tokenize_chinese_chars": normalizer.handle_chinese_chars if is_plain else True,
+        "model_max_length": max_length,
         "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        **dict(zip(_SPECIAL_KEYS, vocabulary.specials.all, strict=True)),
     }
-    specials = dict(zip(_SPECIAL_KEYS, model.vocabulary.specials.all, strict=True))
-    write_json(out / "tokenizer_config.json", rules | inputs | specials)
-
-
-def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-
-
-def _tensors(model: Model) -> dict[str, Tensor]:
-    named = model.head.huggingface_weights().items()
-    return {their_name(name, model.head): w.detach().cpu().contiguous() for name, w in named}
+    (out / RULES_FILE).write_bytes(as_json(config))

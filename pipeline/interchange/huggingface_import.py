@@ -13,6 +13,7 @@ from torch import Tensor
 
 from heedful.pipeline.interchange.huggingface_names import (
     FIXED,
+    OUR_KEY,
     SETTINGS,
     current_name,
     their_name,
@@ -27,8 +28,6 @@ from heedful.preprocessing.readers.hub_models import model_file
 from heedful.preprocessing.tokenization.importing import import_vocabulary
 
 log = logging.getLogger(__name__)
-
-OUR_KEY = "heedful"  # in an exported config.json: the settings that transformers has no key for
 
 _WEIGHT_FILES = (
     *("model.safetensors", "model.safetensors.index.json"),
@@ -70,6 +69,11 @@ def import_bert(name: str, config: dict[str, Any]) -> Model:
         info={"labels": imported.labels},
         origin=name,
     )
+
+
+def is_our_export(config: dict[str, Any]) -> bool:
+    """transformers keeps our key when it saves a model anew, and adds one of its own."""
+    return isinstance(config.get(OUR_KEY), dict) and "transformers_version" not in config
 
 
 def _encoder_config(name: str, config: dict[str, Any]) -> BertConfig:

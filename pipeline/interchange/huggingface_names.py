@@ -4,6 +4,8 @@ import re
 
 from heedful.pipeline.networks.heads.base import Head
 
+OUR_KEY = "heedful"  # in an exported config.json: what transformers has no key for
+
 # A field of our BertConfig: its key in theirs, and the default there.
 SETTINGS = {
     "vocab_size": ("vocab_size", 30_522),

@@ -2,20 +2,27 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.interchange.huggingface_export import describe, write_json, write_tokenizer
+from heedful.pipeline.interchange.huggingface_export import (
+    files_of_huggingface,
+    write_tokenizer_and_config,
+)
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.storage.writing import replacing
 
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+OPSET = 20
+_GRAPH_FILE = "model.onnx"
 _LARGEST_BYTES = 2**31 - 2**24  # of the weights in one file, by protobuf's limit
 
 
@@ -48,18 +55,50 @@ def export_onnx(model: Model, out: Path) -> None:
     length = torch.export.Dim("length", max=network.bert.config.max_positions)
     shape = {0: torch.export.Dim("batch"), 1: length}
     example = tuple(torch.full((2, 3), value, dtype=torch.int64) for value in (0, 1, 0))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators of other packages
-    with warnings.catch_warnings(action="ignore"):
+    with _quiet_exporter():
         program = torch.onnx.export(
             _Padded(network).eval(),
             example,
             input_names=INPUTS,
             output_names=network.onnx_outputs,
             dynamic_shapes=(shape,) * len(INPUTS),
+            opset_version=OPSET,
             verbose=False,
         )
     assert program is not None
-    with replacing(out / "model.onnx") as partial:
-        partial.write_bytes(program.model_proto.SerializeToString())
-    write_tokenizer(model, out)
-    write_json(out / "config.json", describe(model))
+    graph = program.model_proto
+    _drop_notes(graph)
+    (out / _GRAPH_FILE).write_bytes(graph.SerializeToString())
+    write_tokenizer_and_config(model, out)
+
+
+def files_of_onnx(folder: Path) -> list[str]:
+    """What this export wrote in a folder. Other converters use the same name for the graph."""
+    with suppress(OSError), (folder / _GRAPH_FILE).open("rb") as file:
+        if b"head.bert." in file.read(2**20):  # the nodes come first, and name the weights
+            return files_of_huggingface(folder, [_GRAPH_FILE])
+    return files_of_huggingface(folder, [])
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It lists the operators of other packages."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _drop_notes(message: Any) -> None:
+    """The exporter notes each node's stack trace, with the paths of this machine."""
+    for field in message.DESCRIPTOR.fields:
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _drop_notes(part)

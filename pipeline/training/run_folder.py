@@ -1,21 +1,24 @@
 """The run folder: who may write to it, and whether a command may go on with the run in it."""
 
-import shutil
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from heedful.pipeline.interchange.folder import MODEL_FOLDER
+from heedful.pipeline.interchange.folder import MODEL_FILES, MODEL_FOLDER, files_of_model
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.schema import as_dict, checked, defaults
 from heedful.pipeline.tasks.base import TaskConfig
 from heedful.pipeline.training.checkpoints import read_checkpoint
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.storage.writing import reporting_failure_to_write
+from heedful.preprocessing.storage.writing import (
+    blocked_folder,
+    refuse_others,
+    reporting_failure_to_write,
+    working_on,
+)
 
 _MAY_CHANGE = (
     *("data", "out", "overwrite", "workers", "micro_batch_tokens", "checkpoint_every", "log_every"),
@@ -24,6 +27,7 @@ _MAY_CHANGE = (
     *("trainer.activation_checkpointing", "task._target_", "compile", "cuda_graphs"),
 )
 CONFIG_HEADING = "# The settings of this heedful run"  # tells our config.yaml from a user's
+_BOARD_FILES = ("events.out.tfevents.*", "hparams.yaml")
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."
 
 
@@ -69,40 +73,57 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".lock", blocking=False)
-        with reporting_failure_to_write(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise InputError(
-                    f"Another run is writing to {self.path}. Stop it, or choose another out=."
-                ) from None
-        try:
+        """Also refuses a folder in which the run would write over, or through, a user's files."""
+        with working_on(self.path, self.path / ".run.partial", busy="Another run"):
+            deep = self._names(self.checkpoint, self.model / "any", self.tensorboard / "any")
+            others = [blocked_folder(self.path, name) for name in deep]
+            if (parameters := self.tensorboard / "hparams.yaml").is_symlink():
+                others += self._names(parameters)  # Lightning writes it, and follows links
+            if os.path.lexists(self.config) and not self._has_our_config():
+                others += self._names(self.config)
+            refuse_others(self.path, filter(None, others))
             yield
-        finally:
-            lock.release()
 
     def start_anew(self, overwrite: bool, config: str) -> None:
-        """Clear what an earlier run left. Files of other names stay."""
-        ours = [self.metrics_json, self.checkpoint, self.model, self.metrics_csv, self.curves]
-        found = [path for path in (*ours, self.tensorboard, self.config) if path.exists()]
+        """Remove the files that an earlier run wrote. All others stay."""
+        files = [self.metrics_json, self.checkpoint, self.metrics_csv, self.curves]
+        of_model = [self.model / name for name in files_of_model(self.model)]
         with reporting_failure_to_write(self.path):
+            if self._has_our_config() or self._has_our_checkpoint():
+                files += of_model or [self.model / name for name in MODEL_FILES]  # a damaged one
+                files += [file for name in _BOARD_FILES for file in self.tensorboard.glob(name)]
+            else:
+                files += [*self.tensorboard.glob("*"), *([] if of_model else self.model.glob("*"))]
+                refuse_others(self.path, self._names(*filter(os.path.lexists, files)))
+                files = of_model
+            # The config goes last, since it shows whose the others are.
+            found = [file for file in (*files, self.config) if os.path.lexists(file)]
+            refuse_others(self.path, self._names(*(file for file in found if file.is_dir())))
             if found and not overwrite and not self._died_before_saving(config):
                 raise InputError(
-                    f"{self.path} holds {found[0].name}, and no checkpoint to go on from. "
+                    f"{self.path} holds {self._names(*found)[0]}, and no checkpoint to go on from. "
                     + _WAY_OUT
                 )
-            for path in found:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            for file in found:
+                file.unlink()
+
+    def _names(self, *files: Path) -> list[str]:
+        return [file.relative_to(self.path).as_posix() for file in files]
+
+    def _has_our_config(self) -> bool:
+        return self.config.is_file() and self.config.read_bytes().startswith(
+            CONFIG_HEADING.encode()
+        )
+
+    def _has_our_checkpoint(self) -> bool:
+        with suppress(InputError):
+            return self.checkpoint.is_file() and bool(read_checkpoint(self.checkpoint, lazily=True))
+        return False
 
     def _died_before_saving(self, config: str) -> bool:
-        if self.metrics_json.exists() or not self.config.is_file():
+        if self.metrics_json.exists() or not self._has_our_config():
             return False
-        written = self.config.read_bytes()
-        if self.model.exists():
-            return written == config.encode()
-        return written.startswith(CONFIG_HEADING.encode())
+        return not files_of_model(self.model) or self.config.read_bytes() == config.encode()
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

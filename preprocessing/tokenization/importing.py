@@ -17,8 +17,8 @@ from heedful.preprocessing.tokenization.vocabulary import (
     Vocabulary,
 )
 
-_ENTRIES_FILE = "vocab.txt"
-_RULES_FILE = "tokenizer_config.json"
+ENTRIES_FILE = "vocab.txt"
+RULES_FILE = "tokenizer_config.json"
 _ADDED_FILE = "added_tokens.json"
 _WORDPIECE_CLASSES = [
     f"{model}Tokenizer{speed}"
@@ -35,7 +35,7 @@ def import_vocabulary(
     Only a vocab.txt with no tokenizer_config.json beside it takes the two options.
     """
     file = _locate(str(name))
-    rules = _read_rules(file.with_name(_RULES_FILE))
+    rules = _read_rules(file.with_name(RULES_FILE))
     if file.suffix.lower() == ".json":
         vocabulary = Vocabulary.load(file)
         if isinstance(vocabulary.tokenizer.normalizer, normalizers.BertNormalizer):
@@ -111,20 +111,20 @@ def _locate(name: str) -> Path:
         return path
     if path.is_dir():
         for folder in (path, path / "model"):
-            for file in (folder / TOKENIZER_FILE, folder / _ENTRIES_FILE):
+            for file in (folder / TOKENIZER_FILE, folder / ENTRIES_FILE):
                 if file.is_file():
                     return file
-        raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {_ENTRIES_FILE}.")
+        raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {ENTRIES_FILE}.")
     if not may_be_on_hub(name):
         raise InputError(f"There is no vocabulary at '{name}'. Check the path.")
-    fetched = model_file(name, TOKENIZER_FILE, _ENTRIES_FILE)
+    fetched = model_file(name, TOKENIZER_FILE, ENTRIES_FILE)
     if fetched is None:
         raise InputError(
             f"There is no vocabulary at '{name}', and none could be fetched from the Hub under "
             "that name. Check the name and the connection."
         )
-    model_file(name, _RULES_FILE)  # these land beside the vocabulary
-    if fetched.name == _ENTRIES_FILE:
+    model_file(name, RULES_FILE)  # these land beside the vocabulary
+    if fetched.name == ENTRIES_FILE:
         model_file(name, _ADDED_FILE)
     return fetched
 

@@ -1,8 +1,12 @@
+import logging
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 import transformers
+
+from heedful.pipeline.interchange.onnx_export import files_of_onnx
 
 
 @pytest.mark.parametrize(
@@ -13,7 +17,12 @@ def test_onnxruntime_gives_the_logits_of_transformers_for_any_batch_and_length(
     heedful, their_bert, tmp_path, name
 ):
     theirs, folder = their_bert(name, num_hidden_layers=1)
+    level = logging.getLogger("torch.onnx").level
     heedful("export", f"checkpoint={folder}", "format=onnx", f"out={tmp_path}/out")
+    assert logging.getLogger("torch.onnx").level == level != logging.ERROR
+    graph = (tmp_path / "out/model.onnx").read_bytes()
+    assert b"bert.py" not in graph and b"site-packages" not in graph
+    assert "model.onnx" in files_of_onnx(tmp_path / "out")
     session = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     for texts in (["a"], ["dog " * 40, "my cat", "", "the owl can see", "7"]):
