@@ -12,7 +12,7 @@ from heedful.preprocessing.errors import InputError
 
 log = logging.getLogger(__name__)
 
-TOKENIZERS = ("13a", "intl", "zh", "char", "none")  # those that need no download
+TOKENIZERS = ("13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none")  # with no download
 RESAMPLES = 1_000
 RESAMPLED_LINES = 20_000_000  # sacreBLEU holds all resamples at once
 _HAN = re.compile("[\u3400-\u9fff]")
@@ -28,7 +28,10 @@ class Scorer:
             raise InputError(f"tokenize={tokenize} is unknown. Choose: {', '.join(TOKENIZERS)}.")
         self.references = [list(references)]
         self.tokenize = tokenize or _tokenizer_for("".join(references))
-        self.bleu = BLEU(tokenize=self.tokenize, lowercase=lowercase, force=True)
+        try:
+            self.bleu = BLEU(tokenize=self.tokenize, lowercase=lowercase, force=True)
+        except RuntimeError as error:  # it names the extra that MeCab needs
+            raise InputError(f"tokenize={tokenize}: {' '.join(str(error).split())}") from error
         self.chrf = CHRF(lowercase=lowercase)
 
     def scores(self, outputs: Sequence[str]) -> dict[str, Any]:

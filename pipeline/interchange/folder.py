@@ -3,20 +3,23 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from heedful.pipeline.interchange.bounded_build import build_for
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, stored_config
 from heedful.pipeline.interchange.huggingface_import import import_bert
 from heedful.pipeline.model import Model
+from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.hardware import chosen_device, require_precision, seeded
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
+from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
 from heedful.preprocessing.storage.writing import replacing, replacing_folder
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
@@ -86,58 +89,75 @@ def load_on_device(
     except (RuntimeError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"device={device} is not usable: {cause}") from error
+    if model.device.type == "meta":
+        raise InputError(f"device={device} is not usable: it holds no numbers.")
     return model
 
 
-@seeded(
-    0
-)  # building draws weights that are then replaced, and must not move the caller's generator
+# Building draws weights that are then replaced, and must not move the caller's generator.
+@seeded(0)
 def load_model(checkpoint: str | Path) -> Model:
-    """A run folder, a model folder or a Hugging Face BERT: on the CPU, in evaluation mode."""
-    path = _locate(checkpoint)
-    file = model_file(str(path), CONFIG_FILE)
-    if file is None:
-        raise InputError(
-            f"There is no run folder or model folder at '{checkpoint}', and no model could be "
-            "fetched from the Hub under that name. Check the path, or the name and the connection."
-        )
+    """Ours or a Hugging Face BERT, from a folder or the Hub: on the CPU, in evaluation mode."""
+    files = _locate(checkpoint)
+    file = files.first(CONFIG_FILE)
     try:
         config = json.loads(file.read_text(encoding="utf-8-sig"))
-        if "format_version" not in config:
-            return import_bert(str(path), config)
-        if config["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {config['format_version']}, and this heedful reads "
-                f"up to version {FORMAT_VERSION}. Upgrade heedful."
-            )
-        vocabularies = [
-            Vocabulary.load_recorded(path / name, config["vocabularies"][name], file)
-            for name in (TOKENIZER_FILE, TARGET_TOKENIZER_FILE)
-            if name in config["vocabularies"]
-        ]
-        architecture = Architecture.stored(config["architecture"])
-        network = architecture.build()
-        network.load_state_dict(load_file(path / WEIGHTS_FILE))
-        return Model(
-            task=config["task"],
-            architecture=architecture,
-            network=network.eval(),
-            vocabulary=vocabularies[0],
-            target_vocabulary=vocabularies[-1],
-            settings=config["settings"],
-            info=config["info"],
-            origin=str(path),
-        )
+        is_ours = "format_version" in config
+        model = _read_model(files, file, config) if is_ours else import_bert(files, config)
+        _check_parts_agree(model)
     except _DAMAGE as error:
         cause = " ".join(str(error).split())[:300]
-        raise InputError(f"The model folder {path} is damaged ({cause}). Restore it.") from error
+        cause = f"{cause} is missing" if isinstance(error, KeyError) else cause
+        raise InputError(
+            f"The model folder {files.name} is damaged ({cause}). Restore it."
+        ) from error
+    return model
 
 
-def _locate(checkpoint: str | Path) -> Path:
+def _read_model(files: ModelFiles, config_file: Path, config: dict[str, Any]) -> Model:
+    if config["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{files.name} has format version {config['format_version']}, and this heedful reads "
+            f"up to version {FORMAT_VERSION}. Upgrade heedful."
+        )
+    vocabularies = [
+        Vocabulary.load_recorded(files.first(name), config["vocabularies"][name], config_file)
+        for name in _VOCABULARY_FILES
+        if name in config["vocabularies"]
+    ]
+    architecture = Architecture.stored(config["architecture"])
+    weights = load_file(files.first(WEIGHTS_FILE))
+    network = build_for(architecture, weights, files.name)
+    network.load_state_dict(weights)
+    return Model(
+        task=config["task"],
+        architecture=architecture,
+        network=network.eval(),
+        vocabulary=vocabularies[0],
+        target_vocabulary=vocabularies[-1],
+        settings=config["settings"],
+        info=config["info"],
+        origin=files.name,
+    )
+
+
+def _check_parts_agree(model: Model) -> None:
+    network, length, labels = model.network, model.max_length, model.labels
+    longest = network.bert.config.max_positions if isinstance(network, Head) else length
+    if not len(model.vocabulary.template.frame([])) < length <= longest:
+        raise ValueError(f"max_length={length} does not fit the network")
+    if isinstance(network, Head) and model.task != network.task:
+        raise ValueError(f"the task is {model.task}, and the network is for {network.task}")
+    outputs = getattr(model.architecture.head_config, "outputs", None)
+    if outputs is not None and outputs != (1 if labels is None else len(labels)):
+        raise ValueError(f"{len(labels or ()):,} labels for {outputs:,} outputs")
+
+
+def _locate(checkpoint: str | Path) -> ModelFiles:
     path = Path(checkpoint).expanduser()
     for folder in (path / MODEL_FOLDER, path):
         if (folder / CONFIG_FILE).is_file():
-            return folder
+            return ModelFiles(folder)
     if path.is_file():
         raise InputError(
             f"{checkpoint} is a file. Give the run folder, or the {MODEL_FOLDER} folder inside it."
@@ -147,6 +167,4 @@ def _locate(checkpoint: str | Path) -> Path:
             f"{checkpoint} holds no model: it has no {CONFIG_FILE} and no {MODEL_FOLDER}/. "
             "A run writes its model when it first validates."
         )
-    if may_be_on_hub(str(checkpoint)):
-        return path
-    raise InputError(f"There is no run folder or model folder at '{checkpoint}'. Check the path.")
+    return HubFiles(str(checkpoint), "run folder or model folder")

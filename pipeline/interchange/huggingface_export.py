@@ -77,4 +77,6 @@ def _write_tokenizer(vocabulary: Vocabulary, max_length: int, out: Path) -> None
         "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
         **dict(zip(_SPECIAL_KEYS, vocabulary.specials.all, strict=True)),
     }
+    if markers := vocabulary.tokens(vocabulary.marker_ids):
+        config["additional_special_tokens"] = markers
     (out / RULES_FILE).write_bytes(as_json(config))

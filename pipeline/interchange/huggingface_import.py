@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from heedful.pipeline.interchange.bounded_build import build_for
 from heedful.pipeline.interchange.huggingface_names import (
     FIXED,
     OUR_KEY,
@@ -24,8 +25,8 @@ from heedful.pipeline.networks.heads.base import Foreign, Head, Imported
 from heedful.pipeline.networks.registry import Architecture, all_heads
 from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.hub_models import model_file
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.readers.hub_models import ModelFiles
+from heedful.preprocessing.tokenization.importing import RULES_FILE, read_rules, vocabulary_of
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ _WEIGHT_FILES = (
     *("pytorch_model.bin", "pytorch_model.bin.index.json"),
 )
 _COUNTERS = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")  # not weights
+_DROPOUTS = ("attention_probs_dropout_prob", "classifier_dropout")
 _TIED = {
     "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
     "cls.predictions.decoder.bias": "cls.predictions.bias",
@@ -42,16 +44,17 @@ _TIED = {
 Tensors = dict[str, Tensor]
 
 
-def import_bert(name: str, config: dict[str, Any]) -> Model:
+def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     """`config` is the content of its config.json."""
+    name = files.name
     encoder = _encoder_config(name, config)
-    tensors = _untangled(_read_tensors(name))
+    tensors = _untangled(_read_tensors(files))
     head, imported = _head(Foreign(config, tensors))
     architecture = Architecture("bert", encoder, head, imported.config)
-    network = architecture.build()
+    network = build_for(architecture, tensors, name)
     assert isinstance(network, Head)
     _fill(network, tensors, name)
-    vocabulary = import_vocabulary(name)
+    vocabulary = vocabulary_of(files)
     if len(vocabulary) > encoder.vocab_size:
         raise InputError(
             f"The vocabulary of {name} has {len(vocabulary):,} tokens, and its weights know only "
@@ -59,13 +62,22 @@ def import_bert(name: str, config: dict[str, Any]) -> Model:
         )
     longest = min(encoder.max_positions, imported.settings.get("max_length", encoder.max_positions))
     settings = imported.settings | {"max_length": longest}
+    if is_our_export(config):
+        settings |= config[OUR_KEY].get(head.task, {})
+    elif OUR_KEY in config:  # trained further, so only the tokenizer knows how much it reads now
+        rules = read_rules(files.optional(RULES_FILE).get(RULES_FILE))
+        settings["max_length"] = int(min(longest, rules.get("model_max_length") or longest))
+    if others := [key for key in _DROPOUTS if config.get(key) not in (None, encoder.dropout)]:
+        log.info(
+            f"In training, the hidden_dropout_prob of {name} is also its {' and '.join(others)}."
+        )
     return Model(
         task=head.task,
         architecture=architecture,
         network=network.eval(),
         vocabulary=vocabulary,
         target_vocabulary=vocabulary,
-        settings=settings | config.get(OUR_KEY, {}).get(head.task, {}),
+        settings=settings,
         info={"labels": imported.labels},
         origin=name,
     )
@@ -95,18 +107,13 @@ def _encoder_config(name: str, config: dict[str, Any]) -> BertConfig:
     )
 
 
-def _read_tensors(name: str) -> Tensors:
-    file = model_file(name, *_WEIGHT_FILES)
-    if file is None:
-        raise InputError(f"{name} has no weights: no {_WEIGHT_FILES[0]} and no {_WEIGHT_FILES[2]}.")
+def _read_tensors(files: ModelFiles) -> Tensors:
+    file = files.first(*_WEIGHT_FILES)
     if file.suffix != ".json":
         return _read_file(file)
     tensors: Tensors = {}
     for shard in sorted(set(json.loads(file.read_bytes())["weight_map"].values())):
-        part = model_file(name, Path(shard).name)
-        if part is None:
-            raise InputError(f"{name} lacks {shard}, which {file.name} lists. Restore it.")
-        tensors |= _read_file(part)
+        tensors |= _read_file(files.first(Path(shard).name))
     return tensors
 
 

@@ -48,10 +48,9 @@ class Masker:
 
     @classmethod
     def create(cls, vocabulary: Vocabulary, share: float, whole_word: bool) -> "Masker":
-        added = vocabulary.tokenizer.get_added_tokens_decoder()
         is_ordinary = np.ones(len(vocabulary), bool)
         is_ordinary[vocabulary.special_ids] = False
-        is_ordinary[[id_ for id_, token in added.items() if token.special]] = False
+        is_ordinary[vocabulary.marker_ids] = False
         return cls(
             share=share,
             whole_word=whole_word,

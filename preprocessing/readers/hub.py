@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.hub_requests import REVISION, reason_for, revision_of
 
 HUB_PREFIX = "hf://"
 
-_ADDRESS = re.compile(r"hf://datasets/(?P<name>[^/]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<files>.+)")
+_ADDRESS = re.compile(rf"hf://datasets/(?P<name>[^/]+/[^/@]+)({REVISION})?/(?P<files>.+)")
 
 
 def download(address: str) -> str:
@@ -21,13 +22,19 @@ def download(address: str) -> str:
             f"{address} does not name files of a data set. Give those of one split, as in "
             "hf://datasets/OWNER/NAME/data/train-*.parquet."
         )
+    patterns = [each + inside for each in _for_fnmatch(parts["files"]) for inside in ("", "/*")]
     try:
         folder = snapshot_download(
-            parts["name"],
-            repo_type="dataset",
-            revision=parts["revision"],
-            allow_patterns=[parts["files"], f"{parts['files']}/*"],
+            parts["name"], repo_type="dataset", revision=revision_of(parts), allow_patterns=patterns
         )
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot fetch {address}: {str(error).splitlines()[0]}") from error
+    except Exception as error:  # its transports have exceptions of their own
+        raise InputError(f"Cannot fetch {address}: {reason_for(error)}") from error
     return str(Path(glob.escape(folder), parts["files"]))
+
+
+def _for_fnmatch(pattern: str) -> list[str]:
+    """The Hub matches by fnmatch, in which `**/` needs a folder. In a glob it may be none."""
+    before, found, after = pattern.partition("**/")
+    if not found:
+        return [pattern]
+    return [before + folders + rest for rest in _for_fnmatch(after) for folders in ("", "*/")]

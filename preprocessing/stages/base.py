@@ -13,7 +13,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
 from heedful.preprocessing.readers.formats import check_format
 from heedful.preprocessing.storage.draft import Draft
-from heedful.preprocessing.tokenization.importing import import_target_vocabulary, import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 from heedful.preprocessing.tokenization.training import train_wordpiece
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
@@ -112,11 +112,9 @@ class Stage(ABC):
         """What `vocabulary=` names: none, one, or one for the source and one for the target."""
         if self.vocabulary is None:
             return []
-        first = import_vocabulary(
+        return import_vocabularies(
             self.vocabulary, lowercase=self.lowercase, strip_accents=self.strip_accents
         )
-        target = import_target_vocabulary(self.vocabulary)
-        return [first] if target is None else [first, target]
 
     def train_vocabulary(
         self, trainer: Callable[..., Vocabulary], texts: Iterable[str], words: int

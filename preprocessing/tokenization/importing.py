@@ -1,4 +1,4 @@
-"""Vocabularies made elsewhere: a file, a folder that holds one, or a BERT on the Hub."""
+"""Vocabularies made elsewhere: a file, a folder that holds one, or a model on the Hub."""
 
 import json
 from collections.abc import Iterable
@@ -8,8 +8,9 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.hub_models import may_be_on_hub, model_file
+from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
 from heedful.preprocessing.readers.lines import read_raw_lines
+from heedful.preprocessing.tokenization.added_tokens import with_added_tokens
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS, Template
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
@@ -20,6 +21,7 @@ from heedful.preprocessing.tokenization.vocabulary import (
 ENTRIES_FILE = "vocab.txt"
 RULES_FILE = "tokenizer_config.json"
 _ADDED_FILE = "added_tokens.json"
+_SPECIALS_FILE = "special_tokens_map.json"
 _WORDPIECE_CLASSES = [
     f"{model}Tokenizer{speed}"
     for model in ("Bert", "DistilBert", "Electra")
@@ -27,53 +29,40 @@ _WORDPIECE_CLASSES = [
 ]
 
 
-def import_vocabulary(
+def import_vocabularies(
     name: str | Path, *, lowercase: bool | None = None, strip_accents: bool | None = None
-) -> Vocabulary:
-    """The vocabulary that `vocabulary=` names. It keeps its own rules.
+) -> list[Vocabulary]:
+    """What `vocabulary=` names, and the separate target vocabulary of a model that has one.
 
-    Only a vocab.txt with no tokenizer_config.json beside it takes the two options.
+    Each keeps its own rules. Only a vocab.txt with no tokenizer_config.json takes the two options.
     """
-    file = _locate(str(name))
-    rules = _read_rules(file.with_name(RULES_FILE))
-    if file.suffix.lower() == ".json":
-        vocabulary = Vocabulary.load(file)
-        if isinstance(vocabulary.tokenizer.normalizer, normalizers.BertNormalizer):
-            _apply_rules(vocabulary.tokenizer.normalizer, rules)
+    path = Path(name).expanduser()
+    if path.is_file():
+        found = [_read(path, ModelFiles(path.parent), lowercase, strip_accents, of_model=False)]
     else:
-        if (kind := rules.get("tokenizer_class") or "BertTokenizer") not in _WORDPIECE_CLASSES:
-            raise InputError(f"{name} splits text with a {kind}, and only BERT's own is supported.")
-        entries = _read_entries(file)
-        cased = any(entry != entry.lower() for entry in entries if entry.isalpha())
-        tokenizer = bert_tokenizer(
-            entries,
-            lowercase=not cased if lowercase is None else lowercase,
-            strip_accents=strip_accents,
-        )
-        _apply_rules(tokenizer.normalizer, rules)
-        added = _read_rules(file.with_name(_ADDED_FILE))
-        tokenizer.add_tokens(sorted(added.keys() - set(entries), key=added.__getitem__))
-        if moved := [token for token, id_ in added.items() if tokenizer.token_to_id(token) != id_]:
-            raise InputError(
-                f"{file.with_name(_ADDED_FILE)} gives {moved[0]!r} an id that does not follow on "
-                f"from those of {file}."
-            )
-        vocabulary = Vocabulary(tokenizer, str(file))
+        files = _locate(str(name))
+        file = files.first(TOKENIZER_FILE, ENTRIES_FILE)
+        found = [_read(file, files, lowercase, strip_accents, of_model=True)]
+        if path.is_dir() or not found[0].is_bert:  # a BERT on the Hub is spared the request
+            for target in files.optional(TARGET_TOKENIZER_FILE).values():
+                found.append(with_added_tokens(Vocabulary.load(target), {}, {}, str(target)))
     for option, asked in (("lowercase", lowercase), ("strip_accents", strip_accents)):
-        if asked is not None and asked != getattr(vocabulary, option):
+        if asked is not None and asked != getattr(found[0], option):
             raise InputError(
                 f"{option}={str(asked).lower()} contradicts the rules that {name} was made with. "
                 f"Leave {option}= out, or train a new vocabulary."
             )
-    return vocabulary
+    return found
 
 
-def import_target_vocabulary(name: str) -> Vocabulary | None:
-    """The separate target vocabulary that comes along with a folder, if it has one."""
-    for folder in (Path(name).expanduser(), Path(name).expanduser() / "model"):
-        if (folder / TARGET_TOKENIZER_FILE).is_file():
-            return Vocabulary.load(folder / TARGET_TOKENIZER_FILE)
-    return None
+def import_vocabulary(
+    name: str | Path, *, lowercase: bool | None = None, strip_accents: bool | None = None
+) -> Vocabulary:
+    return import_vocabularies(name, lowercase=lowercase, strip_accents=strip_accents)[0]
+
+
+def vocabulary_of(files: ModelFiles) -> Vocabulary:
+    return _read(files.first(TOKENIZER_FILE, ENTRIES_FILE), files, None, None, of_model=True)
 
 
 def bert_tokenizer(
@@ -105,55 +94,100 @@ def _post_processor(template: Template[str], ids: dict[str, int]) -> processors.
     return processors.TemplateProcessing(single=single, pair=pair, special_tokens=specials)
 
 
-def _locate(name: str) -> Path:
+def _locate(name: str) -> ModelFiles:
     path = Path(name).expanduser()
-    if path.is_file():
-        return path
-    if path.is_dir():
-        for folder in (path, path / "model"):
-            for file in (folder / TOKENIZER_FILE, folder / ENTRIES_FILE):
-                if file.is_file():
-                    return file
-        raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {ENTRIES_FILE}.")
-    if not may_be_on_hub(name):
-        raise InputError(f"There is no vocabulary at '{name}'. Check the path.")
-    fetched = model_file(name, TOKENIZER_FILE, ENTRIES_FILE)
-    if fetched is None:
+    if not path.is_dir():
+        return HubFiles(name, "vocabulary")
+    for files in map(ModelFiles, (path, path / "model")):
+        if files.optional(TOKENIZER_FILE, ENTRIES_FILE):
+            return files
+    raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {ENTRIES_FILE}.")
+
+
+def _read(
+    file: Path,
+    files: ModelFiles,
+    lowercase: bool | None,
+    strip_accents: bool | None,
+    *,
+    of_model: bool,
+) -> Vocabulary:
+    is_json = file.suffix.lower() == ".json"
+    beside = files.optional(RULES_FILE, *(() if is_json else (_ADDED_FILE, _SPECIALS_FILE)))
+    rules = read_rules(beside.get(RULES_FILE))
+    if "added_tokens_decoder" not in rules:  # transformers before 4.34
+        rules |= read_rules(beside.get(_SPECIALS_FILE))
+    if is_json:
+        vocabulary = _without_gaps(Vocabulary.load(file), file)
+    else:
+        if (kind := rules.get("tokenizer_class") or "BertTokenizer") not in _WORDPIECE_CLASSES:
+            raise InputError(
+                f"{files.name} splits text with a {kind}, and only BERT's own is supported."
+            )
+        entries = _read_entries(file, of_model)
+        if lowercase is None:
+            lowercase = all(entry == entry.lower() for entry in entries if entry.isalpha())
+        tokenizer = bert_tokenizer(entries, lowercase=lowercase, strip_accents=strip_accents)
+        vocabulary = Vocabulary(tokenizer, str(file))
+    try:
+        if isinstance(vocabulary.tokenizer.normalizer, normalizers.BertNormalizer):
+            _apply_rules(vocabulary.tokenizer.normalizer, rules)
+        return with_added_tokens(vocabulary, rules, read_rules(beside.get(_ADDED_FILE)), files.name)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
-            f"There is no vocabulary at '{name}', and none could be fetched from the Hub under "
-            "that name. Check the name and the connection."
-        )
-    model_file(name, RULES_FILE)  # these land beside the vocabulary
-    if fetched.name == ENTRIES_FILE:
-        model_file(name, _ADDED_FILE)
-    return fetched
+            f"The {' or '.join(beside) or file.name} of {files.name} is damaged ({error}). "
+            "Restore it."
+        ) from error
 
 
-def _read_entries(file: Path) -> list[str]:
-    """The entries of a vocab.txt. An entry's id is its line, so no line may be skipped."""
+def _read_entries(file: Path, of_model: bool) -> list[str]:
+    """The entries of a vocab.txt. An entry's id is its line, so no line may be skipped.
+
+    In a model the ids are settled, and as in transformers a repeated entry has its last.
+    """
     entries = [line.rstrip("\r\n") for line in read_raw_lines(file)]
     while entries and not entries[-1]:
         entries.pop()
-    lines: dict[str, int] = {}
-    for number, entry in enumerate(entries, 1):
-        if not entry.strip(" \t"):
-            raise InputError(f"{file}, line {number:,} is blank. Each line must hold one token.")
-        if (first := lines.setdefault(entry.strip(" \t"), number)) != number:
+    ids: dict[str, int] = {}
+    for id_, entry in enumerate(entry.strip(" \t") for entry in entries):
+        if not entry and not of_model:
+            raise InputError(f"{file}, line {id_ + 1:,} is blank. Each line must hold one token.")
+        if entry in ids and not of_model:
             raise InputError(
-                f"{file}, line {number:,} repeats the token {entry!r} of line {first:,}. "
+                f"{file}, line {id_ + 1:,} repeats the token {entry!r} of line {ids[entry] + 1:,}. "
                 "Each token must have one id."
             )
-    if missing := [token for token in BERT_SPECIALS.all if token not in lines]:
+        ids[entry] = id_
+    if missing := [token for token in BERT_SPECIALS.all if token not in ids]:
         raise InputError(f"{file} lacks the special tokens {' '.join(missing)}.")
-    return list(lines)
+    return _in_order(ids)
 
 
-def _read_rules(file: Path) -> dict[str, Any]:
-    if not file.is_file():
+def _without_gaps(vocabulary: Vocabulary, file: Path) -> Vocabulary:
+    """A tokenizer.json that was made from a vocab.txt has a gap for each repeated entry."""
+    ids = vocabulary.tokenizer.get_vocab(with_added_tokens=False)
+    gaps = max(ids.values(), default=0) + 1 - len(ids)
+    if gaps <= 0 or not isinstance(vocabulary.tokenizer.model, models.WordPiece):
+        return vocabulary
+    if gaps > len(ids):
+        raise InputError(f"{file} is damaged: {gaps:,} of its ids have no token. Restore it.")
+    description = json.loads(file.read_text(encoding="utf-8-sig"))
+    description["model"]["vocab"] = {entry: id_ for id_, entry in enumerate(_in_order(ids))}
+    return Vocabulary(Tokenizer.from_str(json.dumps(description)), str(file))
+
+
+def _in_order(ids: dict[str, int]) -> list[str]:
+    """An id without an entry gets one with a space in it, which no word can match."""
+    entries = {id_: entry for entry, id_ in ids.items()}
+    return [entries.get(id_) or f"[unused {id_}]" for id_ in range(max(entries) + 1)]
+
+
+def read_rules(file: Path | None) -> dict[str, Any]:
+    if file is None:
         return {}
     try:
         return dict(json.loads(file.read_text(encoding="utf-8-sig")))
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"Cannot read {file} as a JSON object: {error}") from error
 
 

@@ -88,6 +88,13 @@ class Vocabulary:
             raise InputError("This is a translation vocabulary, which has no [MASK] token.")
         return self.special_ids[4]
 
+    @property
+    def marker_ids(self) -> list[int]:
+        """Of the tokens that a model's author added as special. They match a text as written."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        markers = (id_ for id_, token in added.items() if token.special or not token.normalized)
+        return sorted(set(markers) - set(self.special_ids))
+
     @cached_property
     def fingerprint(self) -> str:
         return _fingerprint(self.tokenizer.to_str())

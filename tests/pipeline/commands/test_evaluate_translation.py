@@ -4,6 +4,7 @@ import pytest
 import sacrebleu
 
 from heedful.pipeline.inference.scores import Scorer
+from heedful.preprocessing.errors import InputError
 
 
 def test_scores_equal_sacrebleus_on_the_written_file(heedful, trained, texts, tmp_path):
@@ -38,6 +39,12 @@ def test_a_baseline_gets_its_own_score_and_a_paired_test(heedful, trained, texts
     baseline = f"baseline={trained('gru')}"
     assert scores("transformer", baseline)["baseline_bleu"] == scores("gru")["bleu"]
     assert scores("gru", baseline)["p_value"] == 1
+
+
+def test_mecab_may_be_chosen_and_names_its_extra(monkeypatch):
+    monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ko_mecab.MeCab", None)
+    with pytest.raises(InputError, match=r"pip install sacrebleu\[ko\]"):
+        Scorer(["한국어"], tokenize="ko-mecab")
 
 
 def test_a_clear_gain_is_significant():

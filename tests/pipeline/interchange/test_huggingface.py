@@ -108,6 +108,7 @@ def test_a_pickle_of_anything_but_tensors_is_refused(their_bert):
         ({"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key"),
         ({"num_hidden_layers": 3}, r"lacks the weight bert\.encoder\.layer\.2\."),
         ({"num_hidden_layers": 1}, r"has the weight bert\.encoder\.layer\.1\."),
+        ({"num_hidden_layers": 10_000_000}, "far larger network than its weights"),
         ({"intermediate_size": 21}, r"\(20, 12\).*calls for \(21, 12\)"),
     ],
 )
@@ -139,25 +140,11 @@ def test_a_head_that_we_would_misread_is_left_out_by_name(
     assert load_model(tmp_path / "out").task == "encoder"
 
 
-def test_a_name_is_fetched_from_the_hub_and_a_wrong_path_is_not(their_bert, monkeypatch, tmp_path):
-    from huggingface_hub.errors import LocalEntryNotFoundError
-
-    _, folder = their_bert("BertForTokenClassification")
-    asked = set()
-
-    def download(name, file):
-        asked.add(name)
-        if name != "owner/tagger" or not (folder / file).exists():
-            raise LocalEntryNotFoundError(file)
-        return folder / file
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    monkeypatch.chdir(tmp_path)
-    assert load_model("owner/tagger").info["labels"] == ["LABEL_0", "LABEL_1"]
-    for name in ("owner/other", f"{folder.name}/typo"):
-        with pytest.raises(InputError, match=f"no run folder or model folder at '{name}'"):
-            load_model(name)
-    assert asked == {"owner/tagger", "owner/other"}
+def test_dropouts_that_we_do_not_keep_apart_are_named(their_bert, caplog):
+    _, folder = their_bert("BertModel", classifier_dropout=0.3)
+    with caplog.at_level("INFO", "heedful"):
+        load_model(folder)
+    assert "is also its classifier_dropout." in caplog.text
 
 
 def test_our_pretrained_model_and_vocabulary_work_in_transformers(heedful, trained, tmp_path):
