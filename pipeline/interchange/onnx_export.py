@@ -75,7 +75,7 @@ def export_onnx(model: Model, out: Path) -> None:
 def files_of_onnx(folder: Path) -> list[str]:
     """What this export wrote in a folder. Other converters use the same name for the graph."""
     with suppress(OSError), (folder / _GRAPH_FILE).open("rb") as file:
-        if b"head.bert." in file.read(2**20):  # the nodes come first, and name the weights
+        if b".bert.words.weight" in file.read(2**20):  # the nodes come first, and name the weights
             return files_of_huggingface(folder, [_GRAPH_FILE])
     return files_of_huggingface(folder, [])
 

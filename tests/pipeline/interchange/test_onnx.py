@@ -1,6 +1,7 @@
 import logging
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -32,3 +33,18 @@ def test_onnxruntime_gives_the_logits_of_transformers_for_any_batch_and_length(
         found = session.run(list(expected), {key: each.numpy() for key, each in encoded.items()})
         for ours, wanted in zip(found, expected.values(), strict=True):
             np.testing.assert_allclose(ours, wanted, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    "weight, is_ours",
+    [
+        ("network.bert.words.weight", True),  # as in earlier exports
+        ("bert.embeddings.word_embeddings.weight", False),
+    ],
+)
+def test_a_graph_is_ours_by_the_names_of_its_weights(tmp_path, weight, is_ours):
+    node = onnx.helper.make_node("Gather", [weight, "input_ids"], ["embedded"])
+    graph = onnx.helper.make_graph([node], "graph", [], [])
+    onnx.save(onnx.helper.make_model(graph), tmp_path / "model.onnx")
+    (tmp_path / "config.json").write_text('{"heedful": {}}')
+    assert ("model.onnx" in files_of_onnx(tmp_path)) == is_ours
