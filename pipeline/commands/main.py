@@ -23,7 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with logging_to_standard_error(always=True), cleaning_up_on_termination():
             status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
             sys.stdout.flush()
-            return status
+        if arguments is None and status > 128:
+            # The run is saved. Once a rank has left, srun would end the rest and report 143.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        return status
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
