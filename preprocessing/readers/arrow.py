@@ -1,23 +1,42 @@
-"""Parquet files and saved `datasets` folders. Class numbers become the classes' names."""
+"""Parquet and Arrow files, and saved `datasets` folders. Class numbers become their names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.files import failures_as_messages
+from heedful.preprocessing.readers.files import check_expansion, failures_as_messages
 from heedful.preprocessing.readers.records import Entries
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 8  # Parquet stores a repeated value once, and each row unpacks a copy of it
 
 
 def read_parquet(path: Path) -> Entries:
     from pyarrow.parquet import ParquetFile
 
     with failures_as_messages(path), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-        yield from _entries(file.schema_arrow, file.iter_batches(_ROWS_AT_ONCE, use_threads=False))
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        check_expansion(path, sum(group.total_byte_size for group in groups), path.stat().st_size)
+        batches = file.iter_batches(_ROWS_AT_ONCE, use_threads=False)
+        yield from _entries(file.schema_arrow, _within_limit(path, batches))
+
+
+def read_arrow(path: Path) -> Entries:
+    """A stream, as `datasets` saves, or a Feather file."""
+    with failures_as_messages(path), pa.memory_map(str(path)) as file:
+        if file.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(file)
+        slices = (
+            batch.slice(start, _ROWS_AT_ONCE)
+            for batch in _within_limit(path, batches)
+            for start in range(0, len(batch), _ROWS_AT_ONCE)
+        )
+        yield from _entries(reader.schema, slices)
 
 
 def read_saved_dataset(path: Path) -> Entries:
@@ -31,6 +50,14 @@ def read_saved_dataset(path: Path) -> Entries:
                 raise InputError(f"{path} holds several splits. Give one of them: {splits}.")
             (saved,) = saved.values()
         yield from _entries(saved.features.arrow_schema, saved.data.to_batches(_ROWS_AT_ONCE))
+
+
+def _within_limit(path: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    unpacked, packed = 0, path.stat().st_size
+    for batch in batches:
+        unpacked += batch.get_total_buffer_size()
+        check_expansion(path, unpacked, packed)
+        yield batch
 
 
 def _entries(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Entries:

@@ -95,7 +95,11 @@ def _read_csv(path: Path, encoding: str | None, separator: str) -> Rows:
         for end, line in enumerate(read_lines(path, encoding), 1):
             characters += len(line) + 1
             if characters > MAX_LINE_CHARACTERS + 1:
-                raise csv.Error(f"it is longer than {MAX_LINE_CHARACTERS:,} characters")
+                raise InputError(
+                    f"{path}, line {start:,}: the row that starts here is longer than the limit of "
+                    f"{MAX_LINE_CHARACTERS:,} characters. Divide its text among several rows, or "
+                    "close its quote if that was left open."
+                )
             if end == 1 and _SEPARATOR_LINE.fullmatch(line.strip(" ")):
                 line = ""
             trimmed = line.rstrip(" ")

@@ -1,6 +1,7 @@
 """A sheet of an Excel workbook."""
 
 import datetime
+import re
 import warnings
 import zipfile
 from collections.abc import Sequence
@@ -16,6 +17,9 @@ from heedful.preprocessing.readers.columns import has_all
 from heedful.preprocessing.readers.files import failures_as_messages, split_sheet
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 from heedful.preprocessing.readers.grid import Rows, is_filled
+
+# Only these need an escape. Any other _x0041_ is text, whose own escape openpyxl has undone.
+_ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_", re.IGNORECASE)
 
 
 def read_sheet(path: Path, names: Sequence[str] = ()) -> Rows:
@@ -48,9 +52,10 @@ def _choose_sheet(path: Path, sheets: list[Any], title: str | None, names: Seque
         chosen = named or chosen
     if len(chosen) != 1:
         titles = [sheet.title for sheet in chosen or sheets]
+        fullest = max(chosen or sheets, key=lambda s: sum(len(row) > 1 for row in _head(path, s)))
         raise InputError(
             f"{path} has the sheets {', '.join(map(repr, titles))}. Name one of them after the "
-            f"file, as in '{path}#{titles[0]}'."
+            f"file, as in {f'{path}#{fullest.title}'!r}."
         )
     return chosen[0]
 
@@ -60,19 +65,23 @@ def _head(path: Path, sheet: Any) -> list[list[str]]:
 
 
 def _rows(path: Path, sheet: Any) -> Rows:
-    from openpyxl.utils.escape import unescape
-
     sheet.reset_dimensions()  # some programs state them wrongly
-    for number, row in enumerate(sheet.iter_rows(), 1):
+    # openpyxl would pad each row up to its last styled cell, which may stand in column 16,384.
+    sheet._get_row = lambda stored, *_: stored
+    for number, stored in enumerate(sheet.iter_rows(), 1):
         if number > MAX_SHEET_ROWS:
             raise InputError(f"{path} has more than the limit of {MAX_SHEET_ROWS:,} rows.")
-        cells = [
-            SpreadsheetError(cell.value) if cell.data_type == "e" else unescape(_shown(cell.value))
-            for cell in row
-        ]
-        while cells and not cells[-1]:
-            cells.pop()
+        texts = {cell["column"]: text for cell in stored if (text := _text(cell))}
+        cells = [""] * max(texts, default=0)
+        for column, text in texts.items():
+            cells[column - 1] = text
         yield number, cells
+
+
+def _text(cell: dict[str, Any]) -> str:
+    if cell["data_type"] == "e":
+        return SpreadsheetError(cell["value"])
+    return _ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), _shown(cell["value"]))
 
 
 def _shown(value: object) -> str:

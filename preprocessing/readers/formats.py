@@ -14,7 +14,7 @@ from heedful.preprocessing.readers.files import (
 from heedful.preprocessing.readers.lines import open_text
 
 GRID_FORMATS = ("tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells, maybe with a header
-RECORD_FORMATS = ("jsonl", "json", "parquet", "datasets", "tmx")  # values under names
+RECORD_FORMATS = ("jsonl", "json", "parquet", "arrow", "datasets", "tmx")  # named values
 TABLE_FORMATS = (*GRID_FORMATS, *RECORD_FORMATS)
 FORMATS = ("text", *TABLE_FORMATS, "wikiextractor", "wikitext", "conll", "conllu")
 
@@ -26,6 +26,8 @@ _EXTENSIONS = {
     ".xlsx": "xlsx",
     ".xlsm": "xlsx",
     ".parquet": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
     ".tmx": "tmx",
     ".conllu": "conllu",
 }

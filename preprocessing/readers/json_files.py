@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.limits import MAX_JSON_CHARACTERS, MAX_NESTING
+from heedful.preprocessing.limits import MAX_JSON_CHARACTERS, MAX_JSON_DENSITY, MAX_NESTING
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.lines import open_text, read_raw_lines
 from heedful.preprocessing.readers.records import Entries
@@ -29,6 +29,11 @@ def read_json(path: Path, encoding: str | None) -> Entries:
         raise InputError(
             f"{path} is longer than the limit of {MAX_JSON_CHARACTERS:,} characters for one JSON "
             "value. Save it as JSON Lines, or as several files."
+        )
+    if sum(map(text.count, "{[,")) > MAX_JSON_DENSITY * max(path.stat().st_size, 100_000):
+        raise InputError(
+            f"{path} unpacks to more than the limit of {MAX_JSON_DENSITY} JSON values for each of "
+            "its bytes. If you trust the file, save it without compression."
         )
     text = text.removeprefix("\ufeff").rstrip()
     value = _parse(text, path, 1) if text else []

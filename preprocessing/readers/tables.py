@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.arrow import read_parquet, read_saved_dataset
+from heedful.preprocessing.readers.arrow import read_arrow, read_parquet, read_saved_dataset
 from heedful.preprocessing.readers.cells import cell_text
 from heedful.preprocessing.readers.columns import is_position
 from heedful.preprocessing.readers.delimited import read_delimited
@@ -58,6 +58,8 @@ def open_table(
             return Records(file, read_json(path, encoding))
         case "parquet":
             return Records(file, read_parquet(path))
+        case "arrow":
+            return Records(file, read_arrow(path))
         case "datasets":
             return Records(file, read_saved_dataset(path))
         case "tmx":

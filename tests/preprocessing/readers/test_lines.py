@@ -3,7 +3,9 @@ import gzip
 import io
 import lzma
 import os
+from itertools import islice
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -136,3 +138,23 @@ def test_a_hub_address_gives_the_files_of_one_split(write, tmp_path, monkeypatch
         find_files("hf://datasets/owner/other/x")
     with pytest.raises(InputError, match="Give those of one split"):
         find_files("hf://datasets/owner/pairs")
+
+
+def test_a_file_that_starts_as_text_and_then_expands_is_refused_before_that_part(write):
+    text = Random(0).randbytes(300_000).hex("\n", 20).encode() + b"\n"
+    path = write("late.gz", gzip.compress(text) + gzip.compress(b"again\n" * 2**18) * 2_000)
+    with pytest.raises(InputError, match="more than 400 times its size"):
+        list(islice(read_lines(path), 10**6))
+
+
+def test_text_that_starts_like_a_compressed_file_is_text(write):
+    assert list(read_lines(write("a.txt", "BZh9 is a code\n"))) == ["BZh9 is a code"]
+    assert list(read_lines(write("b.txt", bz2.compress(b"packed\n")))) == ["packed"]
+
+
+def test_a_file_with_several_names_is_read_once(write, tmp_path):
+    write("in/2024/a.csv", "text")
+    for link, target in {"0-latest": "2024", "b.csv": "2024/a.csv", "2024/up": ".."}.items():
+        (tmp_path / "in" / link).symlink_to(target)
+    assert find_files(f"{tmp_path}/in") == [tmp_path / "in/2024/a.csv"]
+    assert len(find_files(f"{tmp_path}/in/*/a.csv")) == 1

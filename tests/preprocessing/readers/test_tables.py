@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers import excel
 from heedful.preprocessing.readers.tables import read_table
 
 NAMED = {"text": "text", "label": "label"}
@@ -291,3 +292,50 @@ def test_saved_datasets_and_their_parquet_files_give_class_names(tmp_path):
     assert cells(tmp_path / "saved/train") == [*CLEAN, ("new", "")]
     with pytest.raises(InputError, match=r"several splits.*saved/train"):
         cells(tmp_path / "saved")
+
+
+def test_arrow_streams_and_files_are_tables(tmp_path):
+    table = pa.Table.from_pylist(as_objects(CLEAN * 9))
+    for name, writer in ("a.arrow", pa.ipc.new_stream), ("b.arrow", pa.ipc.new_file):
+        with writer(str(tmp_path / name), table.schema) as file:
+            file.write_table(table)
+        assert cells(tmp_path / name) == CLEAN * 9
+
+
+def test_a_small_file_that_unpacks_to_very_much_is_refused(write, tmp_path, monkeypatch):
+    monkeypatch.setattr("heedful.preprocessing.readers.files._PROBE_BYTES", 20_000)
+    text = pa.DictionaryArray.from_arrays([0] * 5_000, ["a" * 100_000])
+    table = pa.table({"text": text, "label": ["x"] * 5_000})
+    parquet.write_table(table, tmp_path / "a.parquet", compression="zstd", store_schema=False)
+    with pytest.raises(InputError, match="more than 400 times its size"):
+        cells(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="limit of 10 JSON values"):
+        cells(write("a.json.gz", gzip.compress(b"[" + b"{}," * 10**6 + b"{}]")))
+
+
+def test_a_long_cell_in_proper_quotes_is_called_long(write, monkeypatch):
+    monkeypatch.setattr("heedful.preprocessing.readers.delimited.MAX_LINE_CHARACTERS", 40)
+    with pytest.raises(InputError, match="line 2: the row that starts here is longer"):
+        cells(write("a.csv", as_csv([("word\n" * 10, "pos")])))
+
+
+def test_an_empty_cell_in_the_last_column_does_not_widen_a_row(write, monkeypatch):
+    far = rezipped(
+        workbook(data=[["text", "label"], *CLEAN]),
+        lambda sheet: sheet.replace(b"</row>", b'<c r="XFD1" s="0"/></row>'),
+    )
+    converted = []
+    monkeypatch.setattr(excel, "_shown", lambda value: converted.append(value) or value or "")
+    assert cells(write("a.xlsx", far) + "#data") == CLEAN
+    assert len(converted) == 9
+
+
+def test_text_that_looks_like_a_spreadsheets_escape_stays(write):
+    path = write("a.xlsx", workbook(data=[["a_x005F_x0041_b", "c"]]))
+    assert cells(path, POSITIONS) == [("a_x0041_b", "c")]
+
+
+def test_the_example_of_a_sheet_is_one_with_a_table(write):
+    path = write("a.xlsx", workbook(about=[["A note"]] * 9, pairs=CLEAN))
+    with pytest.raises(InputError, match=r"a\.xlsx#pairs"):
+        cells(path, POSITIONS)
