@@ -17,6 +17,7 @@ text_pair: null
 label: null
 word_column: null
 tag_column: null
+sentence_column: null
 format: null
 header: null
 encoding: null        # null is UTF-8

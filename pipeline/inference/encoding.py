@@ -15,6 +15,7 @@ from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
+from heedful.preprocessing.tokenization.windows import start_of
 
 log = logging.getLogger(__name__)
 
@@ -34,16 +35,22 @@ class TextEncoder:
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         """The input for each query, or its first window."""
-        return [self.fit(query, self.vocabulary.encode(query.texts)) for query in queries]
+        return [self.fit(query, self.vocabulary.encode(self.starts(query))) for query in queries]
+
+    def starts(self, query: Query) -> list[str]:
+        return [start_of(text, self.max_length) for text in query.texts]
 
     def fit(self, query: Query, parts: list[list[int]]) -> list[int]:
         if not 1 <= len(parts) <= min(2, self.bert.config.segment_types):
             raise InputError(f"{query.where} has {len(parts)} texts, which this model cannot read.")
         ids, cut = self.vocabulary.template.fit(parts, self.max_length)
+        size = f"{sum(map(len, parts)):,} tokens"
+        if self.starts(query) != query.texts:
+            cut, size = True, f"{sum(map(len, query.texts)):,} characters"
         if cut and query.where:
             log.warning(
-                f"{query.where} has {sum(map(len, parts)):,} tokens, and is cut to the model's "
-                f"max_length of {self.max_length:,}."
+                f"{query.where} has {size}, and is cut to the model's max_length of "
+                f"{self.max_length:,}."
             )
         return ids
 

@@ -16,6 +16,7 @@ from heedful.pipeline.ops.packed import Packed, starts_of
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.windows import start_of
 
 log = logging.getLogger(__name__)
 
@@ -80,12 +81,14 @@ class TranslationEngine:
         """Framed ids, cut to the model's limit with a warning if `origins` says where from."""
         vocabulary = self._vocabulary(target)
         room = self.max_length - vocabulary.template.overhead(1)
-        rows = vocabulary.encode(["" if _is_blank(text) else text for text in texts])
-        for row, origin in zip(rows, origins, strict=False):
-            if len(row) > room:
+        starts = [start_of(text, room) for text in texts]
+        rows = vocabulary.encode(["" if _is_blank(text) else text for text in starts])
+        for row, text, start, origin in zip(rows, texts, starts, origins, strict=False):
+            if len(row) > room or start != text:
+                size = f"{len(row):,} tokens" if start == text else f"{len(text):,} characters"
                 log.warning(
                     f"{origin.file}, line {origin.line:,}: the {'target' if target else 'source'} "
-                    f"has {len(row):,} tokens, and only the first {room:,} fit the model's limit."
+                    f"has {size}, and only the first {room:,} tokens fit the model's limit."
                 )
         return [vocabulary.template.frame(row[:room]) for row in rows]
 

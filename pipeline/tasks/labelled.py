@@ -13,6 +13,7 @@ from heedful.pipeline.ops.filler import Filler
 from heedful.pipeline.ops.packed import Ints, Packed
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, power_of_two
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.stages.labelled import LabelledStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
@@ -81,12 +82,16 @@ class LabelledTask(Task):
         return super().score_split(data, split)
 
     def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
-        """Every record of a file is scored, however blank or long."""
+        """Every labelled record of a file is scored, however blank or long."""
         stage, results = self.stage(**self.stage_settings(reading)), []
         stage.check_inputs()
-        records = iter(track(stage.to_score(stage.input or "", self.model.info), "Scoring"))
+        account = Account()
+        records = iter(
+            track(stage.to_score(stage.input or "", self.model.info, account), "Scoring")
+        )
         while chunk := list(islice(records, _SCORED_AT_ONCE)):
             results += self.eval_step(chunk, final=True)
         if not results:
-            raise InputError(f"{stage.input} is empty: it holds nothing to score.")
+            raise InputError(f"{stage.input} is empty, or has no label to score.")
+        account.warn_of_dropped(stage.input or "")
         return self.metrics(results)

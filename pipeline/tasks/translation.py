@@ -18,6 +18,7 @@ from heedful.pipeline.ops.packed import Ints, Packed
 from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account, Layout
 from heedful.preprocessing.readers.pairs import read_pairs
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -155,11 +156,14 @@ class TranslationTask(Task):
     def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
         """Every line is scored, however blank or long: nothing goes through the stage."""
         name = reading.get("target") or reading.get("input", "")
+        account, layout = Account(), dict(self.model.info.get("layout", {"format": "text"}))
+        inherited = (
+            ("header",) if layout.pop("inferred", False) else ("header", *self.stage.columns)
+        )
+        account.add_layout(Layout(file="the model's data", **layout))  # which fixes the direction
         if "input" in reading and reading.keys().isdisjoint(self.stage.columns):
-            reading = {
-                key: self.model.settings[key] for key in (*self.stage.columns, "header")
-            } | reading
-        pairs = list(read_pairs(**reading))
+            reading = {key: self.model.settings[key] for key in inherited} | reading
+        pairs = list(read_pairs(**reading, account=account))
         if not pairs:
             raise InputError(f"{name} is empty: it holds nothing to score.")
         texts = TextPairs([pair.source for pair in pairs], [pair.target for pair in pairs])

@@ -3,13 +3,20 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.text import printable
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_ENTITY_TAG = re.compile(r"[BIES]|[BIESLU]-.+")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_PLAINLY_ENTITY = re.compile(r"[BIES]|[BIESLU]-.+")
+_ROLE_FIRST = re.compile(r"(?P<role>[BIMESLUWbimes])([-_](?P<type>.+))?")
+_ROLE_LAST = re.compile(r"(?P<type>.+)[-_](?P<role>[BIMESLU])")
+_AS_BIES = {"M": "I", "L": "E", "U": "S", "W": "S"}
+_OUTSIDE = ("O", "o", "0", "-")
 _SHOWN = 40
 
 
@@ -26,6 +33,22 @@ def as_number(label: str, *, decimal_comma: bool = False) -> float | None:
     return float(label) if _NUMBER.fullmatch(label) and math.isfinite(float(label)) else None
 
 
+def check_separator(mark: str, places: Mapping[str, str]) -> None:
+    """Refuse real values, given with where each stands, in which `mark` may part thousands."""
+    marked = [label for label in places if mark in label]
+    if not marked or not all(map(_THOUSANDS.fullmatch, marked)):
+        return
+    # A point is the usual mark, so it takes more: 1.250 beside 950 or 3,5, but not 3.125 beside 5.
+    others = [label.lstrip("+-") for label in places if mark not in label]
+    is_padded = any(label.endswith("0") for label in marked)
+    if mark == "," or any(1 < len(label) < 4 or "," in label or is_padded for label in others):
+        name, way = ("comma", "a decimal point") if mark == "," else ("point", "a fourth decimal")
+        raise InputError(
+            f"{places[marked[0]]}: the {name} in {marked[0]!r} may mark thousands or decimals. "
+            f"Write thousands with no mark, or a fraction with {way}."
+        )
+
+
 def in_order(labels: Iterable[str]) -> list[str]:
     """By value if all are numbers, and else as text: the order of the rows has no say."""
     ordered = sorted(labels)
@@ -35,7 +58,7 @@ def in_order(labels: Iterable[str]) -> list[str]:
 
 def listed(labels: Sequence[str]) -> str:
     return ", ".join(
-        [label[:_SHOWN] for label in labels[:_SHOWN]] + ["..."] * (len(labels) > _SHOWN)
+        [printable(label[:_SHOWN]) for label in labels[:_SHOWN]] + ["..."] * (len(labels) > _SHOWN)
     )
 
 
@@ -46,14 +69,29 @@ def unknown_label(where: str, label: str, known: Sequence[str]) -> InputError:
     )
 
 
-def is_entity_tag(tag: str) -> bool:
-    return bool(_ENTITY_TAG.fullmatch(tag))
+@lru_cache(4_096)
+def role_and_type(tag: str) -> tuple[str, str] | None:
+    """("I", "PER") for I-PER, M-PER, I_PER and PER-I. The role is one of BIES."""
+    parts = _ROLE_FIRST.fullmatch(tag) or _ROLE_LAST.fullmatch(tag)
+    if parts is None:
+        return None
+    role = parts["role"].upper()
+    return _AS_BIES.get(role, role), parts["type"] or ""
 
 
-def marks_entities(tags: Iterable[str]) -> bool:
-    """Whether a tag set is IO, BIO, BIOES or BILOU, as parts of speech are not."""
-    marks = [tag for tag in tags if tag != "O"]
-    return bool(marks) and all(map(is_entity_tag, marks))
+def stray_tags(tags: Collection[str]) -> list[str]:
+    """Those that are no part of an entity, other than the one that means "outside"."""
+    outside = next((tag for tag in _OUTSIDE if tag in tags), None)
+    return [tag for tag in tags if tag != outside and role_and_type(tag) is None]
+
+
+def marks_entities(tags: Collection[str]) -> bool:
+    """Whether a tag set is IO, BIO, BIOES, BMES or BILOU, as parts of speech are not."""
+    parts = {tag: found for tag in tags if (found := role_and_type(tag))}
+    if not parts or stray_tags(tags):
+        return False
+    # NOUN-S and VERB-S are no entities: another spelling needs a tag that opens one.
+    return all(map(_PLAINLY_ENTITY.fullmatch, parts)) or any(r == "B" for r, _ in parts.values())
 
 
 def entities(tags: Sequence[str]) -> list[Entity]:
@@ -61,10 +99,10 @@ def entities(tags: Sequence[str]) -> list[Entity]:
     found: list[Entity] = []
     is_open = False
     for word, tag in enumerate(tags):
-        role, _, type_ = tag.partition("-")
-        if is_open and role in ("I", "E", "L") and type_ == found[-1].type:
+        role, type_ = role_and_type(tag) or ("O", "")
+        if is_open and role in ("I", "E") and type_ == found[-1].type:
             found[-1] = found[-1]._replace(last=word)
-        elif tag != "O":
+        elif role != "O":
             found.append(Entity(type_, word, word))
         is_open = role in ("B", "I")
     return found

@@ -3,9 +3,10 @@
 import re
 import tempfile
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from sentencex import segment
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.offsets import count_characters
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges, row_sums
 
@@ -27,6 +29,7 @@ class Sentences(NamedTuple):
     word_starts: Array | None  # (T,) int8, for whole-word masking
     lengths: Array  # (S,) tokens in each sentence, never 0
     counts: Array  # (D,) sentences in each document
+    characters: Counter[str]  # all, and the unknown ones
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,10 @@ class SentenceEncoder:
     vocabulary: Vocabulary
     whole_word: bool
     longest: int  # a sentence of more tokens is divided, so that an instance can hold it
+    language: str | None = None
 
     def __call__(self, documents: Sequence[str]) -> Sentences:
-        split = [split_sentences(document) for document in documents]
+        split = [split_sentences(document, self.language) for document in documents]
         texts = [sentence for sentences in split for sentence in sentences]
         ids, lengths = self.vocabulary.encode_flat(texts)
         word_starts = self._word_starts(texts, ids, lengths) if self.whole_word else None
@@ -47,7 +51,8 @@ class SentenceEncoder:
         whole, among = np.repeat(lengths, parts), np.repeat(parts, parts)
         even_lengths = whole // among + (place < whole % among)
         counts = row_sums(parts, np.array([len(sentences) for sentences in split], np.int64))
-        return Sentences(ids, word_starts, even_lengths, counts)
+        characters = count_characters(self.vocabulary, texts, self.vocabulary.unk_id in ids)
+        return Sentences(ids, word_starts, even_lengths, counts, characters)
 
     @cached_property
     def _opens_word(self) -> Array:
@@ -70,18 +75,19 @@ class SentenceEncoder:
         return np.array([at not in inner or not _HAN.match(text, at) for at, _ in spans], bool)
 
 
-def split_sentences(document: str) -> list[str]:
-    """A line break always ends a sentence."""
+def split_sentences(document: str, language: str | None = None) -> list[str]:
+    """By the language's rules, or else by English ones. A line break always ends a sentence."""
+    split = partial(segment, language or "en")
     sentences: list[str] = []
     for line in document.split("\n"):
         start = 0
         while len(line) - start > _WINDOW:
             window = line[start : start + _WINDOW]
-            last = window.rfind((segment("en", window) or [""])[-1])  # it may go on past the window
+            last = window.rfind((split(window) or [""])[-1])  # it may go on past the window
             end = last if last > 0 else window.rfind(" ") + 1 or _WINDOW
-            sentences += segment("en", window[:end])
+            sentences += split(window[:end])
             start += end
-        sentences += segment("en", line[start:])
+        sentences += split(line[start:])
     return sentences
 
 

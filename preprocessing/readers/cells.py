@@ -1,11 +1,21 @@
-"""The value of a table's cell as text."""
+"""The value of a table's cell as text, or as the list that was printed into it."""
 
+import ast
+import json
 import math
+import re
+import warnings
+from contextlib import suppress
 from typing import Any
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS, MAX_NESTING
 from heedful.preprocessing.readers.files import place
+
+_PRINTED_PART = re.compile(
+    r"""array\(|dtype=[^)]{1,20}\)|(?P<quoted>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+    r"|(?P<mark>[][{}])|(?<=['\"]):|(?<=\])\)|(?P<bare>[^][{},\s]+)"
+)
 
 
 class SpreadsheetError(str):
@@ -36,3 +46,41 @@ def scalar_text(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def printed_value(text: str) -> Any:
+    """The list or object that Python, NumPy or JSON printed as this text, or else None.
+
+    Its numbers stay text.
+    """
+    text = text.strip()
+    if text.startswith(('"[', '"{')) and text.endswith('"'):  # as pandas quotes a cell of TSV
+        text = text[1:-1].replace('""', '"')
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return None
+    levels: list[list[Any]] = [[]]
+    try:
+        for quoted, mark, bare in _PRINTED_PART.findall(text):
+            if len(levels) > MAX_NESTING or bare == "..." or bare.startswith(("'", '"')):
+                return None  # NumPy leaves out the middle of a long array
+            if mark in ("[", "{"):
+                levels.append([])
+            elif mark:
+                items = levels.pop()
+                pairs = zip(items[::2], items[1::2], strict=True)
+                levels[-1].append(items if mark == "]" else dict(pairs))
+            elif quoted or bare:
+                levels[-1].append(bare or _unquoted(quoted))
+        ((value,),) = levels
+    except (ValueError, SyntaxError, IndexError, TypeError):
+        return None
+    return value
+
+
+def _unquoted(text: str) -> Any:
+    if "\\" not in text:
+        return text[1:-1]
+    with suppress(ValueError):
+        return json.loads(text)
+    with warnings.catch_warnings(action="ignore"):  # of escapes that mean nothing
+        return ast.literal_eval(text)

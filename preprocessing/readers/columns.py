@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from heedful.preprocessing.errors import InputError
+
+_KEY = re.compile(r"(?=.*[0-9])[!-~]{1,99}|https?://\S+")
 
 
 def is_position(column: str) -> bool:
@@ -48,6 +50,16 @@ def locate(setting: str, column: str, names: Sequence[str], where: str) -> int:
     )
 
 
+def asked(columns: Mapping[str, str], keep: Sequence[str]) -> list[tuple[str, str]]:
+    """Each column that a table is to give, with the setting that names it."""
+    return [*columns.items(), *(("keep", column) for column in keep)]
+
+
+def are_keys(cells: Sequence[str]) -> bool:
+    """Whether the cells are numbers, keys such as s-17 or addresses, rather than text."""
+    return bool(cells) and all(_KEY.fullmatch(cell.strip()) for cell in cells)
+
+
 def listing(cells: Sequence[str]) -> str:
     """A row for a message, with positions."""
     shown = [f"{position}: {cell[:40]!r}" for position, cell in enumerate(cells[:20])]
@@ -63,5 +75,5 @@ def _loose(name: str) -> str:
 
 
 def _language(name: str) -> str | None:
-    code = re.fullmatch(r"([a-z]{2,3})( [a-z]{4})?( [a-z]{2}| \d{3})?", _loose(name))
+    code = re.fullmatch(r"([a-z]{2,3})( [a-z]{4})?( [a-z]{2}| \d{3})?( \d\w{3})?", _loose(name))
     return code[1] if code else None

@@ -25,8 +25,8 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # Excel's way to name one
 
 def read_delimited(
     path: Path, format: str | None, encoding: str | None, names: Sequence[str] = ()
-) -> Rows:
-    """Every row, blank ones too. The column `names` that were asked for help to tell separators."""
+) -> tuple[str, Rows]:
+    """The format and every row. The column `names` that were asked for help to tell separators."""
     head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
     if format is None:
         format = _guess_format(path, head, names)
@@ -34,9 +34,10 @@ def read_delimited(
         log.warning("%s has every cell in quotes, which TSV keeps. format=csv drops them.", path)
     if format in ("text", "tsv"):
         lines = enumerate(read_lines(path, encoding), 1)
-        return ((n, line.split("\t") if format == "tsv" else [line]) for n, line in lines)
+        splits = -1 if format == "tsv" else 0
+        return format, ((n, line.split("\t", splits) if line else []) for n, line in lines)
     forced = {"comma": ",", "semicolon": ";"}.get(format)
-    return _read_csv(path, encoding, forced or _choose_separator(path, head, names) or ",")
+    return "csv", _read_csv(path, encoding, forced or _choose_separator(path, head, names) or ",")
 
 
 def _guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:

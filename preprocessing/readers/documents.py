@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account, Layout
 from heedful.preprocessing.readers.columns import first_present, listing
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
@@ -16,6 +17,7 @@ from heedful.preprocessing.readers.tables import Table, open_table, text_rows
 PART_CHARACTERS = 500_000
 
 _USUAL_NAMES = ("text", "content", "document", "body")
+_EXTRACTED_KEYS = {"id", "revid", "url", "title", "text"}  # of WikiExtractor's --json
 _WIKITEXT_HEADING = re.compile(r"\s*((?:= )+)(.*?)(?: =)+\s*")
 
 
@@ -39,22 +41,26 @@ def read_documents(
     format: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    account: Account | None = None,
 ) -> Iterator[Document]:
     """Every document. The end of a file ends one, and in a table each row is one."""
+    account = account or Account()
     for path in find_files(pattern):
         found = detect_format(path, format, encoding)
         if found in ("wikiextractor", "wikitext", "text") or (found is None and text is None):
             layout = {"wikiextractor": _wikiextractor, "wikitext": _wikitext}.get(
                 found or "", _plain
             )
+            account.add_layout(Layout(file=str(path), format=found or "text"))
             yield from _gather(layout(path, encoding), str(path))
         else:
-            yield from _from_table(
-                open_table(path, found, encoding, [text or "text"]), text, header
-            )
+            table = open_table(path, found, encoding, [text or "text"])
+            yield from _from_table(table, text, header, account)
 
 
-def _from_table(table: Table, column: str | None, header: bool | None) -> Iterator[Document]:
+def _from_table(
+    table: Table, column: str | None, header: bool | None, account: Account
+) -> Iterator[Document]:
     if column is None and header is not False:
         column = first_present(_USUAL_NAMES, table.names)
     if column is None and len(table.names) > 1:
@@ -62,7 +68,11 @@ def _from_table(table: Table, column: str | None, header: bool | None) -> Iterat
             f"{table.file} has the columns {listing(table.names)}. Choose the one that holds the "
             "documents with text=, by name or by position."
         )
-    for (text,), file, line in text_rows(table, {"text": column or "0"}, header):
+    rows = text_rows(table, {"text": column or "0"}, header)
+    account.add_layout(table.layout)
+    is_extracted = table.layout.format in ("json", "jsonl") and {*table.names} >= _EXTRACTED_KEYS
+    for (text,), file, line in rows:
+        text = _unescaped(text) if is_extracted else text
         if text:
             yield from _gather(((line, each) for each in text.split("\n")), file)
         else:
@@ -97,12 +107,17 @@ def _wikiextractor(path: Path, encoding: str | None) -> _Lines:
             opened_at = number if line.startswith("<doc ") else None
             yield number, None
         else:
-            yield number, line
+            yield number, _unescaped(line)
     if opened_at is not None:
         raise InputError(
             f"{path}, line {opened_at:,}: this <doc> has no </doc>, so the file was cut short. "
             "Copy or extract it again, or close the article."
         )
+
+
+def _unescaped(text: str) -> str:
+    """WikiExtractor escapes these three alone."""
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
 def _wikitext(path: Path, encoding: str | None) -> _Lines:

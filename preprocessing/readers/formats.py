@@ -39,10 +39,25 @@ _WAYS_OUT = {
     **dict.fromkeys((".xls", ".ods"), "Save it as .xlsx or .csv."),
     **dict.fromkeys((".doc", ".docx", ".odt", ".pdf", ".rtf"), "Save it as plain text."),
 }
+_PROLOG = r"(?:<[?!][^>]*>\s*)*"
+SEGMENT_MARKUP = re.compile(
+    rf"{_PROLOG}<(mteval|srcset|refset|tstset|url>.*</url>|seg[ >]|doc [^>]*docid=)"
+)
+_EXPORT = "Export it as TMX, or as a table with a column for each language."
+_NOT_READ = {
+    f"XLIFF. {_EXPORT}": re.compile(rf"{_PROLOG}<(\w+:)?xliff"),
+    f"a gettext catalogue. {_EXPORT}": re.compile(r'(?:#[^\n]*\n\s*)*msg(id|ctxt) "'),
+    "WMT's XML with several languages. Write out each side as lines, as wmt-unwrap does.": (
+        re.compile(rf"{_PROLOG}<dataset[^>]*>\s*<(doc|collection) ")
+    ),
+    "subtitles. Save their text without the times, a sentence on each line.": re.compile(
+        r"WEBVTT\s|\d+\s+\d\d:\d\d:\d\d,\d+ --> "
+    ),
+}
 _OPENINGS = {
     "jsonl": re.compile(r'\{ *"[^\n]*[^,[\s]\s*\n\{'),
     "json": re.compile(r'(\[\s*)?\{\s*"'),
-    "tmx": re.compile(r"(<[?!][^>]*>\s*)*<(!DOCTYPE )?tmx"),
+    "tmx": re.compile(rf"{_PROLOG}<(!DOCTYPE )?tmx"),
     "wikiextractor": re.compile("<doc "),
     "wikitext": re.compile(r"= [^=\n][^\n]* =[ \t\r]*\n"),
     "conllu": re.compile(r"(#[^\n]*\n)*1(-\d+)?(\t[^\t\n]*){9}\n(2|1|\r?\n)"),
@@ -55,7 +70,7 @@ def check_format(format: str | None) -> None:
 
 
 def detect_format(path: Path, format: str | None, encoding: str | None) -> str | None:
-    """One of FORMATS, or None for text with no mark of any: the task decides what that is."""
+    """One of FORMATS, "sgml", or None for text with no mark of any, which the task interprets."""
     check_format(format)
     if is_saved_dataset(path):
         return "datasets"
@@ -70,19 +85,30 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
     for signature, name in _SIGNATURES.items():
         if start.startswith(signature):
             return name
-    if suffix == ".xml":
-        return "tmx"  # which states its own encoding
-    opening = _opening(path, encoding)
+    # XML states its own encoding, and its tags can be told in any that extends ASCII.
+    is_xml = suffix in (".xml", ".xlf", ".xliff")
+    opening = checked_opening(path, encoding or ("latin-1" if is_xml else None))
+    if SEGMENT_MARKUP.match(opening):
+        return "sgml"
+    if is_xml:
+        return "tmx"
     found = next((name for name, mark in _OPENINGS.items() if mark.match(opening)), None)
     if suffix in _JSON_EXTENSIONS and found not in ("json", "jsonl"):
         return _JSON_EXTENSIONS[suffix]
     return found
 
 
-def _opening(path: Path, encoding: str | None) -> str:
+def checked_opening(path: Path, encoding: str | None) -> str:
+    """The first lines. A format that they show and that we do not read is refused by name."""
     opening = ""
     with open_text(path, encoding) as text:
         for _ in range(HEAD_ROWS):
             if len(opening) <= MAX_LINE_CHARACTERS:
                 opening += text.readline(MAX_LINE_CHARACTERS + 1)
-    return opening.removeprefix("\ufeff").lstrip()
+    opening = opening.removeprefix("\ufeff").removeprefix("\xef\xbb\xbf").lstrip()
+    for name, mark in _NOT_READ.items():
+        if mark.match(opening):
+            raise InputError(
+                f"Cannot read {path}: it is {name} For its bare lines, add format=text."
+            )
+    return opening

@@ -1,13 +1,16 @@
 """A table of rows and cells, as TSV, CSV and spreadsheets have: its header and its width."""
 
 import logging
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import islice, tee
 from statistics import median_high
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Layout
 from heedful.preprocessing.readers.columns import (
+    are_keys,
+    asked,
     field_count,
     has_all,
     is_position,
@@ -28,20 +31,22 @@ def is_filled(cells: Sequence[str]) -> bool:
 
 
 class Grid:
-    """Read once, with `select`. Rows of empty cells are not rows."""
+    """Read once, with `select`. Rows of empty cells are not rows, unless `every_row` is set."""
 
-    def __init__(self, file: str, rows: Rows, *, even: bool = True) -> None:
-        """`even` is false for a spreadsheet, whose rows end wherever their last value is."""
+    def __init__(self, file: str, format: str, rows: Rows, *, every_row: bool = False) -> None:
         self.file = file
-        self._even = even
-        self._rest = (row for row in rows if is_filled(row[1]))
-        self._head = list(islice(self._rest, HEAD_ROWS))
+        self.layout = Layout(file=file, format=format)  # `select` adds the columns
+        self.kept: list[str] = []  # and the names of those to keep
+        self._every_row = every_row
+        self._even = format != "xlsx"  # a spreadsheet's rows end wherever their last value is
+        self._rows, ahead = tee(to_the_last(rows) if every_row else _filled(rows))
+        self._head = list(islice(_filled(ahead), HEAD_ROWS))
         widths = [_used_width(cells) for _, cells in self._head]
         self._width = max(widths, default=0)
         usual = median_high(widths or [0])
         untitled = (row for row, width in zip(self._head, widths, strict=True) if 2 * width > usual)
         self._first: tuple[int, list[str]] = next(untitled, (1, []))
-        if not even:
+        if not self._even:
             for _, cells in self._head:
                 cells += [""] * (self._width - len(cells))
 
@@ -50,16 +55,19 @@ class Grid:
         """The first row below any title: the header, if the table has one."""
         return self._first[1][: self._width]
 
-    def holds_keys(self, position: int) -> bool:
-        """Whether the column's first cells are numbers, or keys such as s-17, rather than text."""
-        rows = [cells for line, cells in self._head if line > self._first[0]]
-        return bool(rows) and all(_is_key("".join(row[position : position + 1])) for row in rows)
+    def sample(self, position: int) -> list[str]:
+        """The first cells of a column, below `names`."""
+        rows = (cells for line, cells in self._head if line > self._first[0])
+        return ["".join(cells[position : position + 1]) for cells in rows]
 
-    def select(self, columns: Mapping[str, str], header: bool | None) -> Rows:
-        """The cells in `columns`, which maps each setting to the name or position given for it."""
+    def select(
+        self, columns: Mapping[str, str], header: bool | None, keep: Sequence[str] = ()
+    ) -> Rows:
+        """The cells in `columns`, a name or a position for each setting, and then in `keep`."""
         if not self._head:
-            return
-        named = [column for column in columns.values() if not is_position(column)]
+            return iter(())
+        wanted = asked(columns, keep)
+        named = [column for _, column in wanted if not is_position(column)]
         if named and header is False:
             raise InputError(
                 f"With header=false, {self.file} has no column named {named[0]!r}. Give columns "
@@ -67,16 +75,28 @@ class Grid:
             )
         first_line, names = self._header(named) if named else self._first
         where = place(self.file, first_line)
-        positions = [locate(*column, names, where) for column in columns.items()]
+        positions = [locate(*column, names, where) for column in wanted]
         has_header = bool(named or header)
         if header is None and not named:
             self._warn_of_header(names, positions)
+        chosen = [(has_header and names[at].strip()) or str(at) for at in positions]
+        self.kept = chosen[len(columns) :]
+        self.layout = replace(
+            self.layout, columns=dict(zip(columns, chosen, strict=False)), found=listing(names)
+        )
+        return self._cells(positions, first_line, names, has_header)
+
+    def _cells(
+        self, positions: list[int], first_line: int, names: list[str], has_header: bool
+    ) -> Rows:
         models = [names] if has_header else [r for _, r in self._head if len(r) == len(names)]
         used = max(*(_used_width(cells) for cells in models), max(positions) + 1)
-        for line, cells in chain(self._head, self._rest):
-            if has_header and (line <= first_line or cells == names):  # joined files repeat it
+        for line, cells in self._rows:
+            if has_header and line <= first_line:
                 continue
-            if not self._even:
+            if has_header and cells == names and not self._every_row:  # joined files repeat it
+                continue
+            if not self._even or (len(cells) < used and not is_filled(cells)):
                 cells += [""] * (used - len(cells))
             elif len(cells) != len(names) and (len(cells) < used or is_filled(cells[used:])):
                 raise InputError(
@@ -96,7 +116,7 @@ class Grid:
         )
 
     def _warn_of_header(self, names: list[str], positions: list[int]) -> None:
-        if any(self.holds_keys(at) and not _is_key(names[at]) for at in positions):
+        if any(are_keys(self.sample(at)) and not are_keys([names[at]]) for at in positions):
             log.warning(
                 "%s looks like a header, and is read as data. Add header=true if it is one.",
                 place(self.file, self._first[0]),
@@ -107,5 +127,15 @@ def _used_width(cells: Sequence[str]) -> int:
     return max(position + 1 for position, cell in enumerate(cells) if cell.strip())
 
 
-def _is_key(cell: str) -> bool:
-    return len(cell) < 100 and bool(re.fullmatch(r"\S*[0-9]\S*", cell.strip())) and cell.isascii()
+def _filled(rows: Rows) -> Rows:
+    return (row for row in rows if is_filled(row[1]))
+
+
+def to_the_last(rows: Rows) -> Rows:
+    """Without the lines at the end that have no cell at all, which no program counts."""
+    waiting = 0
+    for line, cells in rows:
+        if cells:
+            yield from ((line - back, []) for back in range(waiting, 0, -1))
+            yield line, cells
+        waiting = 0 if cells else waiting + 1

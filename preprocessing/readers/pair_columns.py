@@ -2,72 +2,115 @@
 
 import logging
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.columns import first_present, listing, locate, matches
+from heedful.preprocessing.readers.account import Layout
+from heedful.preprocessing.readers.columns import (
+    are_keys,
+    first_present,
+    is_position,
+    listing,
+    locate,
+    matches,
+)
 from heedful.preprocessing.readers.grid import Grid
+from heedful.preprocessing.readers.languages import common_language, is_language_name, language_of
 from heedful.preprocessing.readers.tables import Table
 
 log = logging.getLogger(__name__)
 
 _SOURCE_NAMES = ("source", "src", "source_text", "original", "input")
 _TARGET_NAMES = ("target", "tgt", "trg", "target_text", "translation", "output")
-_LANGUAGES = """
-    ar arabic bg bulgarian bn bengali ca catalan cs czech da danish de deu german deutsch el greek
-    en eng english es spa spanish español et estonian fa persian fi finnish fr fra french français
-    he hebrew hi hindi hr croatian hu hungarian indonesian it ita italian ja jpn japanese ko korean
-    lt lithuanian lv latvian nl dutch no norwegian pl polish pt por portuguese ro romanian ru rus
-    russian sk slovak sl slovenian sr serbian sv swedish sw swahili ta tamil th thai tr turkish
-    uk ukrainian ur urdu vi vietnamese zh cmn chinese mandarin
-"""
-_LANGUAGE_NAME = re.compile(
-    rf"(\w+[._])?({'|'.join(_LANGUAGES.split())})([-_]\w+)?", flags=re.IGNORECASE
-)
 
 
 def pair_columns(
-    table: Table, source: str | None, target: str | None, header: bool | None
+    table: Table,
+    source: str | None,
+    target: str | None,
+    header: bool | None,
+    earlier: Sequence[Layout],
 ) -> tuple[dict[str, str], bool | None]:
-    """The columns to select, and whether there is a header."""
+    """The columns to select, and whether there is a header. `earlier` files fix the direction."""
     given = {"source_column": source, "target_column": target}
     columns = {setting: column for setting, column in given.items() if column is not None}
     if source is not None and source == target:
         raise InputError(f"source_column= and target_column= are both {source}. Give two columns.")
     if len(columns) == 2 or not table.names:
         return columns, header
-    sides = None if header is False and isinstance(table, Grid) else _named_sides(table.names)
+    if len(table.names) == 1:
+        raise InputError(
+            f"{table.file} has one column ({listing(table.names)}), and pairs need two. Name its "
+            "format, as in format=tsv or format=csv, or give two files as source= and target=."
+        )
+    sides = None
+    if header is not False or not isinstance(table, Grid):
+        sides = _as_before(table.names, earlier) or _named_sides(table)
     if sides:
         header = True
     elif not columns and not header and _starts_with_two_texts(table):
         log.warning("%s has more than two columns. The first two are read.", table.file)
         sides = [0, 1]
     taken = [locate(*column, table.names, table.file) for column in columns.items()]
-    free = [str(side) for side in sides or range(len(table.names)) if side not in taken]
-    if len(table.names) == 1:
+    free = [side for side in sides or range(len(table.names)) if side not in taken]
+    if len(free) + len(taken) != 2 or any(_numbers_the_rows(table, at) for at in free):
         raise InputError(
-            f"{table.file} has one column ({listing(table.names)}), and pairs need two. Name its "
-            "format, as in format=tsv or format=csv, or give two files as source= and target=."
+            f"{table.file} has the columns {listing(table.names)}, and not just two of them hold "
+            "text. Choose two with source_column= and target_column=, by name or by position."
         )
-    if len(free) + len(taken) != 2:
-        raise InputError(
-            f"{table.file} has the columns {listing(table.names)}. Choose two with source_column= "
-            "and target_column=, by name or by position."
-        )
-    return {setting: columns.get(setting) or free.pop(0) for setting in given}, header
+    chosen = map(str, free)
+    codes = [table.names[at].partition("-")[0] for at in free]
+    if table.layout.format == "tmx" and len(table.names) == len(set(codes)) == 2:
+        chosen = map(str, codes)  # later units may be for another region
+    return {setting: columns.get(setting) or next(chosen) for setting in given}, header
 
 
-def _named_sides(names: list[str]) -> list[int] | None:
-    """The positions of the columns that are named for their side or their language."""
+def _as_before(names: list[str], earlier: Sequence[Layout]) -> list[int] | None:
+    """The columns with the names, or else the languages, that an earlier file's sides had."""
+    languages = list(map(language_of, names))
+    for layout in earlier:
+        by_name = [
+            matches(name, names) for name in layout.columns.values() if not is_position(name)
+        ]
+        by_language = [
+            [at for at, found in enumerate(languages) if found == wanted]
+            for wanted in layout.languages or ()
+        ]
+        for found in by_name, by_language:
+            if list(map(len, found)) == [1, 1] and found[0] != found[1]:
+                return found[0] + found[1]
+    return None
+
+
+def _named_sides(table: Table) -> list[int] | None:
+    """The candidates, if the first row names sides or languages and so is a header."""
+    names = table.names
     source, target = first_present(_SOURCE_NAMES, names), first_present(_TARGET_NAMES, names)
     if source and target:
         return matches(source, names) + matches(target, names)
-    languages = [at for at, name in enumerate(names) if _LANGUAGE_NAME.fullmatch(name.strip())]
-    distinct = len({names[at].casefold() for at in languages})
-    return languages if distinct == len(languages) >= 2 else None
+    texts = list(range(len(names)))
+    if len(names) > 2:  # a column "No" of numbers is not Norwegian
+        texts = [at for at in texts if not are_keys(table.sample(at)) and names[at].strip()]
+    common = [at for at in texts if common_language(names[at])]
+    known = common if len(common) != 1 else [at for at in texts if language_of(names[at])]
+    if len({names[at].casefold() for at in known}) == len(known) >= 2:
+        return known
+    return texts if any(is_language_name(names[at]) for at in texts) else None
 
 
 def _starts_with_two_texts(table: Table) -> bool:
     """As in lists that credit each pair's authors in a third column."""
     if not isinstance(table, Grid) or len(table.names) <= 2:
         return False
-    return all(map(str.strip, table.names[:2])) and not any(map(table.holds_keys, (0, 1)))
+    keys = (are_keys(table.sample(at)) for at in (0, 1))
+    return all(map(str.strip, table.names[:2])) and not any(keys)
+
+
+def _numbers_the_rows(table: Table, position: int) -> bool:
+    """Rising numbers or ids, or addresses. Other cells with digits, such as dates, may be meant."""
+    first = table.names[position : position + 1]
+    cells = first * (isinstance(table, Grid) and are_keys(first)) + table.sample(position)
+    ids = [re.fullmatch(r"[A-Za-z_#-]{0,20}([0-9]{1,18})\.?0?", cell.strip()) for cell in cells]
+    rising = len(ids) > 1 and all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(ids))
+    return rising or (are_keys(cells) and all("://" in cell for cell in cells))

@@ -1,9 +1,10 @@
 """Input to predict on: a task's usual files without their labels, or plain lines."""
 
+import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from heedful.preprocessing.readers.squad import read_questions
 from heedful.preprocessing.readers.tables import Table, open_table
 from heedful.preprocessing.readers.tagged import USUAL_NAMES, read_tagged
 
+log = logging.getLogger(__name__)
+
 _TEXT_NAMES = ("text", "sentence", "sentence1")
 _PAIR_NAMES = ("text_pair", "sentence2")
 _CONLL_EXTENSIONS = (".conll", ".bio", ".iob", ".iob2")
@@ -27,6 +30,7 @@ class Query(NamedTuple):
     where: str = ""  # for a message; with none, a text is cut without a warning
     id: str = ""
     is_split: bool = False  # to a tagger, `texts` are words
+    kept: dict[str, Any] | None = None  # the columns of `keep=`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,14 +42,18 @@ class QuerySource:
     text: str | None = None
     text_pair: str | None = None
     word_column: str | None = None
+    sentence_column: str | None = None
+    keep: tuple[str, ...] = ()
     inherited: bool = False  # the columns are a model's, and the usual names will do as well
 
     def or_columns_of(self, settings: Mapping[str, Any]) -> "QuerySource":
         """Unless columns are given, those that a model's data had."""
         if self.text or self.word_column:
             return self
-        keys = ("header", "text", "text_pair", "word_column")
-        stored = {key: settings.get(key) for key in keys if getattr(self, key) is None}
+        keys = ("header", "text", "text_pair", "word_column", "sentence_column")
+        stored: dict[str, Any] = {
+            key: settings.get(key) for key in keys if getattr(self, key) is None
+        }
         return replace(self, inherited=True, **stored)
 
     def head(self) -> list[str]:
@@ -56,9 +64,14 @@ class QuerySource:
         if self.path is None:
             return "text"
         found = detect_format(self.path, self.format, self.encoding) or guess()
-        return found if found in (*TABLE_FORMATS, "conll", "conllu") else "text"
+        return found if found in (*TABLE_FORMATS, "conll", "conllu", "sgml") else "text"
 
     def lines(self) -> Iterator[tuple[int, str, str]]:
+        if self.keep:
+            raise InputError(
+                f"keep= takes columns of a table, and {self.path or 'standard input'} is read as "
+                "plain lines. If it is a table, name its format, as in format=tsv."
+            )
         for number, line in enumerate(read_lines(self.path, self.encoding), 1):
             yield number, line, place(self.path or "Standard input", number)
 
@@ -85,8 +98,15 @@ def read_asked(source: QuerySource) -> Iterator[Query]:
     """Questions with their contexts. A line is a question, a tab and its context."""
     layout = source.layout(lambda: _with_header(source, ["question", "context"]) or "text")
     if layout != "text":
-        for each in read_questions(str(source.path), format=layout, encoding=source.encoding):
-            yield Query([each.question, each.context], place(each.file, each.line), each.id)
+        for each in read_questions(
+            str(source.path),
+            with_answers=False,
+            keep=source.keep,
+            format=layout,
+            encoding=source.encoding,
+        ):
+            where = place(each.file, each.line)
+            yield Query([each.question, each.context], where, each.id, kept=each.kept)
         return
     for number, line, where in source.lines():
         question, tab, context = line.partition("\t")
@@ -113,12 +133,15 @@ def read_sentences(source: QuerySource, tags: Collection[str]) -> Iterator[Query
     for sentence in read_tagged(
         str(source.path),
         word_column=source.word_column,
+        sentence_column=source.sentence_column,
         with_tags=False,
+        keep=source.keep,
         format=layout,
         header=source.header,
         encoding=source.encoding,
     ):
-        yield Query(sentence.words, place(sentence.file, sentence.line), is_split=True)
+        where = place(sentence.file, sentence.line)
+        yield Query(sentence.words, where, is_split=True, kept=sentence.kept)
 
 
 def _guess_texts(source: QuerySource) -> str:
@@ -126,8 +149,7 @@ def _guess_texts(source: QuerySource) -> str:
     if columns and all(map(is_position, columns)):
         wider = [line.count("\t") >= len(columns) for line in source.head()]
         return "tsv" if any(wider) and all(wider) else "text"
-    layouts = (_with_header(source, [name]) for name in (*columns[:1], *_TEXT_NAMES))
-    return next(filter(None, layouts), "text")
+    return _with_header(source, *([name] for name in (*columns[:1], *_TEXT_NAMES))) or "text"
 
 
 def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
@@ -140,26 +162,41 @@ def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
     return _guess_texts(source)
 
 
-def _with_header(source: QuerySource, names: list[str]) -> str | None:
-    """The format of a file whose first line, or the one below a title, names these columns."""
-    for number, line in enumerate(source.head()[:2]):
+def _with_header(source: QuerySource, *choices: list[str]) -> str | None:
+    """The format of a file whose first line, or the one below a title, names one set of columns."""
+    head = source.head()
+    for names, (number, line) in product(choices, enumerate(head[:2])):
         for layout, separator in (("tsv", "\t"), ("csv", '[,;"]')):
             cells = re.split(separator, line)
-            if has_all(names, cells) and (number == 0 or len(cells) > 1):
+            if not has_all(names, cells) or (number and len(cells) == 1):
+                continue
+            told = source.header or (source.text is not None and not source.inherited)
+            if told or (len(cells) > 1 and not re.search("[,;] ", line)):
                 return layout
+            # Prose may hold such a line too. A table's rows are at least as wide as its header.
+            rows = [re.split(separator, row) for row in head[number + 1 :]]
+            wide = bool(rows) and all(len(row) >= len(re.split("[,;]", line)) for row in rows)
+            is_header = cells == names if len(cells) == 1 else wide
+            if is_header or len(cells) == 1:
+                taken = "a header. For plain lines, add format=text"
+                taken = taken if is_header else "a text. If it is a header, add header=true"
+                log.warning(f"The line {line[:60]!r} is read as {taken}.")
+            return layout if is_header else None
     return None
 
 
 def _from_table(source: QuerySource, layout: str, pairs: bool | None) -> Iterator[Query]:
     assert source.path is not None
-    table = open_table(source.path, layout, source.encoding, [source.text, source.text_pair])
+    names = source.text, source.text_pair
+    table = open_table(source.path, layout, source.encoding, names, every_row=True)
     if not table.names:
         return
     columns = _text_columns(source, table, pairs)
-    for line, values in table.select(columns, source.header):
+    for line, values in table.select(columns, source.header, source.keep):
         # As written, with any outer spaces, because offsets count the characters of the input.
-        texts = [cell_text(value, "the text", table.file, line) for value in values]
-        yield Query(texts, place(table.file, line))
+        texts = [cell_text(value, "the text", table.file, line) for value in values[: len(columns)]]
+        kept = dict(zip(table.kept, values[len(columns) :], strict=True))
+        yield Query(texts, place(table.file, line), kept=kept)
 
 
 def _text_columns(source: QuerySource, table: Table, pairs: bool | None) -> dict[str, str]:

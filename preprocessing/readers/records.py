@@ -1,10 +1,12 @@
 """A table whose records name their own values, as JSON, Parquet and TMX have."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from heedful.preprocessing.readers.columns import is_position, locate, matches
+from heedful.preprocessing.readers.account import Layout
+from heedful.preprocessing.readers.columns import asked, is_position, listing, locate, matches
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 
@@ -14,40 +16,58 @@ Entries = Iterator[tuple[int, dict[str, Any]]]  # a record's line or number, and
 class Records:
     """Read once, with `select`. A nested value has a dotted name, such as translation.en."""
 
-    def __init__(self, file: str, entries: Entries, *, sparse: bool = False) -> None:
-        """In a `sparse` table a record may lack a column, which then has no value there."""
+    def __init__(self, file: str, format: str, entries: Entries) -> None:
         self.file = file
-        self._sparse = sparse
+        self.layout = Layout(file=file, format=format)
+        self.kept: list[str] = []
+        self._sparse = format == "tmx"  # a record may lack a column, which has no value there
         self._rest = ((line, _flatten(values)) for line, values in entries)
         self._head = list(islice(self._rest, HEAD_ROWS))
         self.names = list(dict.fromkeys(name for _, values in self._head for name in values))
 
+    def sample(self, position: int) -> list[str]:
+        values = (record.get(self.names[position]) for _, record in self._head)
+        return [str(value) for value in values if value is not None]
+
     def select(
-        self, columns: Mapping[str, str], header: bool | None
+        self, columns: Mapping[str, str], header: bool | None, keep: Sequence[str] = ()
     ) -> Iterator[tuple[int, list[Any]]]:
         """As `Grid.select`. Records always have names, so `header` changes nothing."""
         if not self._head:
-            return
-        wanted = {
-            setting: self.names[locate(setting, column, self.names, self.file)]
+            return iter(())
+        wanted = [
+            (setting, self.names[locate(setting, column, self.names, self.file)])
             if is_position(column)
-            else column
-            for setting, column in columns.items()
-        }
+            else (setting, column)
+            for setting, column in asked(columns, keep)
+        ]
+        chosen = [self._spelled(column) for _, column in wanted]
+        self.kept = chosen[len(columns) :]
+        self.layout = replace(
+            self.layout, columns=dict(zip(columns, chosen, strict=False)), found=listing(self.names)
+        )
+        return self._values(wanted)
+
+    def _spelled(self, column: str) -> str:
+        found = matches(column, self.names)
+        return self.names[found[0]] if len(found) == 1 else column
+
+    def _values(self, wanted: list[tuple[str, str]]) -> Iterator[tuple[int, list[Any]]]:
         names: list[str] | None = None
         keys: list[str | None] = []
-        never_seen = dict(wanted)
+        never_seen = dict.fromkeys(wanted)
         for line, values in chain(self._head, self._rest):
             if list(values) != names:
                 names, keys = list(values), []
-                for setting, column in wanted.items():
+                for setting, column in wanted:
                     if self._sparse and not matches(column, names):
                         keys.append(None)
-                    else:
-                        keys.append(names[locate(setting, column, names, place(self.file, line))])
-                        never_seen.pop(setting, None)
+                        continue
+                    exact = name if (name := self._spelled(column)) in values else column
+                    keys.append(names[locate(setting, exact, names, place(self.file, line))])
+                    never_seen.pop((setting, column), None)
             yield line, [None if key is None else values[key] for key in keys]
-        for setting, column in never_seen.items():
+        for setting, column in never_seen:
             locate(setting, column, self.names, self.file)
 
 

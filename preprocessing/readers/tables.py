@@ -1,16 +1,18 @@
 """Any table, whatever its format, as the columns that a task asks for."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.arrow import read_arrow, read_parquet, read_saved_dataset
 from heedful.preprocessing.readers.cells import cell_text
 from heedful.preprocessing.readers.columns import is_position
 from heedful.preprocessing.readers.delimited import read_delimited
 from heedful.preprocessing.readers.excel import read_sheet
-from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.files import find_files, place
 from heedful.preprocessing.readers.formats import detect_format
 from heedful.preprocessing.readers.grid import Grid
 from heedful.preprocessing.readers.json_files import read_json, read_json_lines
@@ -34,47 +36,73 @@ def read_table(
     format: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    account: Account | None = None,
+    listed: Collection[str] = (),
 ) -> Iterator[Row]:
     """Every row of every file. `columns` maps settings to their values: {"text": "sentence"}."""
     for path in find_files(pattern):
-        found = detect_format(path, format, encoding)
-        yield from text_rows(open_table(path, found, encoding, columns.values()), columns, header)
+        table = open_table(path, detect_format(path, format, encoding), encoding, columns.values())
+        rows = text_rows(table, columns, header, listed)
+        (account or Account()).add_layout(table.layout)
+        yield from rows
 
 
 def open_table(
-    path: Path, format: str | None, encoding: str | None, columns: Iterable[str | None] = ()
+    path: Path,
+    format: str | None,
+    encoding: str | None,
+    columns: Iterable[str | None] = (),
+    *,
+    every_row: bool = False,
 ) -> Table:
     """`format` is what `detect_format` found. The `columns` help to tell separators and sheets."""
     file = str(path)
     names = [column for column in columns if column is not None and not is_position(column)]
     match format:
         case None | "text" | "tsv" | "csv" | "comma" | "semicolon":
-            return Grid(file, read_delimited(path, format, encoding, names))
+            return Grid(file, *read_delimited(path, format, encoding, names), every_row=every_row)
         case "xlsx":
-            return Grid(file, read_sheet(path, names), even=False)
+            return Grid(file, format, read_sheet(path, names), every_row=every_row)
         case "jsonl":
-            return Records(file, read_json_lines(path, encoding))
+            return Records(file, format, read_json_lines(path, encoding))
         case "json":
-            return Records(file, read_json(path, encoding))
+            return Records(file, format, read_json(path, encoding))
         case "parquet":
-            return Records(file, read_parquet(path))
+            return Records(file, format, read_parquet(path))
         case "arrow":
-            return Records(file, read_arrow(path))
+            return Records(file, format, read_arrow(path))
         case "datasets":
-            return Records(file, read_saved_dataset(path))
+            return Records(file, format, read_saved_dataset(path))
         case "tmx":
-            return Records(file, read_tmx(path, encoding), sparse=True)
+            return Records(file, format, read_tmx(path, encoding))
+        case "sgml":
+            raise InputError(
+                f"{path} holds the segments of one language, in WMT's or IWSLT's markup. Give it "
+                "as source= or target=, or to `heedful translate`."
+            )
     raise InputError(
         f"{path} is read as {format}, and this task needs a table. If it is one, name its "
         "format, as in format=tsv."
     )
 
 
-def text_rows(table: Table, columns: Mapping[str, str], header: bool | None) -> Iterator[Row]:
-    file, labels = table.file, [f"{setting}={column}" for setting, column in columns.items()]
-    for line, values in table.select(columns, header):
-        cells = [
-            without_false_breaks(cell_text(value, label, file, line)).strip()
-            for value, label in zip(values, labels, strict=True)
-        ]
-        yield Row(tuple(cells), file, line)
+def text_rows(
+    table: Table, columns: Mapping[str, str], header: bool | None, listed: Collection[str] = ()
+) -> Iterator[Row]:
+    """The value of a setting that is `listed` may stand in a list of one."""
+    file, names = table.file, [(key in listed, f"{key}={name}") for key, name in columns.items()]
+
+    def row(line: int, values: list[Any]) -> Row:
+        cells = []
+        for value, (may_be_list, name) in zip(values, names, strict=True):
+            if may_be_list and isinstance(value, list):
+                if len(value) > 1:
+                    raise InputError(
+                        f"{place(file, line)}: {name} holds {len(value)} values, and a record "
+                        "takes one. Keep one of them."
+                    )
+                value = value[0] if value else None
+            cells.append(without_false_breaks(cell_text(value, name, file, line)).strip())
+        return Row(tuple(cells), file, line)
+
+    return starmap(row, table.select(columns, header))

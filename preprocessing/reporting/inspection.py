@@ -10,6 +10,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import printable
 
 _RECORDS_AT_ONCE = 256
 
@@ -63,8 +64,3 @@ def for_reading(split: Split, record: dict[str, Any]) -> dict[str, str]:
         )
         texts[column] = printable(text)
     return texts
-
-
-def printable(text: str) -> str:
-    """A control character in users' text must not reach a terminal or a page as one."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from heedful.preprocessing.readers.cells import scalar_text
-from heedful.preprocessing.reporting.inspection import for_reading, printable, spelled_records
+from heedful.preprocessing.reporting.inspection import for_reading, spelled_records
+from heedful.preprocessing.reporting.summary import describe_input
 from heedful.preprocessing.storage.draft import DROPPED_FILE
 from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.utils.text import printable
 
 PAGE_FILE = "report.html"
 
@@ -42,6 +44,7 @@ rt { font-size: 75% }
 def render_page(folder: PreparedFolder, report: dict[str, Any]) -> str:
     title = _text(f"Prepared {folder.task} data")
     sections = {
+        "Input": [f"<p>{_text(line)}</p>" for line in describe_input(report)],
         "Rows": _rows(folder, report),
         "Lengths": [_histogram(name, split) for name, split in report["splits"].items()],
         "Vocabulary": [_coverage(name, each) for name, each in report["vocabularies"].items()],
@@ -118,7 +121,8 @@ def _coverage(name: str, vocabulary: dict[str, Any]) -> str:
         f"covered by the {int(rank):,} most frequent": share
         for rank, share in vocabulary["share_covered_by_top"].items()
     }
-    shares["unknown"] = vocabulary["unknown_share"]
+    shares["unknown tokens"] = vocabulary["unknown_share"]
+    shares["unknown characters"] = vocabulary["unknown_character_share"]
     return (
         f"<h3>{name}: {vocabulary['size']:,} entries, of which the training split uses "
         f"{vocabulary['entries_used']:,}</h3>{_table({k: _share(v) for k, v in shares.items()})}"

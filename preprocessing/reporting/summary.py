@@ -1,5 +1,7 @@
 """The figures of a prepared folder, and their short summary."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,15 +9,24 @@ import numpy as np
 from heedful.preprocessing.storage.draft import DROPPED_FILE, Draft
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import printable
+
+_FILES_SHOWN = 6
+_CHARACTERS_SHOWN = 80
 
 
 def build_report(task: str, draft: Draft) -> dict[str, Any]:
     vocabularies = {
-        name: _coverage(vocabulary, draft.token_counts[name])
+        name: _coverage(vocabulary, draft.token_counts[name], draft.characters[name])
         for name, vocabulary in draft.vocabularies.items()
     }
     return {
         "task": task,
+        "files": [
+            group[0].kind | {"files": [[*filter(None, (x.file, x.partner))] for x in group]}
+            for group in draft.groups.values()
+        ],
+        "first_record": {name: _start_of(value) for name, value in draft.first_record.items()},
         "rows_read": draft.rows_read,
         "rows_kept": draft.rows_kept,
         "rows_dropped": draft.dropped.total(),
@@ -30,8 +41,9 @@ def build_report(task: str, draft: Draft) -> dict[str, Any]:
 
 def summarize(report: dict[str, Any]) -> str:
     lines = [
+        *describe_input(report),
         f"Rows: {report['rows_read']:,} read, {report['rows_kept']:,} kept, "
-        f"{report['rows_dropped']:,} dropped"
+        f"{report['rows_dropped']:,} dropped",
     ]
     if report["dropped"]:
         lines.append(f"Dropped (see {DROPPED_FILE}): {_counts(report['dropped'])}")
@@ -44,10 +56,28 @@ def summarize(report: dict[str, Any]) -> str:
         )
     for name, vocabulary in report["vocabularies"].items():
         line = f"Vocabulary ({name}): {vocabulary['size']:,} entries"
-        if vocabulary["tokens"]:
-            line += f", {vocabulary['unknown_share']:.2%} of training tokens unknown"
+        if (share := vocabulary.get("unknown_character_share")) is not None:
+            line += f", {share:.2%} of the training text's characters unknown"
         lines.append(line)
-    return "\n".join(f"  {line}" for line in [*lines, *report["notes"]])
+    return "\n".join(f"  {printable(line)}" for line in [*lines, *report["notes"]])
+
+
+def describe_input(report: dict[str, Any]) -> Iterator[str]:
+    """What was read, and how. The first reports did not record it."""
+    for group in report.get("files", ()):
+        files, columns = group["files"], group["columns"]
+        how = [group["format"], *(f"{setting}={column}" for setting, column in columns.items())]
+        how += [" to ".join(group["languages"])] if group["languages"] else []
+        more = f", and {len(files) - _FILES_SHOWN:,} more" * (len(files) > _FILES_SHOWN)
+        shown = ", ".join(map(" with ".join, files[:_FILES_SHOWN]))
+        yield f"Read ({', '.join(how)}): {shown}{more}"
+    if record := report.get("first_record"):
+        yield "First record: " + "; ".join(f"{name} {text!r}" for name, text in record.items())
+
+
+def _start_of(value: object) -> str:
+    text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return text[:_CHARACTERS_SHOWN] + "..." * (len(text) > _CHARACTERS_SHOWN)
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -65,7 +95,7 @@ def _lengths(counts: Array) -> dict[str, Any]:
     }
 
 
-def _coverage(vocabulary: Vocabulary, counts: Array) -> dict[str, Any]:
+def _coverage(vocabulary: Vocabulary, counts: Array, characters: Counter[str]) -> dict[str, Any]:
     unknown = int(counts[vocabulary.unk_id])
     ordinary = np.delete(counts, vocabulary.special_ids)
     tokens = int(ordinary.sum()) + unknown
@@ -76,5 +106,6 @@ def _coverage(vocabulary: Vocabulary, counts: Array) -> dict[str, Any]:
         "entries_used": int(np.count_nonzero(ordinary)),
         "tokens": tokens,
         "unknown_share": unknown / max(tokens, 1),
+        "unknown_character_share": characters["unknown"] / max(characters["all"], 1),
         "share_covered_by_top": {str(rank): float(covered[rank - 1]) for rank in ranks if rank},
     }

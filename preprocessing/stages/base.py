@@ -2,7 +2,8 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, TypeVar
@@ -12,18 +13,20 @@ import numpy as np
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
 from heedful.preprocessing.readers.formats import check_format
+from heedful.preprocessing.readers.languages import language_code
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 from heedful.preprocessing.tokenization.training import train_wordpiece
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
-from heedful.preprocessing.utils.parallel import available_cores
+from heedful.preprocessing.utils.parallel import available_cores, ordered_map
 from heedful.preprocessing.utils.progress import status
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _CHARACTERS_FOR_A_WORKER = 4_000_000  # less than this is done before a process has started
 
@@ -55,6 +58,7 @@ class Stage(ABC):
     format: str | None = None
     header: bool | None = None
     encoding: str | None = None
+    language: str | None = later_setting(None)  # of the text that is split into sentences
     vocabulary: str | None = None
     vocab_size: int | None = None
     lowercase: bool | None = None
@@ -75,6 +79,8 @@ class Stage(ABC):
             raise InputError("Give out=DIR, the folder to write the prepared data to.")
         self.check_inputs()
         check_format(self.format)
+        if self.language is not None:
+            self.language = language_code(self.language)
         self.check_range("max_length", self.shortest_max_length, MAX_LENGTH)
         self.check_range("vocab_size", 16, MAX_VOCABULARY)
         self.check_range("valid_size", 0, 10**9)
@@ -139,10 +145,19 @@ class Stage(ABC):
             )
         return self.given_vocabularies[0]
 
-    def worker_count(self, characters: int) -> int:
-        """Processes to encode so much text with: `workers=`, or as many as pay off."""
+    def in_workers(
+        self, function: Callable[[T], R], items: Iterable[T], characters: int
+    ) -> Iterator[R]:
+        """`map`, in `workers=` processes, or in as many as pay off for so much text."""
         useful = max(1, characters // _CHARACTERS_FOR_A_WORKER)
-        return self.workers or min(available_cores(), useful, 8)
+        workers = self.workers or min(available_cores(), useful, 8)
+        try:
+            yield from ordered_map(function, items, workers)
+        except BrokenProcessPool:
+            raise InputError(
+                f"One of the {workers} worker processes ended early, as when memory runs out. Use "
+                "fewer: with workers=1 there is no further process."
+            ) from None
 
     def without_overlap(self, kept: Array, in_valid: Array, drop: Callable[[Array], None]) -> Array:
         """Drop the kept training rows that the validation data holds too, unless that is all."""

@@ -1,18 +1,25 @@
 """A class or a number for each text, or for each pair of texts."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from heedful.preprocessing.cleaning.labels import as_number, in_order, listed, unknown_label
+from heedful.preprocessing.cleaning.labels import (
+    as_number,
+    check_separator,
+    in_order,
+    listed,
+    unknown_label,
+)
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.limits import MAX_REAL_LABEL, MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.columns import listing
 from heedful.preprocessing.readers.files import find_files, place
 from heedful.preprocessing.readers.formats import detect_format
@@ -25,7 +32,8 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 
 _CLASSES_SHOWN = 12
-_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_NO_GOLD_LABEL = "-"  # as in SNLI
+_ROWS_TO_JUDGE = 20
 
 
 class Labelled(NamedTuple):
@@ -42,6 +50,11 @@ def value_of(label: str, where: str = "") -> float:
         raise InputError(
             f"{where}: the label {label[:40]!r} is not a number, and the labels are read as real "
             "values. Mend it, or prepare with labels=classes."
+        )
+    if abs(value) > MAX_REAL_LABEL:
+        raise InputError(
+            f"{where}: the label {label[:40]!r} is beyond the limit of {MAX_REAL_LABEL:g}. Use "
+            "another unit, or its logarithm."
         )
     return value
 
@@ -68,10 +81,13 @@ class ClassificationStage(LabelledStage):
     def to_train_on(self, draft: Draft) -> Iterator[Labelled]:
         counts: Counter[str] = Counter()
         places: dict[str, str] = {}  # where each label first stands
-        for record in self._read(self.input or ""):
+        dash_is_class = cache(self._dash_is_class)
+        for record in self._read(self.input or "", draft):
             texts, label, file, line = record
-            if not label or not all(texts):
-                draft.drop("blank" if label else "no_label", file, line, texts=texts, label=label)
+            has_label = label and (label != _NO_GOLD_LABEL or dash_is_class())
+            if not has_label or not all(texts):
+                reason = "blank" if has_label else "no_label"
+                draft.drop(reason, file, line, texts=texts, label=label)
                 continue
             counts[label] += 1
             if label not in places:
@@ -81,17 +97,23 @@ class ClassificationStage(LabelledStage):
             describe = self._describe_values if self._is_real(places) else self._describe_classes
             describe(draft, counts, places)
 
-    def to_score(self, pattern: str, info: Info) -> Iterator[Labelled]:
+    def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Labelled]:
         known = set(info["labels"] or ())
-        for record in self._read(pattern):
-            if record.label not in known:
-                where = place(record.file, record.line)
-                if not record.label:
-                    raise InputError(f"{where} has no label, so it cannot be scored.")
-                if known:
-                    raise unknown_label(where, record.label, info["labels"])
-                value_of(record.label, where)
-            yield record
+        values: dict[str, str] = {}  # where each first stands
+        for record in self._read(pattern, account):
+            texts, label, file, line = record
+            if label in known:
+                yield record
+            elif label in ("", _NO_GOLD_LABEL):
+                account.drop("no_label", file, line, texts=texts, label=label)
+            elif not any(texts):  # as a spreadsheet's row of totals
+                account.drop("blank", file, line, texts=texts, label=label)
+            elif known:
+                raise unknown_label(place(file, line), label, info["labels"])
+            else:
+                value_of(label, values.setdefault(label, place(file, line)))
+                yield record
+        check_separator(".", values)
 
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
         if (theirs["labels"] is None) != (ours["labels"] is None):
@@ -119,7 +141,13 @@ class ClassificationStage(LabelledStage):
             encoded.changed["records_cut_to_max_length"] += cut
         return encoded
 
-    def _read(self, pattern: str) -> Iterator[Labelled]:
+    def _dash_is_class(self) -> bool:
+        """It is beside a sign such as +, or as one of two classes."""
+        labels = {record.label for record in self._read(self.input or "")} - {"", _NO_GOLD_LABEL}
+        has_signs = not all(any(map(str.isalnum, label)) for label in labels)
+        return self.labels == "classes" or has_signs or len(labels) < 2
+
+    def _read(self, pattern: str, account: Account | None = None) -> Iterator[Labelled]:
         if self.text is None or self.label is None:
             path = find_files(pattern)[0]
             table = open_table(path, detect_format(path, self.format, self.encoding), self.encoding)
@@ -132,7 +160,13 @@ class ClassificationStage(LabelledStage):
         if len(set(columns.values())) < len(columns):
             raise InputError(f"{'=, '.join(columns)}= must each name a column of its own.")
         for (*texts, label), file, line in read_table(
-            pattern, columns, format=self.format, header=self.header, encoding=self.encoding
+            pattern,
+            columns,
+            format=self.format,
+            header=self.header,
+            encoding=self.encoding,
+            account=account,
+            listed=["label"],
         ):
             if max(map(len, texts)) > MAX_SENTENCE_CHARACTERS:
                 raise InputError(
@@ -160,17 +194,13 @@ class ClassificationStage(LabelledStage):
         if self.positive is not None:
             raise InputError("positive= names a class, and these labels are real values.")
         values = np.array([value_of(label, places[label]) for label in counts])
-        with_comma = [label for label in counts if "," in label]
-        if with_comma and all(map(_THOUSANDS.fullmatch, with_comma)):
-            raise InputError(
-                f"{places[with_comma[0]]}: the comma in {with_comma[0]!r} may mark thousands or "
-                "decimals. Write the labels with a decimal point and no other separator."
-            )
+        for mark in ",.":
+            check_separator(mark, places)
         if values.min() == values.max():
             raise InputError(f"Every label of {self.input} is {values[0]:g}: nothing to learn.")
         values = np.sort(values.repeat(list(counts.values())))
         self.labels = "real"
-        draft.info = {"labels": None, "mean": values.mean(), "deviation": values.std()}
+        draft.info |= {"labels": None, "mean": values.mean(), "deviation": values.std()}
         draft.notes.append(f"Labels: real values from {values[0]:g} to {values[-1]:g}")
 
     def _describe_classes(self, draft: Draft, counts: Counter[str], places: dict[str, str]) -> None:
@@ -185,9 +215,15 @@ class ClassificationStage(LabelledStage):
                 f"positive={self.positive} must be one of two classes. {self.input} has: "
                 f"{listed(labels)}."
             )
+        if self.labels == "auto" and len(labels) >= max(_ROWS_TO_JUDGE, 0.9 * counts.total()):
+            raise InputError(
+                f"{self.input} has {len(labels):,} labels in {counts.total():,} rows, so nearly "
+                f"each row is a class of its own. Found {draft.kinds[0].found}. Check label=, or "
+                "add labels=real or labels=classes."
+            )
         _warn_of_slips(labels, places)
         self.labels = "classes"
-        draft.info = {"labels": labels, "label_counts": [counts[label] for label in labels]}
+        draft.info |= {"labels": labels, "label_counts": [counts[label] for label in labels]}
         shown = [f"{label[:40]} ({counts[label]:,})" for label in labels[:_CLASSES_SHOWN]]
         more = f", and {len(labels) - len(shown):,} more" * (len(labels) > len(shown))
         draft.notes.append(f"Classes: {', '.join(shown)}{more}")
@@ -200,6 +236,8 @@ def _warn_of_slips(labels: list[str], places: dict[str, str]) -> None:
         first = spellings.setdefault(label.casefold() if value is None else value, label)
         if first != label:
             log.warning(f"{places[label]}: {label!r} and {first!r} count as two classes.")
+    if _NO_GOLD_LABEL in labels and sum(label[0].isalpha() for label in labels) > 1:
+        log.warning(f"{places[_NO_GOLD_LABEL]}: {_NO_GOLD_LABEL!r} counts as a class.")
     words = [label for label in labels if as_number(label) is None]
     if words and 2 * len(words) < len(labels):
         log.warning(f"{places[words[0]]}: {words[0]!r} counts as a class, among numbers.")

@@ -24,14 +24,15 @@ from heedful.preprocessing.cleaning.selection import (
     validation_count,
 )
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.stages.base import Stage
-from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
+from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import Split, token_field
 from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.tokenization.offsets import count_characters
 from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, count_words
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
-from heedful.preprocessing.utils.parallel import ordered_map
 from heedful.preprocessing.utils.progress import track
 
 # The record of a stage. Not a type parameter: OmegaConf would take a generic class for a dict.
@@ -46,6 +47,7 @@ class Encoded:
     tokens: list[list[int]] = field(default_factory=list)
     targets: list[tuple[Any, ...]] = field(default_factory=list)
     changed: Counter[str] = field(default_factory=Counter)
+    characters: Counter[str] = field(default_factory=Counter)  # all, and the unknown ones
 
     def add(self, tokens: list[int], *targets: Any) -> None:
         self.tokens.append(tokens)
@@ -62,8 +64,8 @@ class LabelledStage(Stage):
         """The usable records of the input. Drops the others, and ends by filling `draft.info`."""
 
     @abstractmethod
-    def to_score(self, pattern: str, info: Info) -> Iterator[R]:
-        """Every record of validation or test files. One that cannot be scored is refused."""
+    def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[R]:
+        """The records of validation or test files that have a label. An unknown one is refused."""
 
     @abstractmethod
     def texts(self, record: R) -> list[str]:
@@ -87,7 +89,6 @@ class LabelledStage(Stage):
 
     def build(self, draft: Draft) -> None:
         records, keys = self._spooled(draft, "train", self.to_train_on(draft))
-        draft.rows_read += draft.dropped.total()
         if not keys.size:
             raise self.nothing_left(draft)
         if self.valid_input is None:
@@ -95,13 +96,14 @@ class LabelledStage(Stage):
             in_train, valid = ~in_valid, records.records(in_valid)
         else:
             given, its_keys = self._spooled(
-                draft, "valid", self.to_score(self.valid_input, draft.info)
+                draft, "valid", self.to_score(self.valid_input, draft.info, draft)
             )
             if not its_keys.size:
-                raise InputError(f"{self.valid_input} is empty: it holds nothing to score.")
+                raise InputError(f"{self.valid_input} is empty, or has no label to score.")
             if seen := int(among(its_keys.sum(1), keys.sum(1)).sum()):
                 draft.notes.append(f"Validation records whose text is also trained on: {seen:,}")
             in_train, valid = np.ones(len(keys), bool), given.records()
+        draft.rows_read += draft.dropped.total()
         vocabulary = self._vocabulary(records, in_train)
         draft.set_vocabulary(vocabulary)
         self._write_train(draft, vocabulary, records, in_train)
@@ -111,6 +113,9 @@ class LabelledStage(Stage):
         """The records, and the (records, texts) keys of their texts."""
         spool, keys, count = draft.spool(name), array("Q"), 0
         for record in track(records, "Reading"):
+            if not draft.first_record:
+                fields = record._asdict().items()
+                draft.first_record = {k: v for k, v in fields if k not in ("file", "line")}
             texts = self.texts(record)
             spool.append(tuple(record), sum(map(len, texts)))
             keys.extend(map(text_key, texts))
@@ -146,7 +151,12 @@ class LabelledStage(Stage):
         return self.bert_vocabulary(texts(), words)
 
     def _encode_chunk(self, vocabulary: Vocabulary, info: Info, chunk: list[Record]) -> Encoded:
-        return self.encode(vocabulary, info, [self.record_type(*record) for record in chunk])
+        records = [self.record_type(*record) for record in chunk]
+        encoded = self.encode(vocabulary, info, records)
+        has_unknown = any(vocabulary.unk_id in ids for ids in encoded.tokens)
+        texts = [text for record in records for text in self.texts(record)]
+        encoded.characters = count_characters(vocabulary, texts, has_unknown)
+        return encoded
 
     def _write_train(
         self, draft: Draft, vocabulary: Vocabulary, records: Spool, in_train: Array
@@ -154,11 +164,8 @@ class LabelledStage(Stage):
         inputs = [token_field("tokens"), pa.field("segment_ids", pa.list_(pa.int8()))]
         schema = pa.schema([*inputs, *self.target_fields(draft.info)])
         writer = draft.split("train", schema)
-        chunks = ordered_map(
-            partial(self._encode_chunk, vocabulary, draft.info),
-            records.chunks(in_train),
-            self.worker_count(records.characters),
-        )
+        encode, characters = partial(self._encode_chunk, vocabulary, draft.info), Counter[str]()
+        chunks = self.in_workers(encode, records.chunks(in_train), records.characters)
         for chunk in track(chunks, "Encoding", records.chunk_count):
             segments = list(map(vocabulary.template.segment_ids, chunk.tokens))
             columns = [chunk.tokens, segments, *zip(*chunk.targets, strict=True)]
@@ -166,18 +173,16 @@ class LabelledStage(Stage):
             writer.write(dict(zip(schema.names, columns, strict=False)), lengths)
             draft.count_tokens(np.fromiter(chain.from_iterable(chunk.tokens), np.int32))
             draft.changed += chunk.changed
-        (counts,) = draft.token_counts.values()
-        unknown = int(counts[vocabulary.unk_id])
-        known = int(np.delete(counts, vocabulary.special_ids).sum())
-        warn_of_unknown_tokens(self.input or "", unknown, known + unknown)
+            characters += chunk.characters
+        draft.count_unknown(self.input or "", characters, training=True)
 
     def _write_valid(self, draft: Draft, vocabulary: Vocabulary, records: list[R]) -> None:
-        ids, lengths = vocabulary.encode_flat([" ".join(self.texts(r)) for r in records])
+        texts = [" ".join(self.texts(record)) for record in records]
+        ids, lengths = vocabulary.encode_flat(texts)
         columns = {name: [getattr(r, name) for r in records] for name in self.valid_schema.names}
         draft.split("valid", self.valid_schema).write(
             columns, lengths + vocabulary.template.overhead(1)
         )
         if self.valid_input is not None:
-            warn_of_unknown_tokens(
-                self.valid_input, int((ids == vocabulary.unk_id).sum()), len(ids)
-            )
+            characters = count_characters(vocabulary, texts, vocabulary.unk_id in ids)
+            draft.count_unknown(self.valid_input, characters, training=False)

@@ -27,14 +27,14 @@ from heedful.preprocessing.instances.sentences import (
     SentenceStore,
     continuing_pieces,
 )
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.documents import Document, read_documents
 from heedful.preprocessing.stages.base import Stage
-from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
+from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.spool import Record, Spool
 from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, count_words
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 from heedful.preprocessing.utils.arrays import Array, random_bits
-from heedful.preprocessing.utils.parallel import ordered_map
 from heedful.preprocessing.utils.progress import track
 
 _TOKENS_AT_ONCE = 2**16  # keeps the arrays of one batch in the processor's cache
@@ -83,7 +83,7 @@ class PretrainingStage(Stage):
         if self.whole_word:
             continuing_pieces(vocabulary)  # refuses a vocabulary with no word boundaries
 
-        train = self._encode(draft, corpus, kept, vocabulary)
+        train = self._encode(draft, corpus, kept, vocabulary, training=True)
         self._check_documents(corpus.name, train)
         if given is None:
             train, valid = self._split_off(train, self._room(vocabulary))
@@ -100,14 +100,20 @@ class PretrainingStage(Stage):
         """Tokens of text in an instance."""
         return self.max_length - vocabulary.template.overhead(2 if self.next_sentence else 1)
 
-    def _documents(self, pattern: str) -> Iterator[Document]:
+    def _documents(self, pattern: str, account: Account | None = None) -> Iterator[Document]:
         return read_documents(
-            pattern, text=self.text, format=self.format, header=self.header, encoding=self.encoding
+            pattern,
+            text=self.text,
+            format=self.format,
+            header=self.header,
+            encoding=self.encoding,
+            account=account,
         )
 
     def _read(self, draft: Draft, name: str, pattern: str) -> _Corpus:
         spool, keys, opens = draft.spool(name), array("Q"), array("b")
-        for text, file, line, continued in track(self._documents(pattern), "Reading"):
+        for text, file, line, continued in track(self._documents(pattern, draft), "Reading"):
+            draft.first_record = draft.first_record or {"text": text}
             spool.append((text, file, line), len(text))
             keys.append(document_key(text))
             opens.append(not continued)
@@ -147,22 +153,29 @@ class PretrainingStage(Stage):
         return self.bert_vocabulary(texts(), words)
 
     def _encode(
-        self, draft: Draft, corpus: _Corpus, kept: Array, vocabulary: Vocabulary
+        self,
+        draft: Draft,
+        corpus: _Corpus,
+        kept: Array,
+        vocabulary: Vocabulary,
+        training: bool = False,
     ) -> _Source:
-        encoder = SentenceEncoder(vocabulary, self.whole_word, self._room(vocabulary))
+        encoder = SentenceEncoder(
+            vocabulary, self.whole_word, self._room(vocabulary), self.language
+        )
         texts = ([text for text, _, _ in chunk] for chunk in corpus.parts.chunks(kept))
-        chunks = ordered_map(encoder, texts, self.worker_count(corpus.parts.characters))
+        chunks = self.in_workers(encoder, texts, corpus.parts.characters)
         store = SentenceStore(draft.scratch)
         waiting = np.flatnonzero(kept)
-        blank, unknown = np.zeros_like(kept), 0
+        blank, characters = np.zeros_like(kept), Counter[str]()
         for sentences in track(chunks, "Encoding", corpus.parts.chunk_count):
             parts, waiting = np.split(waiting, [len(sentences.counts)])
             store.add(sentences, corpus.documents[parts])
             blank[parts] = sentences.counts == 0
-            unknown += int(np.count_nonzero(sentences.ids == vocabulary.unk_id))
+            characters += sentences.characters
         _drop(draft, "blank", corpus.parts.records(blank))
         draft.rows_kept += len(store.part_documents)
-        warn_of_unknown_tokens(corpus.name, unknown, store.tokens)
+        draft.count_unknown(corpus.name, characters, training=training)
         return _Source(store, np.arange(len(store.part_documents)))
 
     def _check_documents(self, name: str, source: _Source) -> None:
@@ -233,9 +246,10 @@ class PretrainingStage(Stage):
             itertools.count(0, size), iter(lambda: list(itertools.islice(plans, size)), [])
         )
         # Building a token's instance is about as much work as encoding a character.
-        workers = self.worker_count(copies * source.store.tokens) if name == "train" else 1
+        work = copies * source.store.tokens
+        made = self.in_workers(builder, batches, work) if name == "train" else map(builder, batches)
         tally: Counter[str] = Counter()
-        for built in track(ordered_map(builder, batches, workers), f"Building {name} instances"):
+        for built in track(made, f"Building {name} instances"):
             writer.write(built.columns, built.lengths)
             tally.update(built.tally)
             if name == "train":

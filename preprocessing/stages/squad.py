@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LENGTH
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.squad import Question, read_questions
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
@@ -18,6 +19,7 @@ from heedful.preprocessing.tokenization.offsets import pieces_of
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, WINDOW_TOKENS, ContextWindows
+from heedful.preprocessing.utils.text import printable
 
 
 class Answered(NamedTuple):
@@ -52,9 +54,7 @@ class SquadStage(LabelledStage):
         ContextWindows.of(vars(self), BERT_SPECIALS.template)
 
     def to_train_on(self, draft: Draft) -> Iterator[Answered]:
-        for question in read_questions(
-            self.input or "", format=self.format, encoding=self.encoding
-        ):
+        for question in self._read(self.input or "", draft):
             texts = [answer.text for answer in question.answers if answer.text.strip()]
             if not texts or not question.question:
                 reason = "blank" if texts else "no_answer"
@@ -62,15 +62,18 @@ class SquadStage(LabelledStage):
                 continue
             yield Answered(*question[:3], texts, _answer_start(question, draft))
 
-    def to_score(self, pattern: str, info: Info) -> Iterator[Answered]:
-        for question in read_questions(pattern, format=self.format, encoding=self.encoding):
-            if not question.answers:
+    def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Answered]:
+        for question in self._read(pattern, account):
+            if question.unanswerable:
                 raise InputError(
-                    f"{place(question.file, question.line)}: question {question.id} has no answer, "
-                    "so it cannot be scored. Unanswerable questions, as in SQuAD 2.0, are not "
-                    "supported."
+                    f"{place(question.file, question.line)}: question {printable(question.id)} has "
+                    "no answer, so it cannot be scored. Unanswerable questions, as in SQuAD 2.0, "
+                    "are not supported."
                 )
-            yield Answered(*question[:3], [answer.text for answer in question.answers])
+            if question.answers:
+                yield Answered(*question[:3], [answer.text for answer in question.answers])
+            else:
+                account.drop("no_answer", question.file, question.line, id=question.id)
 
     def texts(self, record: Answered) -> list[str]:
         return [record.context, record.question]
@@ -99,6 +102,9 @@ class SquadStage(LabelledStage):
             encoded.changed["answers_longer_than_max_answer"] += last - first >= self.max_answer
         return encoded
 
+    def _read(self, pattern: str, account: Account) -> Iterator[Question]:
+        return read_questions(pattern, format=self.format, encoding=self.encoding, account=account)
+
 
 def _answer_start(question: Question, draft: Draft) -> int:
     text, stated = next(answer for answer in question.answers if answer.text.strip())
@@ -113,8 +119,8 @@ def _answer_start(question: Question, draft: Draft) -> int:
             cause = f"is not at answer_start {stated:,}, and occurs more than once in the context"
         raise InputError(
             f"{place(question.file, question.line)}: the answer {text[:60]!r} of question "
-            f"{question.id} {cause}. An answer is an exact part of the context, and answer_start "
-            "counts characters from 0."
+            f"{printable(question.id)} {cause}. An answer is an exact part of the context, and "
+            "answer_start counts characters from 0."
         )
     draft.changed["answer_starts_repaired"] += stated is not None
     draft.changed["answers_taken_at_their_first_occurrence"] += again

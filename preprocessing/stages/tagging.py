@@ -1,23 +1,26 @@
 """A tag for each word: entities, or plain tags such as parts of speech."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, filterfalse, islice
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
 from heedful.preprocessing.cleaning.labels import (
     in_order,
-    is_entity_tag,
     listed,
     marks_entities,
+    role_and_type,
+    stray_tags,
     unknown_label,
 )
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account, Layout
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.tagged import TaggedSentence, read_tagged
+from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
@@ -25,6 +28,9 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import word_windows
 
 log = logging.getLogger(__name__)
+
+_SENTENCES_TO_JUDGE = 50
+_ENDLESS_WORDS = 1_000
 
 
 class Tagged(NamedTuple):
@@ -35,7 +41,7 @@ class Tagged(NamedTuple):
 @dataclass(kw_only=True)
 class TaggingStage(LabelledStage):
     task: ClassVar[str] = "tagging"
-    columns: ClassVar[tuple[str, ...]] = ("word_column", "tag_column")
+    columns: ClassVar[tuple[str, ...]] = ("word_column", "tag_column", "sentence_column")
     record_type: ClassVar[type] = Tagged
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [(name, pa.list_(pa.string())) for name in Tagged._fields]
@@ -43,10 +49,20 @@ class TaggingStage(LabelledStage):
 
     word_column: str | None = None
     tag_column: str | None = None
+    sentence_column: str | None = later_setting(None)
 
     def to_train_on(self, draft: Draft) -> Iterator[Tagged]:
         places: dict[str, str] = {}  # where each tag first stands
-        for words, tags, file, lines in self._read(self.input or ""):
+        sentences = self._read(self.input or "", draft)
+        head = list(islice(sentences, _SENTENCES_TO_JUDGE))
+        if head and self.tag_column is None:
+            _check_columns(head, draft.kinds[0])
+        if len(head) == 1 and len(head[0].words) > _ENDLESS_WORDS:
+            log.warning(
+                f"{self.input} is one sentence of {len(head[0].words):,} words. Found "
+                f"{draft.kinds[0].found}. Part sentences by blank lines, or with sentence_column=."
+            )
+        for words, tags, file, lines, _ in chain(head, sentences):
             for tag, line in zip(tags, lines, strict=True):
                 if tag not in places:
                     places[tag] = place(file, line)
@@ -57,26 +73,30 @@ class TaggingStage(LabelledStage):
                 f"Every word of {self.input} has the tag {labels[0]!r}. A tagger needs at least "
                 "two tags: check tag_column=."
             )
-        plain = [tag for tag in labels if tag != "O" and not is_entity_tag(tag)]
-        if plain and 2 * len(plain) < len(labels):
+        has_entities, strays = marks_entities(labels), stray_tags(labels)
+        if strays and ("O" in labels or 2 * len(strays) < len(labels)):
             log.warning(
-                f"{places[plain[0]]}: the tag {plain[0]!r} is not O and has no prefix such as B- "
+                f"{places[strays[0]]}: the tag {strays[0]!r} is not O and has no mark such as B- "
                 "or I-, so all tags are read as plain ones, and no entities are scored."
             )
-        draft.info = {"labels": labels}
-        draft.notes.append(f"{'Plain' if plain else 'Entity'} tags: {listed(labels)}")
+        elif "O" in labels and not has_entities:
+            log.warning(
+                f"No tag of {self.input} opens an entity, as B-LOC does, so none is scored."
+            )
+        draft.info |= {"labels": labels}
+        draft.notes.append(f"{'Entity' if has_entities else 'Plain'} tags: {listed(labels)}")
 
-    def to_score(self, pattern: str, info: Info) -> Iterator[Tagged]:
-        known = _scorable(info["labels"])
-        for words, tags, file, lines in self._read(pattern):
+    def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Tagged]:
+        is_scorable = _scorable(info["labels"])
+        for words, tags, file, lines, _ in self._read(pattern, account):
             for tag, line in zip(tags, lines, strict=True):
-                if tag not in known:
+                if not is_scorable(tag):
                     raise unknown_label(place(file, line), tag, info["labels"])
             yield Tagged(words, tags)
 
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
-        if unknown := set(theirs["labels"]) - _scorable(ours["labels"]):
-            raise unknown_label(where, min(unknown), ours["labels"])
+        for tag in filterfalse(_scorable(ours["labels"]), theirs["labels"]):
+            raise unknown_label(where, tag, ours["labels"])
 
     def texts(self, record: Tagged) -> list[str]:
         return [" ".join(record.words)]
@@ -96,21 +116,40 @@ class TaggingStage(LabelledStage):
             encoded.changed["sentences_in_several_windows"] += len(windows) > 1
         return encoded
 
-    def _read(self, pattern: str) -> Iterator[TaggedSentence]:
+    def _read(self, pattern: str, account: Account) -> Iterator[TaggedSentence]:
         return read_tagged(
             pattern,
             word_column=self.word_column,
             tag_column=self.tag_column,
+            sentence_column=self.sentence_column,
             format=self.format,
             header=self.header,
             encoding=self.encoding,
+            account=account,
         )
 
 
-def _scorable(labels: list[str]) -> set[str]:
+def _check_columns(sentences: list[TaggedSentence], layout: Layout) -> None:
+    """Refuse tags that are evidently words."""
+    words = {word for sentence in sentences for word in sentence.words}
+    tags = [tag for sentence in sentences for tag in sentence.tags]
+    distinct = set(tags)
+    if marks_entities(distinct):
+        return
+    is_swapped = len(distinct) > len(words) > 1 and marks_entities(words)
+    if is_swapped or len(distinct) >= max(20, 0.9 * len(words), 0.2 * len(tags)):
+        word, tag = (layout.columns[setting] for setting in ("word_column", "tag_column"))
+        raise InputError(
+            f"{layout.file} starts with {len(distinct):,} different tags for {len(words):,} "
+            f"different words, so these are hardly its tags. Found {layout.found}. Name the "
+            f"columns, as in word_column={tag} tag_column={word}."
+        )
+
+
+def _scorable(labels: list[str]) -> Callable[[str], bool]:
     """Entities of a known type can be scored in any scheme: B-LOC by a model that knows I-LOC."""
+    known = set(labels)
     if not marks_entities(labels):
-        return set(labels)
-    types = {tag[1:] for tag in labels if tag != "O"}
-    tags = (role + type_ for role in "BIESLU" for type_ in types)
-    return {"O", *filter(is_entity_tag, tags)}
+        return known.__contains__
+    types = {parts[1] for parts in map(role_and_type, labels) if parts}
+    return lambda tag: tag in known or tag == "O" or (role_and_type(tag) or (0, None))[1] in types

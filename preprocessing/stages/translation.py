@@ -1,6 +1,7 @@
 """Sentence pairs for the translators: `<start> ... <end>` on both sides."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -20,14 +21,16 @@ from heedful.preprocessing.cleaning.selection import (
 )
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.files import find_files, place
 from heedful.preprocessing.readers.formats import TABLE_FORMATS, detect_format
-from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.readers.pairs import Pair, read_pairs
+from heedful.preprocessing.readers.segments import read_segments
 from heedful.preprocessing.stages.base import Stage
-from heedful.preprocessing.storage.draft import Draft, warn_of_unknown_tokens
+from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import list_column, token_field
 from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.tokenization.offsets import count_characters
 from heedful.preprocessing.tokenization.template import TRANSLATION_SPECIALS
 from heedful.preprocessing.tokenization.training import (
     SAMPLE_CHARACTERS,
@@ -37,7 +40,6 @@ from heedful.preprocessing.tokenization.training import (
 )
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array, offsets_of, scramble
-from heedful.preprocessing.utils.parallel import ordered_map
 from heedful.preprocessing.utils.progress import track
 
 _TRAINERS = {"subword": train_subwords, "word": train_words}
@@ -66,6 +68,7 @@ class _Encoded(NamedTuple):
     dropped: list[tuple[str, Record]]
     cut: int
     texts: dict[str, list[str]]
+    characters: list[Counter[str]]
 
 
 @dataclass(kw_only=True)
@@ -117,12 +120,14 @@ class TranslationStage(Stage):
         self.joint_vocabulary = vocabularies[0] is vocabularies[1]
         draft.set_vocabulary(*vocabularies)
         encode = partial(_encode, vocabularies, self.max_length, self.max_ratio)
-        workers = self.worker_count(pairs.characters)
-        train = ordered_map(encode, pairs.chunks(in_train), workers)
+        train = self.in_workers(encode, pairs.chunks(in_train), pairs.characters)
         train_chunks = track(train, "Encoding", pairs.chunk_count)
         self._write(draft, "train", train_chunks, vocabularies)
         encode = partial(encode, keep_all=self.has_validation_file, with_text=True)
         self._write(draft, "valid", map(encode, _merged(valid_chunks)), vocabularies)
+        if self.source_column is self.target_column is None:
+            draft.info["layout"]["inferred"] = True  # so `evaluate` does not insist on these names
+            self.source_column, self.target_column = map(draft.kinds[0].columns.get, self.columns)
 
     def _select(self, draft: Draft) -> tuple[Spool, Array, Iterator[list[Record]]]:
         """All pairs, which of them to train on, and the validation pairs. The hashes end here."""
@@ -147,7 +152,12 @@ class TranslationStage(Stage):
         return corpus.pairs, in_train, valid_chunks
 
     def _pairs(
-        self, source: str | None, target: str | None, table: str | None, format: str | None
+        self,
+        source: str | None,
+        target: str | None,
+        table: str | None,
+        format: str | None,
+        account: Account | None = None,
     ) -> Iterator[Pair]:
         return read_pairs(
             source=source,
@@ -158,13 +168,15 @@ class TranslationStage(Stage):
             format=format,
             header=self.header,
             encoding=self.encoding,
+            account=account,
         )
 
     def _read(
         self, draft: Draft, name: str, source: str | None, target: str | None, table: str | None
     ) -> _Corpus:
         spool, source_keys, target_keys = draft.spool(name), array("Q"), array("Q")
-        for pair in track(self._pairs(source, target, table, self.format), "Reading"):
+        for pair in track(self._pairs(source, target, table, self.format, draft), "Reading"):
+            draft.first_record = draft.first_record or {"source": pair[0], "target": pair[1]}
             characters = len(pair.source) + len(pair.target)
             if characters > MAX_SENTENCE_CHARACTERS:
                 _check_size(pair)
@@ -201,7 +213,7 @@ class TranslationStage(Stage):
                 for pair in self._pairs(None, None, str(file), found):
                     yield from (pair.source, pair.target)
             else:
-                for line in read_lines(file, self.encoding):
+                for _, line in read_segments(file, None, self.encoding)[1]:
                     yield from (line, *line.split("\t"))
 
     def _split_off(self, corpus: _Corpus, kept: Array) -> Array:
@@ -244,7 +256,7 @@ class TranslationStage(Stage):
     ) -> None:
         training = name == "train"
         writer = draft.split(name, _TRAIN_SCHEMA if training else _VALID_SCHEMA)
-        unknown, tokens = [0, 0], [0, 0]
+        characters = [Counter[str](), Counter[str]()]
         for chunk in chunks:
             source, target = chunk.sides
             columns = {"source": list_column(*source), "target": list_column(*target)}
@@ -253,9 +265,8 @@ class TranslationStage(Stage):
             draft.changed["validation_pairs_cut"] += chunk.cut
             for reason, pair in chunk.dropped:
                 _drop(draft, reason, [pair])
-            for side, (ids, lengths) in enumerate(chunk.sides):
-                unknown[side] += int(np.count_nonzero(ids == vocabularies[side].unk_id))
-                tokens[side] += len(ids) - _TAGS * len(lengths)
+            for side, (ids, _) in enumerate(chunk.sides):
+                characters[side] += chunk.characters[side]
                 if training:
                     draft.count_tokens(ids, target=side == 1)
         if training or self.has_validation_file:
@@ -263,7 +274,7 @@ class TranslationStage(Stage):
             for side, option in enumerate(("source", "target")):
                 file = getattr(self, prefix + option)
                 file = file or f"the {option} side of {getattr(self, prefix + 'input')}"
-                warn_of_unknown_tokens(file, unknown[side], tokens[side])
+                draft.count_unknown(file, characters[side], training=training, target=side == 1)
 
 
 def _check_size(pair: Pair) -> None:
@@ -312,10 +323,7 @@ def _encode(
     for reason, faulty in () if keep_all else faults.items():
         dropped += [(reason, pairs[index]) for index in np.flatnonzero(kept & faulty)]
         kept &= ~faulty
-    texts = {}
-    if with_text:
-        texts["source_text"] = [pair[0] for pair in compress(pairs, kept)]
-        texts["target_text"] = [pair[1] for pair in compress(pairs, kept)]
+    texts = [[pair[side] for pair in compress(pairs, kept.tolist())] for side in (0, 1)]
     return _Encoded(
         sides=[
             _framed(*side, kept, room, each) for side, each in zip(sides, vocabularies, strict=True)
@@ -323,7 +331,11 @@ def _encode(
         kept=int(kept.sum()),
         dropped=dropped,
         cut=int((kept & faults["too_long"]).sum()),
-        texts=texts,
+        texts={"source_text": texts[0], "target_text": texts[1]} if with_text else {},
+        characters=[
+            count_characters(each, text, each.unk_id in ids)
+            for each, text, (ids, _) in zip(vocabularies, texts, sides, strict=True)
+        ],
     )
 
 

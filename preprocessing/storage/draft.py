@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from heedful.preprocessing.readers.account import Account, Layout
 from heedful.preprocessing.storage.split import SplitWriter
 from heedful.preprocessing.storage.spool import Spool
 from heedful.preprocessing.tokenization.vocabulary import (
@@ -25,11 +26,12 @@ DROPPED_FILE = "dropped.jsonl"
 _UNKNOWN_SHARE_TO_WARN = 0.05
 
 
-class Draft(ExitStack):
+class Draft(Account, ExitStack):
     """Takes a stage's splits, vocabulary and accounts. Leaving its `with` closes its files."""
 
     def __init__(self, path: Path, scratch: Path) -> None:
-        super().__init__()
+        Account.__init__(self)
+        ExitStack.__init__(self)
         self.path = path
         self.scratch = scratch  # deleted afterwards
         self.vocabularies: dict[str, Vocabulary] = {}  # by file name
@@ -39,9 +41,10 @@ class Draft(ExitStack):
         self.notes: list[str] = []  # further lines of the summary
         self.rows_read = 0
         self.rows_kept = 0
-        self.dropped: Counter[str] = Counter()  # rows, by reason
+        self.first_record: dict[str, Any] = {}  # as it was read
         self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
         self.token_counts: dict[str, Array] = {}  # in the training split, by vocabulary file
+        self.characters: dict[str, Counter[str]] = {}  # likewise: "all", and the "unknown" ones
         # A file's name may hold bytes that are not text.
         dropped = (path / DROPPED_FILE).open("w", encoding="utf-8", errors="backslashreplace")
         self._dropped_file = self.enter_context(dropped)
@@ -52,6 +55,7 @@ class Draft(ExitStack):
             self.vocabularies[TARGET_TOKENIZER_FILE] = target
         for name, each in self.vocabularies.items():
             self.token_counts[name] = np.zeros(len(each), np.int64)
+            self.characters[name] = Counter()
 
     def split(self, name: str, schema: pa.Schema) -> SplitWriter:
         """Start the split "train" or "valid". One that stays empty is left out."""
@@ -62,9 +66,12 @@ class Draft(ExitStack):
     def spool(self, name: str) -> Spool:
         return Spool(self.scratch / name)
 
+    def add_layout(self, layout: Layout) -> None:
+        super().add_layout(layout)
+        self.info.setdefault("layout", layout.kind)
+
     def drop(self, reason: str, file: str, line: int, **content: Any) -> None:
-        """Account for a row that was read and is not kept."""
-        self.dropped[reason] += 1
+        super().drop(reason, file, line)
         entry = {"reason": reason, "file": file, "line": line, **content}
         self._dropped_file.write(json.dumps(entry, ensure_ascii=False) + "\n")
 
@@ -73,11 +80,15 @@ class Draft(ExitStack):
         counts = list(self.token_counts.values())[-1 if target else 0]
         counts += np.bincount(ids, minlength=len(counts))
 
-
-def warn_of_unknown_tokens(file: str, unknown: int, tokens: int) -> None:
-    if unknown > _UNKNOWN_SHARE_TO_WARN * tokens:
-        log.warning(
-            "%.1f%% of the tokens of %s are unknown to the vocabulary. Check that it suits the "
-            "language, or train a larger one.",
-            *(100 * unknown / tokens, file),
-        )
+    def count_unknown(
+        self, file: str, characters: Counter[str], *, training: bool, target: bool = False
+    ) -> None:
+        """Take the `count_characters` of a file's text, and warn if many are unknown."""
+        if training:
+            list(self.characters.values())[-1 if target else 0].update(characters)
+        if characters["unknown"] > _UNKNOWN_SHARE_TO_WARN * characters["all"]:
+            log.warning(
+                "%.1f%% of the characters of %s are unknown to the vocabulary. Check that it suits "
+                "the language, or train a larger one.",
+                *(100 * characters["unknown"] / characters["all"], file),
+            )

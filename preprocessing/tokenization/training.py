@@ -32,6 +32,10 @@ _SMALLEST_SIZE_WITH_BYTES = 400
 _ESCAPED_WORD_MARK = "\ufdd0"  # a noncharacter, which Unicode sets aside for such internal use
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 CJK_CHARACTER = re.compile(f"[{_CJK}]")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")  # Thai, Lao, Myanmar, Khmer
+_LONGEST_WORD = 100  # WordPiece makes a longer one unknown, since its time grows with the cube
+_RUN = f".{{1,{_LONGEST_WORD}}}"
+_DIVIDE = pre_tokenizers.Split(Regex(rf"{_RUN}(?!\p{{M}})|{_RUN}"), "isolated")  # not before a mark
 
 
 def count_words(text: str) -> int:
@@ -90,13 +94,20 @@ def train_wordpiece(
 ) -> Vocabulary:
     """BERT's kind of vocabulary, in which `##` marks a piece that continues a word."""
 
-    def tokenizer_of(entries: Iterable[str]) -> Tokenizer:
+    def tokenizer_of(entries: Iterable[str], *, divide: bool) -> Tokenizer:
         tokenizer = bert_tokenizer(entries, lowercase=lowercase, strip_accents=strip_accents)
         steps = [tokenizer.normalizer, normalizers.NFC()]
         tokenizer.normalizer = normalizers.Sequence(steps)
+        if divide:
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, _DIVIDE])
         return tokenizer
 
-    counts = _count_pieces(texts, tokenizer_of(BERT_SPECIALS.all))
+    counts = _count_pieces(texts, tokenizer_of(BERT_SPECIALS.all, divide=False))
+    divide = any(len(piece) > _LONGEST_WORD or _UNSPACED.search(piece) for piece in counts)
+    for piece in [piece for piece in counts if len(piece) > _LONGEST_WORD]:
+        count = counts.pop(piece)
+        for part, _ in _DIVIDE.pre_tokenize_str(piece):
+            counts[part] += count
     alphabet = _by_frequency(_count_characters(counts))
     inner = {character for piece in counts for character in piece[1:]}
     needed = len(BERT_SPECIALS.all) + len(alphabet) + len(inner)
@@ -109,7 +120,7 @@ def train_wordpiece(
     ids = _train_bpe(
         counts, size=size, reserved=reserved, alphabet=alphabet, continuing_subword_prefix="##"
     )["vocab"]
-    return Vocabulary(tokenizer_of(sorted(ids, key=ids.get)))
+    return Vocabulary(tokenizer_of(sorted(ids, key=ids.get), divide=divide))
 
 
 def _translation_tokenizer(lowercase: bool, strip_accents: bool, *, split_cjk: bool) -> Tokenizer:

@@ -6,6 +6,7 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.tokenization.template import Template
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
@@ -81,6 +82,11 @@ def word_windows(vocabulary: Vocabulary, words: Sequence[str], max_length: int) 
         if positions:
             windows.append(WordWindow(template.frame(ids[start:end]), positions))
     return windows
+
+
+def start_of(text: str, tokens: int) -> str:
+    """More than enough for so many tokens. Encoding takes 200 bytes for each character."""
+    return text[: max(MAX_SENTENCE_CHARACTERS, 20 * tokens)]
 
 
 def _bounds(length: int, room: int, stride: int) -> list[tuple[int, int]]:

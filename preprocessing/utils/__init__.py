@@ -1,1 +1,1 @@
-"""Array, process and progress helpers that know nothing of text."""
+"""Helpers for arrays, processes and the terminal, which know nothing of the tasks."""

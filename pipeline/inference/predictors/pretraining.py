@@ -23,7 +23,9 @@ class MaskFiller(TaskPredictor):
         """The one place where a special token in a text is not text."""
         mask, sequences = self.vocabulary.mask_id, []
         for query in queries:
-            between = (self.vocabulary.encode(text.split(self._mask)) for text in query.texts)
+            between = (
+                self.vocabulary.encode(text.split(self._mask)) for text in self.starts(query)
+            )
             parts = [[id_ for run in runs for id_ in (mask, *run)][1:] for runs in between]
             sequences.append(self.fit(query, parts))
         return sequences

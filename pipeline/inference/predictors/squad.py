@@ -52,7 +52,8 @@ class Answerer(TaskPredictor):
         for query in queries:
             if len(query.texts) != 2:
                 raise InputError(f"{query.where} must be a question and its context.")
-            (question,), context = self.vocabulary.encode(query.texts[:1]), split(query.texts[1])
+            (question,) = self.vocabulary.encode(self.starts(query)[:1])
+            context = split(query.texts[1])
             yield context, windows_of(self.vocabulary, question, context.ids)
 
 

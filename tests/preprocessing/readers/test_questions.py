@@ -47,7 +47,7 @@ def flat(questions):
 def test_questions_come_back_as_written(write, layout, written):
     path = write("a.json", "\ufeff" + layout(written))
     expected = [(f"q{n}", *question, path, n) for n, question in enumerate(written, 1)]
-    assert list(read_questions(path)) == expected
+    assert [question[:6] for question in read_questions(path)] == expected
 
 
 def test_a_table_needs_no_ids_offsets_or_answers(write):

@@ -41,7 +41,7 @@ def test_a_fraction_means_regression_unless_told_otherwise(labelled, records):
     "rows, options, message",
     [
         ("a\tno\nb\tyes\n", {"valid": "c\tno\nd\tmaybe\n"}, r"valid.tsv, line 3.*'maybe'.*no, yes"),
-        ("a\tno\nb\tyes\n", {"valid": "c\t\n"}, "valid.tsv, line 2 has no label"),
+        ("a\tno\nb\tyes\n", {"valid": "c\t\n"}, "valid.tsv is empty, or has no label"),
         ("a\tno\nb\tyes\n", {"valid": ""}, "valid.tsv is empty"),
         ("a\tno\nb\tyes\n", {"positive": "Yes"}, "positive=Yes .* no, yes"),
         ("a\t0.5\nb\tnan\n", {}, "line 3: the label 'nan' is not a number"),

@@ -108,7 +108,7 @@ def test_the_fingerprint_tells_order_and_text_options(bert_entries):
 def test_text_in_another_script_gets_a_warning(write, prepared, bert_entries, caplog):
     path = write("korean.txt", "한국어 a\n한국어\n\n한국어\n한국어\n")
     prepared(PretrainingStage, input=path, vocabulary=bert_entries("a"))
-    assert f"80.0% of the tokens of {path} are unknown" in caplog.text
+    assert f"92.3% of the characters of {path} are unknown" in caplog.text
 
 
 def test_a_recorded_vocabulary_opens_after_tokenizers_gains_an_option(trained, tmp_path):

@@ -25,10 +25,11 @@ class CountingStage(LabelledStage):
     count_column: str = "count"
 
     def to_train_on(self, draft):
-        return self.to_score(self.input, draft.info)
+        return self.to_score(self.input, draft.info, draft)
 
-    def to_score(self, pattern, info):
-        for (text, count), _, _ in read_table(pattern, {c: getattr(self, c) for c in self.columns}):
+    def to_score(self, pattern, info, account):
+        columns = {setting: getattr(self, setting) for setting in self.columns}
+        for (text, count), _, _ in read_table(pattern, columns, account=account):
             yield Counted(text, int(count))
 
     def texts(self, record):

@@ -1,0 +1,48 @@
+"""What the readers found in a command's files: how each was read, and which rows were unusable."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """How one file was read."""
+
+    file: str
+    format: str
+    columns: dict[str, str] = field(default_factory=dict)  # by setting; positions, with no header
+    found: str = ""  # all of its columns, for a message
+    partner: str | None = None  # the file of its targets
+    languages: list[str] | None = None  # of source and target, where names tell them
+
+    @property
+    def kind(self) -> dict[str, Any]:
+        """What a model keeps of it: no path, and no text of the data."""
+        return {"format": self.format, "columns": self.columns, "languages": self.languages}
+
+
+class Account:
+    def __init__(self) -> None:
+        self.groups: dict[str, list[Layout]] = {}  # the files that were read alike, in order
+        self.dropped: Counter[str] = Counter()  # rows, by reason
+
+    @property
+    def kinds(self) -> list[Layout]:
+        """The first file of each group."""
+        return [group[0] for group in self.groups.values()]
+
+    def add_layout(self, layout: Layout) -> None:
+        self.groups.setdefault(repr(layout.kind), []).append(layout)
+
+    def drop(self, reason: str, file: str, line: int, **content: Any) -> None:
+        """Account for a row that was read and is not kept."""
+        self.dropped[reason] += 1
+
+    def warn_of_dropped(self, name: str) -> None:
+        """For a command that has no summary."""
+        for reason, count in self.dropped.items():
+            log.warning(f"Rows of {name} that are left out: {count:,} {reason.replace('_', ' ')}.")
