@@ -1,5 +1,5 @@
 # Examples:
-#   heedful predict checkpoint=runs/reviews input=new.csv output=labels.jsonl
+#   heedful predict checkpoint=runs/reviews input=new.csv keep=id output=labels.csv
 #   echo "Oslo wins." | heedful predict checkpoint=dslim/bert-base-NER
 #   echo "Paris is the [MASK] of France." | heedful predict checkpoint=runs/bert attention=pictures
 #   heedful predict checkpoint=runs/bert input=sentences.txt embed=true
@@ -9,10 +9,12 @@
 
 checkpoint: ???      # a run folder, a model folder, or a Hugging Face BERT by folder or name
 input: null          # null reads standard input
-output: null         # null writes standard output
+output: null         # null writes standard output; a name may end in .csv, .tsv, .jsonl or .json, and .gz
+keep: null           # columns to copy into each output, as in keep=id,date
 text: null           # columns; null takes those that the model's data had
 text_pair: null
 word_column: null
+sentence_column: null
 format: null         # text forces plain lines, and answers a pipe as it comes
 header: null
 encoding: null       # null is UTF-8

@@ -14,6 +14,7 @@
 #   valid_input=F | valid_size=N validation data, or the share or count to split off (5%, to 2,000)
 #   vocabulary=F | vocab_size=N  a vocab.txt, tokenizer.json or checkpoint, or the size to train
 #   max_length= lowercase= strip_accents= format= header= encoding= workers= seed=
+#   language=CODE                whose rules split sentences; for translation, the source's
 # translation:
 #   source=F target=F [valid_source=F valid_target=F], or input=F [source_column= target_column=]
 #   joint_vocabulary=true level=subword|word max_ratio=3 drop_copies=true exclude=TEST_FILE
@@ -24,7 +25,7 @@
 # squad:
 #   input=F max_question=64 max_answer=30 [stride=TOKENS]
 # tagging:
-#   input=F [word_column= tag_column=]
+#   input=F [word_column= tag_column= sentence_column=]
 #
 # `heedful prepare task=NAME --cfg job` prints every setting of a task with its default.
 

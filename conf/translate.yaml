@@ -6,7 +6,7 @@
 
 checkpoint: ???      # a run folder or a model folder
 input: null          # null reads standard input
-output: null         # null writes standard output
+output: null         # null writes standard output; .csv, .tsv and .jsonl hold the sources too
 beam: 5
 n_best: null         # print so many translations with their scores, as JSON Lines
 length_penalty: 1.0  # a score is the log probability / length ** length_penalty
@@ -14,6 +14,7 @@ length_ratio: 2.0    # a translation has at most length_ratio * source tokens + 
 target: null         # score these given translations of the input, as JSON Lines
 attention: null      # a folder that gets a heat map and the weights of each line
 lines_at_once: null  # read before answering: 2,000, or 1 on a terminal
+format: null         # text translates markup too, where null takes the <seg> of WMT and IWSLT
 encoding: null       # of the input; null is UTF-8
 device: auto         # or cpu, cuda, cuda:1
 precision: 32-true   # bf16-mixed or 16-mixed is faster on a GPU

@@ -141,6 +141,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "fingerprint": fingerprint,
         "settings": dataclasses.asdict(stage) | resolved,
         "info": draft.info,
+        "files": report["files"],
         "request": request,
         "vocabularies": vocabularies,
         "splits": {name: len(split) for name, split in draft.splits.items()},

@@ -1,6 +1,5 @@
 """heedful predict"""
 
-import json
 import shutil
 import sys
 import tempfile
@@ -10,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import refuse_to_replace, writing
+from heedful.pipeline.commands.output import refuse_to_replace
+from heedful.pipeline.commands.results import check_output_name, with_kept, writing_results
 from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.inference.pictures import attention_folder
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of
@@ -23,7 +23,15 @@ from heedful.preprocessing.readers.queries import Query, QuerySource
 from heedful.preprocessing.storage.writing import reporting_failure_to_write
 
 RECORDS_AT_ONCE = 2_000
-_OF_A_SOURCE = ("format", "header", "encoding", "text", "text_pair", "word_column")
+_OF_A_SOURCE = (
+    "format",
+    "header",
+    "encoding",
+    "text",
+    "text_pair",
+    "word_column",
+    "sentence_column",
+)
 
 
 @dataclass
@@ -34,6 +42,8 @@ class Settings:
     text: str | None
     text_pair: str | None
     word_column: str | None
+    sentence_column: str | None
+    keep: str | None
     format: str | None
     header: bool | None
     encoding: str | None
@@ -58,21 +68,23 @@ def run(line: CommandLine) -> None:
     at_once = settings.lines_at_once or (1 if typing else RECORDS_AT_ONCE)
     queries = _queries(reader, settings, typing)
     live = settings.input is None and at_once == 1
-    with writing(settings.output) as out, attention_folder(settings.attention, live) as pictures:
+    with (
+        writing_results(settings.output) as write,
+        attention_folder(settings.attention, live) as pictures,
+    ):
         while chunk := list(islice(queries, min(at_once, sys.maxsize))):
             predictions = _predictions(reader, chunk, settings.pooling)
             if pictures is not None:
                 quietly = [query._replace(where="") for query in chunk]
                 pictures.add(map(reader.attention, reader.encode(quietly)))
-            for prediction in predictions:
-                print(json.dumps(prediction, ensure_ascii=False), file=out)
-            out.flush()
+            write(map(with_kept, predictions, (query.kept for query in chunk)))
 
 
 def _check(settings: Settings) -> None:
     for name in ("top", "lines_at_once"):
         if (value := getattr(settings, name)) is not None and value < 1:
             raise InputError(f"{name}={value} must be at least 1.")
+    check_output_name(settings.output)
     refuse_to_replace(settings.output, settings.input, checkpoint=settings.checkpoint)
 
 
@@ -83,10 +95,11 @@ def _predictions(reader: TextEncoder, queries: list[Query], pooling: str) -> lis
 
 
 def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[Query]:
+    options = {name: getattr(settings, name) for name in _OF_A_SOURCE}
+    keep = tuple(filter(None, map(str.strip, (settings.keep or "").strip("[]").split(","))))
+
     def read(path: Path | None) -> Iterator[Query]:
-        return reader.read(
-            QuerySource(path=path, **{k: getattr(settings, k) for k in _OF_A_SOURCE})
-        )
+        return reader.read(QuerySource(path=path, keep=keep, **options))
 
     if settings.input is not None:
         for path in find_files(settings.input):

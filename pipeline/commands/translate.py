@@ -1,6 +1,5 @@
 """heedful translate"""
 
-import json
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,7 +7,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import refuse_to_replace, writing
+from heedful.pipeline.commands.output import refuse_to_replace
+from heedful.pipeline.commands.results import Result, check_output_name, writing_results
 from heedful.pipeline.inference.pictures import AttentionFolder, attention_folder
 from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
 from heedful.pipeline.interchange.folder import load_on_device
@@ -16,8 +16,8 @@ from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
-from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.readers.segments import read_segments
 
 T = TypeVar("T")
 
@@ -36,6 +36,7 @@ class Settings:
     target: str | None
     attention: str | None
     lines_at_once: int | None
+    format: str | None
     encoding: str | None
     device: str
     precision: Precision
@@ -57,13 +58,17 @@ def run(line: CommandLine) -> None:
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else LINES_AT_ONCE)
     live = settings.input is None and at_once == 1
-    with writing(settings.output) as out, attention_folder(settings.attention, live) as pictures:
+    bare = "translation" if settings.target is None and settings.n_best is None else None
+    with (
+        writing_results(settings.output, line=bare) as write,
+        attention_folder(settings.attention, live) as pictures,
+    ):
         if settings.target is None:
             results = _translations(translator, settings, search, at_once, pictures)
         else:
             results = _pair_scores(translator, settings, at_once, pictures)
-        for lines in results:
-            print(*lines, sep="\n", file=out, flush=True)
+        for chunk in results:
+            write(chunk)
 
 
 def _check(settings: Settings) -> None:
@@ -71,6 +76,9 @@ def _check(settings: Settings) -> None:
         raise InputError(f"lines_at_once={settings.lines_at_once} must be at least 1.")
     if settings.target is not None and settings.input is None:
         raise InputError("target= scores given pairs, so it needs their sources as input=FILE.")
+    if settings.format not in (None, "text"):
+        raise InputError(f"format={settings.format}: `heedful translate` takes only format=text.")
+    check_output_name(settings.output)
     inputs = [settings.input] if settings.target is None else [settings.input, settings.target]
     refuse_to_replace(settings.output, *inputs, checkpoint=settings.checkpoint)
 
@@ -81,12 +89,12 @@ def _translations(
     search: Search,
     at_once: int,
     pictures: AttentionFolder | None,
-) -> Iterator[list[str]]:
+) -> Iterator[list[Result]]:
     files: list[Any] = [None] if settings.input is None else list(find_files(settings.input))
     lines = (
         (text, Origin(str(file or "Standard input"), number))
         for file in files
-        for number, text in enumerate(read_lines(file, settings.encoding), 1)
+        for number, text in read_segments(file, settings.format, settings.encoding)[1]
     )
     for chunk in _chunks(lines, at_once):
         sources = translator.encode([text for text, _ in chunk], [origin for _, origin in chunk])
@@ -94,10 +102,11 @@ def _translations(
         if pictures is not None:
             pictures.add(map(translator.align, sources, (best[0].ids for best in found)))
         if settings.n_best is None:
-            yield [best[0].text for best in found]
+            pairs = zip(chunk, found, strict=True)
+            yield [{"source": text, "translation": best[0].text} for (text, _), best in pairs]
         else:
             lists = ([{"text": text, "score": score} for text, score, _ in best] for best in found)
-            yield [json.dumps({"translations": each}, ensure_ascii=False) for each in lists]
+            yield [{"translations": each} for each in lists]
 
 
 def _pair_scores(
@@ -105,8 +114,13 @@ def _pair_scores(
     settings: Settings,
     at_once: int,
     pictures: AttentionFolder | None,
-) -> Iterator[list[str]]:
-    pairs = read_pairs(source=settings.input, target=settings.target, encoding=settings.encoding)
+) -> Iterator[list[Result]]:
+    pairs = read_pairs(
+        source=settings.input,
+        target=settings.target,
+        format=settings.format,
+        encoding=settings.encoding,
+    )
     for chunk in _chunks(pairs, at_once):
         origins = [Origin(pair.file, pair.line) for pair in chunk]
         sources = translator.encode([pair.source for pair in chunk], origins)
@@ -115,10 +129,8 @@ def _pair_scores(
             pictures.add(map(translator.align, sources, targets))
         scores = translator.score(sources, targets)
         yield [
-            json.dumps(
-                {"score": total / tokens**settings.length_penalty}
-                | {"log_probability": total, "tokens": tokens}
-            )
+            {"score": total / tokens**settings.length_penalty}
+            | {"log_probability": total, "tokens": tokens}
             for total, tokens in scores
         ]
 

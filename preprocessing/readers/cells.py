@@ -22,6 +22,10 @@ class SpreadsheetError(str):
     """What a spreadsheet shows, such as #NAME?, in place of a value that it could not compute."""
 
 
+class JsonNumber(str):
+    """A number of a JSON file, as it was written."""
+
+
 def cell_text(value: Any, name: str, file: str, line: int) -> str:
     """Text as it is, a number or a date as a person would write it, and "" for no value."""
     if isinstance(value, SpreadsheetError):
@@ -38,7 +42,7 @@ def cell_text(value: Any, name: str, file: str, line: int) -> str:
         except UnicodeEncodeError as error:
             problem = f"holds {value[error.start]!a}, which is half a character. Remove it"
         else:
-            return value
+            return str(value)
     raise InputError(f"{place(file, line)}: {name} {problem}.")
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_JSON_CHARACTERS, MAX_JSON_DENSITY, MAX_NESTING
+from heedful.preprocessing.readers.cells import JsonNumber
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.lines import open_text, read_raw_lines
 from heedful.preprocessing.readers.records import Entries
 
 _DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+    parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=lambda _: None, strict=False
 )
 
 
