@@ -84,8 +84,8 @@ def _check(settings: Settings) -> None:
     for name in ("top", "lines_at_once"):
         if (value := getattr(settings, name)) is not None and value < 1:
             raise InputError(f"{name}={value} must be at least 1.")
-    check_output_name(settings.output)
     refuse_to_replace(settings.output, settings.input, checkpoint=settings.checkpoint)
+    check_output_name(settings.output)
 
 
 def _predictions(reader: TextEncoder, queries: list[Query], pooling: str) -> list[Prediction]:

@@ -19,7 +19,8 @@ from heedful.preprocessing.readers.files import COMPRESSION_SUFFIXES, extension
 Result = dict[str, Any]
 Write = Callable[[Iterable[Result]], None]
 
-_OF_RECORDS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+_OF_TABLES = (".csv", ".tsv")
+_OF_RECORDS = (*_OF_TABLES, ".jsonl", ".ndjson", ".json")
 _NOT_WRITTEN = re.compile(
     r"\.(xls[xmb]?|ods|parquet|arrow|feather|npy|npz|pkl|pickle|h5|db|sqlite|docx?|odt|rtf|pdf|html?"
     r"|xml|sgml?|tmx|xlf|xliff|ya?ml|conllu?|zip|tar|tgz|7z|rar|lz4|lzma)"
@@ -31,14 +32,17 @@ _HARMLESS = re.compile(r"[-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")  # a number,
 def check_output_name(output: str | None) -> None:
     if _NOT_WRITTEN.fullmatch(suffix := extension(Path(output or ""))):
         raise InputError(
-            f"output={output}: {suffix} cannot be written. Choose .txt or one of "
-            f"{', '.join(_OF_RECORDS)}, which may end in {', '.join(COMPRESSION_SUFFIXES)}."
+            f"output={output}: {suffix} cannot be written. Choose .csv, .tsv, .jsonl or .txt, "
+            f"and to compress it add one of {', '.join(COMPRESSION_SUFFIXES)}."
         )
 
 
 @contextmanager
 def writing_results(output: str | None, *, line: str | None = None) -> Iterator[Write]:
-    """Where the name says nothing, a result is its value under `line`, or else a line of JSON."""
+    """Where the name says nothing, a result is its value under `line`, or else a line of JSON.
+
+    A .json file gets JSON Lines too, as from `datasets`.
+    """
     path = Path(output or "")
     suffix, packing = extension(path), path.suffix.lower()
     with ExitStack() as stack:
@@ -46,9 +50,8 @@ def writing_results(output: str | None, *, line: str | None = None) -> Iterator[
         if packing in COMPRESSION_SUFFIXES:
             options: dict[str, Any] = {"format": packing[1:], "encoding": "utf-8", "newline": "\n"}
             out = stack.enter_context(xopen(out.buffer, "wt", threads=0, **options))
-        whole = suffix in (".csv", ".tsv", ".json")  # a header has to know all results
         lines = out
-        if whole:
+        if suffix in _OF_TABLES:  # a header has to know all results
             lines = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8"))
 
         def write(results: Iterable[Result]) -> None:
@@ -58,12 +61,7 @@ def writing_results(output: str | None, *, line: str | None = None) -> Iterator[
             lines.flush()
 
         yield write
-        if suffix == ".json":
-            lines.seek(0)
-            out.write("[")
-            out.writelines("," * bool(n) + "\n" + text[:-1] for n, text in enumerate(lines))
-            out.write("\n]\n")
-        elif whole:
+        if suffix in _OF_TABLES:
             _write_table(lines, out, tabs=suffix == ".tsv")
 
 

@@ -78,9 +78,9 @@ def _check(settings: Settings) -> None:
         raise InputError("target= scores given pairs, so it needs their sources as input=FILE.")
     if settings.format not in (None, "text"):
         raise InputError(f"format={settings.format}: `heedful translate` takes only format=text.")
-    check_output_name(settings.output)
     inputs = [settings.input] if settings.target is None else [settings.input, settings.target]
     refuse_to_replace(settings.output, *inputs, checkpoint=settings.checkpoint)
+    check_output_name(settings.output)
 
 
 def _translations(

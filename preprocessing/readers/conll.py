@@ -7,6 +7,7 @@ from pathlib import Path
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.columns import listing
+from heedful.preprocessing.readers.delimited import warn_of_quotes
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 from heedful.preprocessing.readers.grid import Rows, is_filled
 from heedful.preprocessing.readers.lines import read_raw_lines
@@ -22,6 +23,7 @@ def read_conll(path: Path, format: str | None, encoding: str | None) -> Rows:
     lines = filter(str.strip, read_raw_lines(path, encoding))
     head = list(islice((line for line in lines if not line.startswith("# ")), HEAD_ROWS))
     tabs = format == "tsv" or (head and 2 * sum("\t" in line.strip() for line in head) >= len(head))
+    warn_of_quotes(path, head)
     for number, line in enumerate(read_raw_lines(path, encoding), 1):
         line = line.rstrip(" \t\r\n").lstrip(" ")
         yield number, (_TAB if tabs else _SPACES).split(line) if line else []

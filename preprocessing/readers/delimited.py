@@ -30,14 +30,20 @@ def read_delimited(
     head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
     if format is None:
         format = _guess_format(path, head, names)
-    if format == "tsv" and head and all(map(_ALL_QUOTED.fullmatch, head)):
-        log.warning("%s has every cell in quotes, which TSV keeps. format=csv drops them.", path)
+    if format == "tsv":
+        warn_of_quotes(path, head)
     if format in ("text", "tsv"):
         lines = enumerate(read_lines(path, encoding), 1)
         splits = -1 if format == "tsv" else 0
         return format, ((n, line.split("\t", splits) if line else []) for n, line in lines)
     forced = {"comma": ",", "semicolon": ";"}.get(format)
     return "csv", _read_csv(path, encoding, forced or _choose_separator(path, head, names) or ",")
+
+
+def warn_of_quotes(path: Path, head: list[str]) -> None:
+    """For the first lines of a file that is read as TSV."""
+    if head and all(_ALL_QUOTED.fullmatch(line.rstrip("\r\n")) for line in head):
+        log.warning("%s has every cell in quotes, which TSV keeps. format=csv drops them.", path)
 
 
 def _guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:

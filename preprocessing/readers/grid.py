@@ -33,7 +33,9 @@ def is_filled(cells: Sequence[str]) -> bool:
 class Grid:
     """Read once, with `select`. Rows of empty cells are not rows, unless `every_row` is set."""
 
-    def __init__(self, file: str, format: str, rows: Rows, *, every_row: bool = False) -> None:
+    def __init__(
+        self, file: str, format: str, rows: Rows, named: Sequence[str], *, every_row: bool
+    ) -> None:
         self.file = file
         self.layout = Layout(file=file, format=format)  # `select` adds the columns
         self.kept: list[str] = []  # and the names of those to keep
@@ -46,6 +48,8 @@ class Grid:
         usual = median_high(widths or [0])
         untitled = (row for row, width in zip(self._head, widths, strict=True) if 2 * width > usual)
         self._first: tuple[int, list[str]] = next(untitled, (1, []))
+        if named and any(has_all(named, cells) for _, cells in self._head):
+            self._first = self._header(named)
         if not self._even:
             for _, cells in self._head:
                 cells += [""] * (self._width - len(cells))
@@ -106,7 +110,7 @@ class Grid:
                 )
             yield line, [cells[position] for position in positions]
 
-    def _header(self, named: list[str]) -> tuple[int, list[str]]:
+    def _header(self, named: Sequence[str]) -> tuple[int, list[str]]:
         """The row with all the names, or else the best one to show in a message."""
         if found := [row for row in self._head if has_all(named, row[1])]:
             return next((row for row in found if _used_width(row[1]) > 1), found[0])

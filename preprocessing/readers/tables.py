@@ -60,9 +60,10 @@ def open_table(
     names = [column for column in columns if column is not None and not is_position(column)]
     match format:
         case None | "text" | "tsv" | "csv" | "comma" | "semicolon":
-            return Grid(file, *read_delimited(path, format, encoding, names), every_row=every_row)
+            found, rows = read_delimited(path, format, encoding, names)
+            return Grid(file, found, rows, names, every_row=every_row)
         case "xlsx":
-            return Grid(file, format, read_sheet(path, names), every_row=every_row)
+            return Grid(file, format, read_sheet(path, names), names, every_row=every_row)
         case "jsonl":
             return Records(file, format, read_json_lines(path, encoding))
         case "json":

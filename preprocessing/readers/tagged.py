@@ -46,6 +46,7 @@ USUAL_NAMES = {
     "tag_column": ("ner_tags", "tags", "labels", "tag", "label", "upos", "pos_tags"),
 }
 _NEVER_EMPTY = ("UPOS", "XPOS", "HEAD", "DEPREL")  # so that CoNLL-U's _ means "not annotated"
+_TITLE_ROWS = 10
 
 _Columns = dict[str, str | None]
 
@@ -96,7 +97,7 @@ def read_tagged(
         elif found == "conllu":
             selection = _from_conllu(path, encoding, columns, keep)
         else:
-            layout, rows = _rows(path, found, encoding)
+            layout, rows = _rows(path, found, encoding, _named(*columns.values(), sentence_column))
             selection = _from_rows(layout, rows, columns, sentence_column, keep, header)
         account.add_layout(selection.layout)
         tags = selection.layout.columns.get("tag_column")
@@ -113,7 +114,8 @@ def _word_by_word(selection: _Selection) -> Iterator[TaggedSentence]:
     for line, values in chain(selection.rows, [(0, [])]):
         cells = {s: cell_text(v, s, file, line) for s, v in zip(settings, values, strict=False)}
         earlier, number = number, cells.get("sentence_column", "").strip() or number
-        if sentence is not None and (not values or number != earlier):
+        is_break = not values and (not line or "sentence_column" not in settings)
+        if sentence is not None and (is_break or number != earlier):
             yield sentence
             sentence, characters = None, 0
         if not values:
@@ -225,11 +227,17 @@ def _from_conllu(
     return _Selection(layout, names[len(chosen) :], rows, False)
 
 
-def _rows(path: Path, format: str | None, encoding: str | None) -> tuple[Layout, Rows]:
+def _named(*columns: str | None) -> list[str]:
+    return [column for column in columns if column and not is_position(column)]
+
+
+def _rows(
+    path: Path, format: str | None, encoding: str | None, names: list[str]
+) -> tuple[Layout, Rows]:
     if format == "xlsx":
-        rows = read_sheet(path)
+        rows = read_sheet(path, names)
     elif format in GRID_FORMATS and format != "tsv":
-        format, rows = read_delimited(path, format, encoding)
+        format, rows = read_delimited(path, format, encoding, names)
     else:
         format, rows = "tsv" if format == "tsv" else "conll", read_conll(path, format, encoding)
     return Layout(file=str(path), format=format), rows
@@ -251,6 +259,9 @@ def _from_rows(
         return _Selection(layout, [], iter(()), False)
     width = Counter(len(cells) for _, cells in plain).most_common(1)[0][0]
     first_line, names = next(row for row in plain if len(row[1]) == width)
+    if header is not False and layout.format != "conll":  # a table may have a title
+        headers = (row for row in plain[:_TITLE_ROWS] if _is_header(row[1], columns, width))
+        first_line, names = next(headers, (first_line, names))
     has_breaks = not all(
         is_filled(cells) for line, cells in head if first_line < line < plain[-1][0]
     )
@@ -259,8 +270,7 @@ def _from_rows(
     columns = columns | ({"sentence_column": sentences} if sentences else {})
     usual = {setting: first_present(USUAL_NAMES[setting], names) for setting in USUAL_NAMES}
     if header is None:
-        named = any(column and not is_position(column) for column in (*columns.values(), *keep))
-        header = named or all(usual.values())
+        header = bool(_named(*columns.values(), *keep)) or all(usual.values())
     if columns["word_column"] is None and width > 2 and all(c[0].isdigit() for _, c in plain):
         raise InputError(
             f"{place(file, first_line)}: the first column numbers the words or the sentences. "
@@ -276,6 +286,10 @@ def _from_rows(
     positions = [locate(*column, names, file) for column in asked(chosen, keep)]
     spelled = [(header and names[at].strip()) or str(at) for at in positions]
     layout = replace(layout, columns=dict(zip(chosen, spelled, strict=False)), found=listing(names))
+    if len(set(positions[: len(chosen)])) < len(chosen):
+        raise InputError(
+            f"{file}: {'=, '.join(chosen)}= each need a column of their own. Found {layout.found}."
+        )
 
     body = [cells for line, cells in plain if len(cells) == width and line >= first_line + header]
     listed = positions[: 1 + ("tag_column" in columns)]
@@ -309,6 +323,11 @@ def _from_rows(
             yield line, [cells[at] for at in positions]
 
     return _Selection(layout, spelled[len(chosen) :], selected(), has_lists)
+
+
+def _is_header(cells: list[str], columns: _Columns, width: int) -> bool:
+    choices = (_named(columns.get(setting)) or usual for setting, usual in USUAL_NAMES.items())
+    return len(cells) == width and all(first_present(names, cells) for names in choices)
 
 
 def _require_no_sentence_numbers(file: str, names: list[str], columns: Iterable[list[str]]) -> None:

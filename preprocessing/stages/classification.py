@@ -1,6 +1,7 @@
 """A class or a number for each text, or for each pair of texts."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -233,7 +234,8 @@ def _warn_of_slips(labels: list[str], places: dict[str, str]) -> None:
     spellings: dict[object, str] = {}
     for label in labels:
         value = as_number(label)
-        first = spellings.setdefault(label.casefold() if value is None else value, label)
+        loosely = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        first = spellings.setdefault(loosely if value is None else value, label)
         if first != label:
             log.warning(f"{places[label]}: {label!r} and {first!r} count as two classes.")
     if _NO_GOLD_LABEL in labels and sum(label[0].isalpha() for label in labels) > 1:

@@ -55,6 +55,11 @@ class TaggingStage(LabelledStage):
         places: dict[str, str] = {}  # where each tag first stands
         sentences = self._read(self.input or "", draft)
         head = list(islice(sentences, _SENTENCES_TO_JUDGE))
+        if head and not any(word for sentence in head for word in sentence.words):
+            raise InputError(
+                f"{head[0].file} has tags and no words. Found {draft.kinds[0].found}. Name the "
+                "column of the words with word_column=."
+            )
         if head and self.tag_column is None:
             _check_columns(head, draft.kinds[0])
         if len(head) == 1 and len(head[0].words) > _ENDLESS_WORDS:

@@ -62,3 +62,12 @@ def test_a_long_document_comes_in_parts_that_lose_nothing(write, monkeypatch):
         ("three", 3, True),
         ("four", 5, False),
     ]
+
+
+def test_wikiextractors_escapes_are_undone_once_and_only_in_its_files(write):
+    escaped, plain = "AT&amp;T &lt; &amp;lt; &copy", "AT&T < &lt; &copy"
+    record = {"id": "1", "revid": "2", "url": "u", "title": "A", "text": escaped}
+    assert texts(write("a", f'<doc id="1">\n{escaped}\n</doc>\n')) == [plain]
+    assert texts(write("b", json.dumps(record))) == [plain]
+    assert texts(write("c", json.dumps({"text": escaped}))) == texts(write("d", escaped))
+    assert texts(write("d", escaped)) == [escaped]

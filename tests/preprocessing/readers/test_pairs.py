@@ -1,3 +1,4 @@
+from pathlib import Path
 from xml.sax.saxutils import escape
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.readers.segments import read_segments
 
 CLEAN = [("Good day", "Guten Tag"), ("Yes", "Ja")]
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S"]) | st.just(" "), max_size=12)
@@ -33,6 +35,10 @@ def memory(*units, prolog=""):
         ("a.csv", 'English,German\n"Good\nday",Guten Tag\nYes,Ja\n'),
         ("a.tsv", "id\ten\tde\n1\tGood day\tGuten Tag\n2\tYes\tJa\n"),
         ("a.tsv", "Phrases\ntarget\tsource\nGuten Tag\tGood day\nJa\tYes\n"),
+        ("a.csv", "No,English,Yoruba\n1,Good day,Guten Tag\n2,Yes,Ja\n"),
+        ("a.csv", "English,Yoruba\nGood day,Guten Tag\nYes,Ja\n"),
+        ("a.csv", ",en,yo\n0,Good day,Guten Tag\n1,Yes,Ja\n"),
+        ("a.csv", "url,English,Yoruba\nhttp://a/b,Good day,Guten Tag\nhttp://a/c,Yes,Ja\n"),
         ("a.jsonl", '["Good day", "Guten Tag"]\n["Yes", "Ja"]\n'),
         ("a.jsonl", '{"a": "Good day", "b": "Guten Tag"}\n{"b": "Ja", "a": "Yes"}\n'),
     ],
@@ -51,6 +57,10 @@ def test_one_column_settles_the_other(write):
     [
         ("7\tYes\tJa\n8\tNo\tNein\n", "0: '7', 1: 'Yes', 2: 'Ja'.*source_column="),
         ("en\tde\tfr\nYes\tJa\tOui\n", "0: 'en', 1: 'de', 2: 'fr'.*source_column="),
+        ("1\tYes\n2\tNo\n", "0: '1', 1: 'Yes'.*source_column="),
+        ("No\tEnglish\n1\tYes\n2\tNo\n", "0: 'No', 1: 'English'.*source_column="),
+        ("http://a/b\tYes\nhttp://a/c\tNo\n", "0: 'http://a/b'.*source_column="),
+        ("http://a/b\tYes\tJa\nhttp://a/c\tNo\tNein\n", "0: 'http://a/b'.*source_column="),
         ("Yes\nNo\n", "has one column"),
         ("Yes\tJa\nNo\n", "line 2 has 1 field"),
     ],
@@ -103,3 +113,141 @@ def test_faulty_tmx_names_the_line_and_the_cause(write, content, message):
 def test_a_tmx_unit_past_the_limit_is_refused(write):
     with pytest.raises(InputError, match="a unit is longer than the limit"):
         sides(write("a.tmx", memory(unit(en="a" * 18_000_000))))
+
+
+def test_records_with_no_keys_get_a_message(write):
+    with pytest.raises(InputError, match=r"a\.json.*source_column="):
+        sides(write("a.json", "[{},{}]"))
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("b.csv", "de,en\nJa,Yes\n"),
+        ("b.csv", "id,German,English\n1,Ja,Yes\n"),
+        ("b.jsonl", '{"translation": {"de": "Ja", "en": "Yes"}}'),
+        ("b.tmx", memory(unit(de="Ja", en="Yes")).replace('srclang="en"', 'srclang="de"')),
+        ("b.tmx", memory(unit(fr="Oui", de="Ja", en="Yes"))),
+    ],
+    ids=range(5),
+)
+def test_the_first_file_fixes_the_direction(write, tmp_path, caplog, name, content):
+    write("a.csv", "en,de\nGood day,Guten Tag\n")
+    write(name, content)
+    assert sides(str(tmp_path)) == CLEAN
+    assert not caplog.text
+
+
+def test_a_file_in_other_languages_gets_a_warning(write, tmp_path, caplog):
+    write("a.csv", "en,de\nYes,Ja\n")
+    write("b.csv", "en,fr\nYes,Oui\n")
+    sides(str(tmp_path))
+    assert "b.csv is read as en to fr" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "source, target, parts",
+    [
+        ("*.en", "*.fr", ["news", "news.extra"]),
+        ("en/*.txt", "de/*.txt", ["a", "b", "a-b"]),
+        ("train.en.*", "train.de.*", ["1", "2", "10"]),
+        ("*/source.txt", "*/target.txt", ["en", "x"]),
+        ("*.en", "*.de", ["europarl.de-en", "news.en-de", "wiki"]),
+        ("*.en", "*.de", ["a.b", "b.a", "a.b.extra", "b"]),
+    ],
+)
+def test_files_are_paired_by_name(write, monkeypatch, tmp_path, caplog, source, target, parts):
+    monkeypatch.chdir(tmp_path)
+    for part in parts:
+        write(source.replace("*", part), part)
+        write(target.replace("*", part), part)
+    found = [pair[:2] for pair in read_pairs(source=source, target=target)]
+    assert sorted(found) == sorted(zip(parts, parts, strict=True))
+    assert not caplog.text
+
+
+@given(st.sets(st.text("ade.n-01", min_size=1, max_size=5).map("x{}".format), min_size=1))
+def test_any_names_that_differ_only_in_the_language_pair_up(tmp_path_factory, parts):
+    folder = tmp_path_factory.mktemp("sides")
+    for part in parts:
+        for language in "en", "de":
+            (folder / f"{part}.{language}").write_text(part)
+    found = read_pairs(source=f"{folder}/*.en", target=f"{folder}/*.de")
+    assert {pair[:2] for pair in found} == {(part, part) for part in parts}
+
+
+def test_files_with_no_partner_are_named(write, tmp_path):
+    for name in "news.en", "books.en", "news.de", "web.de":
+        write(name, "a\nb\n")
+    with pytest.raises(InputError, match=r"do not pair up by name: see .*books\.en, .*web\.de"):
+        list(read_pairs(source=f"{tmp_path}/*.en", target=f"{tmp_path}/*.de"))
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ('Good<ph type="lb"/>day', "Good day"),
+        ("Good <ph>&lt;br/></ph>day", "Good day"),
+        ("Good<ph>\\n</ph>day", "Good day"),
+        ("Good <ph>{name}</ph>, <ph>%s</ph>", "Good {name}, %s"),
+        ('Go<ph>&lt;img src="a"/></ph>od', "Good"),
+        ("Good&#x1F;day\x0b&amp;amp;", "Good day &amp;"),
+    ],
+)
+def test_tmx_keeps_variables_and_reads_breaks_as_spaces(write, text, expected):
+    assert sides(write("a.tmx", memory(unit(en=text, de="Ja")))) == [(expected, "Ja")]
+
+
+def test_a_tmx_unit_may_name_the_source_and_repeat_a_language(write):
+    first = unit(de="Guten Tag", en="Good day").replace("<tu>", '<tu srclang="en">')
+    second = unit(de="Ja", fr="Jawohl", en="Yes").replace('"fr"', '"de"')
+    content = memory(first, second).replace('<header srclang="en"', '<header srclang="*all*"')
+    assert sides(write("a.tmx", content)) == CLEAN
+
+
+def test_late_tmx_units_may_be_for_another_region(write):
+    units = [unit(**{"en-US": "Yes", "de-DE-1996": "Ja"})] * 60
+    path = write("a.tmx", memory(*units, unit(**{"en-GB": "Good day", "de": "Guten Tag"})))
+    for columns in {}, {"source_column": "en", "target_column": "de"}:
+        assert sides(path, **columns)[:-3:-1] == CLEAN
+
+
+MARKUP = {
+    "wmt": ('<srcset setid="a">\n<DOC docid="b">\n<p>\n', '<seg id="1">{}</seg>\n', "</srcset>\n"),
+    "iwslt": (
+        '<?xml version="1.0"?>\n<mteval>\n<refset>\n<doc docid="1">\n<title>A talk</title>\n',
+        '<seg id="1"> {}\n</seg>',
+        "</doc></refset></mteval>",
+    ),
+    "talks": ("<url>http://a/b</url>\n<title>A talk</title>\n", "{}\n", "<reviewer></reviewer>\n"),
+}
+
+
+@pytest.mark.parametrize("layout", MARKUP)
+@given(texts=st.lists(TEXT | st.just("&lt;seg> &amp;"), min_size=1, max_size=4))
+def test_segments_come_back_without_their_markup(write, layout, texts):
+    start, segment, end = MARKUP[layout]
+    path = write("a", start + "".join(segment.format(escape(text)) for text in texts) + end)
+    found = [pair.source for pair in read_pairs(source=path, target=path)]
+    assert found == [" ".join(text.split()) for text in texts]
+
+
+def test_format_text_keeps_markup(write):
+    path = Path(write("a", "<seg>AT&T &amp; co</seg>\n"))
+    assert list(read_segments(path)[1]) == [(1, "AT&T & co")]
+    assert list(read_segments(path, "text")[1]) == [(1, "<seg>AT&T &amp; co</seg>")]
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("<srcset>\n<seg>a\n<seg>b</seg>\n", "line 2: <seg> and </seg> do not pair up"),
+        ('<?xml version="1.0"?>\n<xliff version="1.2">', "it is XLIFF.*TMX"),
+        ('# A catalogue\nmsgid "Yes"\nmsgstr "Ja"\n', "gettext.*TMX"),
+        ('<?xml version="1.0"?>\n<book>', "is XML.*format=text"),
+    ],
+)
+def test_markup_that_is_not_read_is_named(write, content, message):
+    path = write("a", content)
+    with pytest.raises(InputError, match=message):
+        list(read_pairs(source=path, target=path))

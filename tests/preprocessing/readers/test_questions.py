@@ -1,5 +1,7 @@
+import csv
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,3 +73,31 @@ def test_a_table_needs_no_ids_offsets_or_answers(write):
 def test_a_faulty_file_names_the_place_and_the_cause(write, content, message):
     with pytest.raises(InputError, match=message):
         list(read_questions(write("a.json", content)))
+
+
+@pytest.mark.parametrize("array", [list, lambda items: np.array(items, object)])
+@given(answers=st.lists(st.tuples(TEXT, st.integers(0, 99)), min_size=1, max_size=3))
+def test_answers_that_were_printed_into_a_cell_come_back_as_written(tmp_path, array, answers):
+    texts, starts = map(array, zip(*answers, strict=True))
+    with (tmp_path / "a.csv").open("w", encoding="utf-8", newline="") as file:
+        row = "Why?", "So.", {"text": texts, "answer_start": starts}
+        csv.writer(file).writerows([("question", "context", "answers"), row])
+    assert [question.answers for question in read_questions(f"{tmp_path}/a.csv")] == [answers]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "context,question,text,answer_start\nSee [1].,What?,[1],4\n",
+        "Input,,Gold,\ncontext,question,answer,answer_start\nSee [1].,What?,[1],4\n",
+    ],
+)
+def test_an_untidy_table_gives_its_answers(write, content):
+    assert [question.answers for question in read_questions(write("a.csv", content))] == [
+        [("[1]", 4)]
+    ]
+
+
+def test_a_table_with_no_column_of_answers_lists_its_columns(write):
+    with pytest.raises(InputError, match=r"no column of answers.*2: 'gold'"):
+        list(read_questions(write("a.csv", "context,question,gold\nSo.,Why?,So\n")))

@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 
 import datasets
@@ -6,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.tagged import read_tagged
 
 CLEAN = [(["Oslo", "wins"], ["B-LOC", "O"]), (["#", "#go"], ["O", "O"])]
@@ -20,6 +23,9 @@ LAYOUTS = {
         "# text = ...\n"
         + "".join(f"{n}\t{w}\t_\t{t}\t_\t_\t0\t_\t_\t_\n" for n, (w, t) in enumerate(tokens, 1))
         + "\n"
+    ),
+    "ids.conll": lambda tokens: (
+        "# id 7f\tdomain=en\n" + "".join(f"{word} _ _ {tag}\n" for word, tag in tokens) + "\n"
     ),
     "a.jsonl": lambda tokens: (
         json.dumps({"tokens": [word for word, _ in tokens], "ner_tags": [tag for _, tag in tokens]})
@@ -47,6 +53,12 @@ def test_sentences_come_back_as_written(write, name, written):
         ("a", "# id 1\tdomain=en\nOslo\tB-LOC\t\nwins\tO\n\n#\tO\n#go\tO\n"),
         ("a.tsv", "Tag\tWord\nB-LOC\tOslo\nO\twins\n\nO\t#\nO\t#go\n"),
         ("a.csv", "word;tag\nOslo;B-LOC\nwins;O\n;\n#;O\n#go;O\n"),
+        ("a", "Oslo\tB-LOC\nwins    O\n\n#\tO\n#go\tO\n"),
+        ("a", "# sent_id 1\nOslo _ B-LOC\nwins _ O\n\n# sent_id 2\n# _ O\n#go _ O\n"),
+        ("a.csv", "Match report,\n,\nword,tag\nOslo,B-LOC\nwins,O\n,\n#,O\n#go,O\n"),
+        ("a.tsv", "Match report\ntokens\ttags\nOslo wins\tB-LOC O\n# #go\tO O\n"),
+        ("a.tsv", "Oslo wins\tB-LOC O\n# #go\tO O\n"),
+        ("a.csv", "id,tokens,tags\n0,['Oslo' 'wins'],['B-LOC' 'O']\n1,['#' '#go'],['O' 'O']\n"),
     ],
 )
 def test_an_untidy_file_gives_the_same_as_the_clean_one(write, name, content):
@@ -92,12 +104,71 @@ def test_a_saved_dataset_gives_tags_by_name(tmp_path):
         ("a", "Oslo\nwins\n", "line 1 .* no tag"),
         ("a", "in O\nNew York B-LOC\nnow O\n", "line 2 has 3 fields"),
         ("a.csv", "Oslo,B-LOC\nwins,\n", "line 2: the word 'wins' has no tag"),
+        ("a.csv", "id,word\n1,Oslo\n", "need a column of their own. Found 0: 'id', 1: 'word'"),
+        (
+            "a.csv",
+            "tokens,tags\n['a' ... 'z'],['O' ... 'O']\n",
+            "line 2: .* list that is not whole",
+        ),
+        ("a.jsonl", '{"tokens": "a b", "tags": [[0, 1, "X"]]}', "line 1: tag_column holds spans"),
         ("a.conllu", "Oslo\tB-LOC\n", "line 1 is not CoNLL-U"),
         ("a.jsonl", '{"words": ["a", "b"], "tags": ["O"]}', "line 1 has 2 words and 1 tags"),
         ("a", "a-long-word\tO\n" * 9_000, "line 1: the sentence .* limit of 100,000"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_faulty_file_names_the_line_and_the_cause(write, name, content, message):
     with pytest.raises(InputError, match=message):
         sentences(write(name, content))
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("printed", [repr, json.dumps])
+@given(written=SENTENCES)
+def test_a_sentence_on_each_row_comes_back_as_written(write, printed, written):
+    expected = [tuple(map(list, zip(*tokens, strict=True))) for tokens in written]
+    rows = [("tokens", "ner_tags"), *(map(printed, sentence) for sentence in expected)]
+    assert sentences(write("a.csv", as_csv(rows))) == expected
+
+
+@pytest.mark.parametrize("repeated", [True, False])
+@given(written=SENTENCES)
+def test_numbered_sentences_come_back_as_written(write, repeated, written):
+    rows = [
+        (f"Sentence: {number}" * (repeated or not at), word, tag)
+        for number, tokens in enumerate(written)
+        for at, (word, tag) in enumerate(tokens)
+    ]
+    path = write("a.csv", as_csv([("Sentence #", "Word", "Tag"), rows[0], ("", "", ""), *rows[1:]]))
+    found = sentences(path, sentence_column="Sentence #")
+    assert [list(zip(*sentence, strict=True)) for sentence in found] == written
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_column_that_numbers_sentences_has_to_be_named(write, name):
+    names, rows = ("n", "word", "tag"), [(1, "Oslo", "B-LOC"), (1, "wins", "O")]
+    rows += [(2, "#", "O"), (2, "#go", "O")]
+    lines = "\n".join(json.dumps(dict(zip(names, row, strict=True))) for row in rows)
+    path = write(name, as_csv([names, *rows]) if name == "a.csv" else lines)
+    with pytest.raises(InputError, match=r"Found 0: 'n', 1: 'word'.*sentence_column="):
+        sentences(path)
+    assert sentences(path, sentence_column="n") == CLEAN
+
+
+def test_a_conllu_sentence_that_is_not_annotated_is_dropped_and_counted(write):
+    content = "".join(map(LAYOUTS["a.conllu"], [[("a", "DET"), ("b", "_")], [("_", "SYM")]]))
+    account = Account()
+    assert sentences(write("a.conllu", content), account=account) == [(["_"], ["SYM"])]
+    assert account.dropped == {"no_label": 1}
+
+
+def test_tabs_between_quoted_cells_get_a_warning(write, caplog):
+    path = write("a.tsv", '"Oslo"\t"B-LOC"\n"wins"\t"O"\n')
+    sentences(path)
+    assert "format=csv" in caplog.text
+    assert sentences(path, format="csv") == CLEAN[:1]
