@@ -37,8 +37,8 @@ def pair_columns(
     columns = {setting: column for setting, column in given.items() if column is not None}
     if source is not None and source == target:
         raise InputError(f"source_column= and target_column= are both {source}. Give two columns.")
-    if len(columns) == 2 or not table.names:
-        return columns, header
+    if len(columns) == 2 or not table.names:  # an empty table has no rows, whatever is asked
+        return {"source_column": "0", "target_column": "1"} | columns, header
     if len(table.names) == 1:
         raise InputError(
             f"{table.file} has one column ({listing(table.names)}), and pairs need two. Name its "

@@ -1,7 +1,11 @@
 """Which target file goes with each source file: the one whose name differs in the same way."""
 
 import logging
+import operator
 import re
+from collections import Counter
+from functools import reduce
+from os.path import commonprefix
 from pathlib import Path
 
 from heedful.preprocessing.errors import InputError
@@ -16,7 +20,7 @@ _SIDES = {"source", "src", "target", "tgt", "trg", "ref"}
 def pair_files(source: str, target: str) -> list[tuple[Path, Path]]:
     """In the order of the sources."""
     sources, targets = find_files(source), find_files(target)
-    (ours, shared), (theirs, also_shared) = _keyed(sources), _keyed(targets)
+    ours, theirs = _keyed(sources), _keyed(targets)
     if ours.keys() != theirs.keys():
         lone = [str((ours | theirs)[key]) for key in sorted(ours.keys() ^ theirs.keys())]
         raise InputError(
@@ -25,7 +29,8 @@ def pair_files(source: str, target: str) -> list[tuple[Path, Path]]:
             "file whose name differs only in the language, as news.en and news.de do."
         )
     pairs = [(file, theirs[key]) for key, file in ours.items()]
-    unexplained = (shared ^ also_shared) - {*_words(source), *_words(target), *_SIDES}
+    one, other = (set(_shared(list(map(_bare, files)))) for files in (sources, targets))
+    unexplained = (one ^ other) - {*_words(_bare(source)), *_words(_bare(target)), *_SIDES}
     if not all(map(language_of, unexplained)):
         log.warning("%s is paired with %s, though their names differ.", *pairs[0])
     return pairs
@@ -33,25 +38,36 @@ def pair_files(source: str, target: str) -> list[tuple[Path, Path]]:
 
 def file_languages(source: Path, target: Path) -> list[str] | None:
     """By the last part in which the two names differ."""
-    parts = zip(_words(str(source))[::-1], _words(str(target))[::-1], strict=False)
+    parts = zip(_words(_bare(source))[::-1], _words(_bare(target))[::-1], strict=False)
     one, other = next((map(language_of, pair) for pair in parts if len(set(pair)) == 2), ("", ""))
     return [one, other] if one and other else None
 
 
-def _keyed(files: list[Path]) -> tuple[dict[tuple[str, ...], Path], set[str]]:
-    """Each file under the words that tell it from the others, and the words that all share."""
-    names = [_words(str(file)) for file in files]
-    shared = set(names[0]).intersection(*names)
+def _keyed(files: list[Path]) -> dict[tuple[str, ...], Path]:
+    """Each file under the words that tell it from the others."""
+    names = list(map(_bare, files))
+    for _ in "end", "start":
+        backwards = [name[::-1] for name in names]
+        common = len(commonprefix(backwards))
+        names = [name[common:] for name in backwards]
+    shared = _shared(names)  # the language may stand between two parts that vary
     keyed: dict[tuple[str, ...], Path] = {}
-    for file, words in zip(files, names, strict=True):
-        key = tuple(dict.fromkeys(word for word in words if word not in shared))
-        while key in keyed:  # as 1-2 and 2-1 beside 1-1
+    for file, name in zip(files, names, strict=True):
+        key = tuple(sorted((Counter(_words(name)) - shared).elements()))
+        while key in keyed:  # as 2-1 beside 1-2
             key += ("",)
         keyed[key] = file
-    return keyed, shared
+    return keyed
+
+
+def _shared(names: list[str]) -> Counter[str]:
+    return reduce(operator.and_, (Counter(_words(name)) for name in names))
+
+
+def _bare(file: str | Path) -> str:
+    path = Path(file).expanduser()
+    return str(path.with_suffix("") if path.suffix in COMPRESSION_SUFFIXES else path).casefold()
 
 
 def _words(name: str) -> list[str]:
-    path = Path(name).expanduser()
-    bare = path.with_suffix("") if path.suffix in COMPRESSION_SUFFIXES else path
-    return [word.lstrip("0") for word in re.findall(r"\d+|[^\W\d_]+", str(bare).casefold())]
+    return [word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", name)]

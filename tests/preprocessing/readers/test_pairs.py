@@ -154,6 +154,8 @@ def test_a_file_in_other_languages_gets_a_warning(write, tmp_path, caplog):
         ("*/source.txt", "*/target.txt", ["en", "x"]),
         ("*.en", "*.de", ["europarl.de-en", "news.en-de", "wiki"]),
         ("*.en", "*.de", ["a.b", "b.a", "a.b.extra", "b"]),
+        ("*EN.txt", "*DE.txt", ["news", "web"]),
+        ("*/en/*", "*/de/*", ["news", "web"]),
     ],
 )
 def test_files_are_paired_by_name(write, monkeypatch, tmp_path, caplog, source, target, parts):
