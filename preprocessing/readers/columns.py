@@ -71,7 +71,8 @@ def field_count(cells: Sequence[str]) -> str:
 
 
 def _loose(name: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).strip().casefold()))
+    name = unicodedata.normalize("NFKC", name[:1_000])  # a cell that is no name may hold a book
+    return " ".join(re.split(r"[\s_-]+", name.strip().casefold()))
 
 
 def _language(name: str) -> str | None:

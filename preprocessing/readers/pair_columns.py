@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _SOURCE_NAMES = ("source", "src", "source_text", "original", "input")
 _TARGET_NAMES = ("target", "tgt", "trg", "target_text", "translation", "output")
+_KEY_NAMES = ("id", "no", "nr", "index", "#")
 
 
 def pair_columns(
@@ -54,7 +55,7 @@ def pair_columns(
         sides = [0, 1]
     taken = [locate(*column, table.names, table.file) for column in columns.items()]
     free = [side for side in sides or range(len(table.names)) if side not in taken]
-    if len(free) + len(taken) != 2 or any(_numbers_the_rows(table, at) for at in free):
+    if len(free) + len(taken) != 2 or any(_is_no_text(table, at) for at in free):
         raise InputError(
             f"{table.file} has the columns {listing(table.names)}, and not just two of them hold "
             "text. Choose two with source_column= and target_column=, by name or by position."
@@ -107,10 +108,13 @@ def _starts_with_two_texts(table: Table) -> bool:
     return all(map(str.strip, table.names[:2])) and not any(keys)
 
 
-def _numbers_the_rows(table: Table, position: int) -> bool:
-    """Rising numbers or ids, or addresses. Other cells with digits, such as dates, may be meant."""
+def _is_no_text(table: Table, position: int) -> bool:
+    """Row numbers, addresses or the names of corpora. Other cells, such as dates, may be meant."""
     first = table.names[position : position + 1]
     cells = first * (isinstance(table, Grid) and are_keys(first)) + table.sample(position)
     ids = [re.fullmatch(r"[A-Za-z_#-]{0,20}([0-9]{1,18})\.?0?", cell.strip()) for cell in cells]
     rising = len(ids) > 1 and all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(ids))
-    return rising or (are_keys(cells) and all("://" in cell for cell in cells))
+    is_key = first_present(_KEY_NAMES, first) or all("://" in cell for cell in cells)
+    are_few = 0 < 10 * len(set(cells)) <= len(cells) and " " not in "".join(cells)
+    has_choice = len(table.names) > 2 and table.layout.format != "tmx"
+    return rising or (bool(is_key) and are_keys(cells)) or (are_few and has_choice)

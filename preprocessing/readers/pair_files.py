@@ -20,7 +20,14 @@ _SIDES = {"source", "src", "target", "tgt", "trg", "ref"}
 def pair_files(source: str, target: str) -> list[tuple[Path, Path]]:
     """In the order of the sources."""
     sources, targets = find_files(source), find_files(target)
-    ours, theirs = _keyed(sources), _keyed(targets)
+    # By whole words, or else by letters: the language may stand inside a word, as in newsEN.txt.
+    ours, theirs = min(
+        (
+            (_keyed(sources, by_letters), _keyed(targets, by_letters))
+            for by_letters in (False, True)
+        ),
+        key=lambda sides: len(sides[0].keys() ^ sides[1].keys()),
+    )
     if ours.keys() != theirs.keys():
         lone = [str((ours | theirs)[key]) for key in sorted(ours.keys() ^ theirs.keys())]
         raise InputError(
@@ -43,10 +50,10 @@ def file_languages(source: Path, target: Path) -> list[str] | None:
     return [one, other] if one and other else None
 
 
-def _keyed(files: list[Path]) -> dict[tuple[str, ...], Path]:
+def _keyed(files: list[Path], by_letters: bool) -> dict[tuple[str, ...], Path]:
     """Each file under the words that tell it from the others."""
     names = list(map(_bare, files))
-    for _ in "end", "start":
+    for _ in ("end", "start") if by_letters else ():
         backwards = [name[::-1] for name in names]
         common = len(commonprefix(backwards))
         names = [name[common:] for name in backwards]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.readers.cells import cell_text
 from heedful.preprocessing.readers.columns import first_present, has_all, is_position, listing
 from heedful.preprocessing.readers.files import extension, place
@@ -57,7 +58,8 @@ class QuerySource:
         return replace(self, inherited=True, **stored)
 
     def head(self) -> list[str]:
-        return list(islice(filter(str.strip, read_lines(self.path, self.encoding)), HEAD_ROWS))
+        lines = islice(filter(str.strip, read_lines(self.path, self.encoding)), HEAD_ROWS)
+        return [line[:MAX_SENTENCE_CHARACTERS] for line in lines]
 
     def layout(self, guess: Callable[[], str]) -> str:
         """The format, by `guess` where neither `format=` nor the file settles it."""

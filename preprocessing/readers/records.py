@@ -60,7 +60,8 @@ class Records:
             if list(values) != names:
                 names, keys = list(values), []
                 for setting, column in wanted:
-                    if self._sparse and not matches(column, names):
+                    may_lack = self._sparse or (setting == "keep" and matches(column, self.names))
+                    if may_lack and not matches(column, names):
                         keys.append(None)
                         continue
                     exact = name if (name := self._spelled(column)) in values else column

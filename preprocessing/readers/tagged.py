@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, dropwhile, groupby, islice
+from itertools import chain, dropwhile, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,8 @@ USUAL_NAMES = {
     "word_column": ("tokens", "words", "token", "word"),
     "tag_column": ("ner_tags", "tags", "labels", "tag", "label", "upos", "pos_tags"),
 }
+_HEADER_NAMES = (*chain(*USUAL_NAMES.values()), "text", "sentence")
+_TAG = re.compile(r"[^a-z]+|[A-Z][-_].+")  # as O, NOUN and B-person are, and names seldom
 _NEVER_EMPTY = ("UPOS", "XPOS", "HEAD", "DEPREL")  # so that CoNLL-U's _ means "not annotated"
 _TITLE_ROWS = 10
 
@@ -83,7 +85,7 @@ def read_tagged(
     encoding: str | None = None,
     account: Account | None = None,
 ) -> Iterator[TaggedSentence]:
-    """Every sentence that has a word.
+    """Every sentence that has a word. One that is not annotated is dropped.
 
     `with_tags=False` is for prediction. It reads the words alone, and gives rows with none too.
     """
@@ -102,7 +104,8 @@ def read_tagged(
         account.add_layout(selection.layout)
         tags = selection.layout.columns.get("tag_column")
         for sentence in (_row_by_row if selection.has_lists else _word_by_word)(selection):
-            if found == "conllu" and tags in _NEVER_EMPTY and "_" in sentence.tags:
+            has_gaps = found == "conllu" and tags in _NEVER_EMPTY and "_" in sentence.tags
+            if has_gaps or (with_tags and sentence.words and not sentence.tags):
                 account.drop("no_label", sentence.file, sentence.line, words=sentence.words)
             elif sentence.words or not with_tags:
                 yield sentence
@@ -139,13 +142,13 @@ def _row_by_row(selection: _Selection) -> Iterator[TaggedSentence]:
             tags = _items(values[1], "tag_column", file, line)
             if len(tags) != len(words) and isinstance(values[1], str):
                 tags = [tag for part in tags for tag in (part or "").split(",")]
-        if len(words) != len(tags):
+        if tags and len(words) != len(tags):
             raise InputError(
                 f"{place(file, line)} has {len(words):,} words and {len(tags):,} tags."
             )
         kept = dict(zip(selection.kept, values[len(settings) :], strict=True))
         sentence = TaggedSentence([], [], file, [] if words else [line], kept)
-        for word, tag in zip(words, tags, strict=True):
+        for word, tag in zip_longest(words, tags):
             _add_word(sentence, word, tag, line)
         if sum(map(len, words)) + len(words) > MAX_SENTENCE_CHARACTERS:
             raise _too_long(sentence, "Divide it among several rows.")
@@ -260,7 +263,7 @@ def _from_rows(
     width = Counter(len(cells) for _, cells in plain).most_common(1)[0][0]
     first_line, names = next(row for row in plain if len(row[1]) == width)
     if header is not False and layout.format != "conll":  # a table may have a title
-        headers = (row for row in plain[:_TITLE_ROWS] if _is_header(row[1], columns, width))
+        headers = (row for row in filled[:_TITLE_ROWS] if _is_header(row[1], columns, width))
         first_line, names = next(headers, (first_line, names))
     has_breaks = not all(
         is_filled(cells) for line, cells in head if first_line < line < plain[-1][0]
@@ -271,13 +274,19 @@ def _from_rows(
     usual = {setting: first_present(USUAL_NAMES[setting], names) for setting in USUAL_NAMES}
     if header is None:
         header = bool(_named(*columns.values(), *keep)) or all(usual.values())
-    if columns["word_column"] is None and width > 2 and all(c[0].isdigit() for _, c in plain):
+        # One usual name will do, as in token,ner, if the row's last cell is no tag of the others.
+        if not header and width > 1 and first_present(_HEADER_NAMES, names):
+            later = [cells[-1] for line, cells in plain if line > first_line]
+            header = bool(later) and names[-1] not in later and not _TAG.fullmatch(names[-1])
+    width = max(width, 1 + ("tag_column" in columns))
+    body = [cells for line, cells in plain if len(cells) == width and line >= first_line + header]
+    is_first = columns["word_column"] is None and not (header and usual["word_column"])
+    if is_first and width > 2 and body and all(cells[0].isdigit() for cells in body):
         raise InputError(
             f"{place(file, first_line)}: the first column numbers the words or the sentences. "
             f"Found {listing(names)}. Give word_column= and tag_column=, counted from 0, and "
             "sentence_column= if no blank lines part the sentences."
         )
-    width = max(width, 1 + ("tag_column" in columns))
     defaults = {"word_column": "0", "tag_column": str(width - 1)}
     names = names + [""] * (width - len(names))
     chosen = {
@@ -291,10 +300,10 @@ def _from_rows(
             f"{file}: {'=, '.join(chosen)}= each need a column of their own. Found {layout.found}."
         )
 
-    body = [cells for line, cells in plain if len(cells) == width and line >= first_line + header]
     listed = positions[: 1 + ("tag_column" in columns)]
     several = sum(all(re.search(r"\S[ ,]+\S|^\[.+]$", row[at]) for at in listed) for row in body)
-    has_lists = 2 * several > len(body) and not sentences
+    one_will_do = len(listed) == 2 and not has_breaks  # a word may hold a space, and a tag hardly
+    has_lists = several > (0 if one_will_do else len(body) / 2) and not sentences
     if not (has_lists or has_breaks or sentences):
         spare = [at for at in range(width) if at not in listed]
         _require_no_sentence_numbers(file, names, ([row[at] for row in body] for at in spare))
@@ -315,9 +324,12 @@ def _from_rows(
                 cells = again
             if len(cells) != width:
                 cause = "it has no tag" if len(cells) < width else "a separator stands in a word"
+                maybe_csv = len(cells) == 1 and bool(re.search(".[,;].", cells[0]))
                 raise InputError(
                     f"{place(file, line)} has {field_count(cells)} where {width} are expected, so "
                     f"{cause}. Found {listing(cells)}."
+                    + " For commas or semicolons, add format=csv."
+                    * maybe_csv
                 )
             between_sentences = False
             yield line, [cells[at] for at in positions]

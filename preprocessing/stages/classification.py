@@ -182,6 +182,8 @@ class ClassificationStage(LabelledStage):
             return self.labels == "real"
         if any((as_number(label) or 0) % 1 for label in places):
             return True
+        if all(as_number(label) is not None for label in places):
+            check_separator(".", places)  # 2.000 beside 950 is hardly a class
         numbers = [label for label in places if as_number(label, decimal_comma=True) is not None]
         with_comma = [label for label in numbers if "," in label]
         if with_comma and 2 * len(numbers) > len(places):

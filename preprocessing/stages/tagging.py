@@ -63,7 +63,7 @@ class TaggingStage(LabelledStage):
         if head and self.tag_column is None:
             _check_columns(head, draft.kinds[0])
         if len(head) == 1 and len(head[0].words) > _ENDLESS_WORDS:
-            log.warning(
+            raise InputError(
                 f"{self.input} is one sentence of {len(head[0].words):,} words. Found "
                 f"{draft.kinds[0].found}. Part sentences by blank lines, or with sentence_column=."
             )

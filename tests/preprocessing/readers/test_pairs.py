@@ -61,6 +61,8 @@ def test_one_column_settles_the_other(write):
         ("No\tEnglish\n1\tYes\n2\tNo\n", "0: 'No', 1: 'English'.*source_column="),
         ("http://a/b\tYes\nhttp://a/c\tNo\n", "0: 'http://a/b'.*source_column="),
         ("http://a/b\tYes\tJa\nhttp://a/c\tNo\tNein\n", "0: 'http://a/b'.*source_column="),
+        ("id\ten\n7\tYes\n2\tNo\n", "0: 'id', 1: 'en'.*source_column="),
+        ("source\ttext\ttarget\n" + "web\tOh yes\tO ja\n" * 10, "1: 'text'.*source_column="),
         ("Yes\nNo\n", "has one column"),
         ("Yes\tJa\nNo\n", "line 2 has 1 field"),
     ],
@@ -181,7 +183,7 @@ def test_any_names_that_differ_only_in_the_language_pair_up(tmp_path_factory, pa
 def test_files_with_no_partner_are_named(write, tmp_path):
     for name in "news.en", "books.en", "news.de", "web.de":
         write(name, "a\nb\n")
-    with pytest.raises(InputError, match=r"do not pair up by name: see .*books\.en, .*web\.de"):
+    with pytest.raises(InputError, match=r"by name: see \S*books\.en, \S*web\.de\. "):
         list(read_pairs(source=f"{tmp_path}/*.en", target=f"{tmp_path}/*.de"))
 
 

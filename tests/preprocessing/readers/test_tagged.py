@@ -4,7 +4,7 @@ import json
 
 import datasets
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
@@ -41,6 +41,9 @@ def sentences(path, **options):
 @pytest.mark.parametrize("name", LAYOUTS)
 @given(written=SENTENCES)
 def test_sentences_come_back_as_written(write, name, written):
+    words = [word for tokens in written for word, _ in tokens]
+    # Among more than two columns, a first one of numbers is refused.
+    assume(name != "ids.conll" or not all(word.isdigit() or word[0] == "#" for word in words))
     found = sentences(write(name, "".join(map(LAYOUTS[name], written))))
     assert [list(zip(*sentence, strict=True)) for sentence in found] == written
 
@@ -58,6 +61,9 @@ def test_sentences_come_back_as_written(write, name, written):
         ("a.csv", "Match report,\n,\nword,tag\nOslo,B-LOC\nwins,O\n,\n#,O\n#go,O\n"),
         ("a.tsv", "Match report\ntokens\ttags\nOslo wins\tB-LOC O\n# #go\tO O\n"),
         ("a.tsv", "Oslo wins\tB-LOC O\n# #go\tO O\n"),
+        ("a.csv", "token,ner\nOslo,B-LOC\nwins,O\n,\n#,O\n#go,O\n"),
+        ("a.csv", "#,word,tag\n1,Oslo,B-LOC\n2,wins,O\n,,\n1,#,O\n2,#go,O\n"),
+        ("a.csv", 'sentence,word_labels\nOslo wins,"B-LOC,O"\n# #go,"O,O"\n'),
         ("a.csv", "id,tokens,tags\n0,['Oslo' 'wins'],['B-LOC' 'O']\n1,['#' '#go'],['O' 'O']\n"),
     ],
 )
@@ -111,11 +117,13 @@ def test_a_saved_dataset_gives_tags_by_name(tmp_path):
             "line 2: .* list that is not whole",
         ),
         ("a.jsonl", '{"tokens": "a b", "tags": [[0, 1, "X"]]}', "line 1: tag_column holds spans"),
+        ("a.csv", "id,text,ner\n1,We go,O O\n", "first column numbers.*1: 'text', 2: 'ner'"),
+        ("a.txt", "Oslo,B-LOC\nwins,O\n", "line 1 .* format=csv"),
         ("a.conllu", "Oslo\tB-LOC\n", "line 1 is not CoNLL-U"),
         ("a.jsonl", '{"words": ["a", "b"], "tags": ["O"]}', "line 1 has 2 words and 1 tags"),
         ("a", "a-long-word\tO\n" * 9_000, "line 1: the sentence .* limit of 100,000"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_faulty_file_names_the_line_and_the_cause(write, name, content, message):
     with pytest.raises(InputError, match=message):
@@ -160,10 +168,22 @@ def test_a_column_that_numbers_sentences_has_to_be_named(write, name):
     assert sentences(path, sentence_column="n") == CLEAN
 
 
-def test_a_conllu_sentence_that_is_not_annotated_is_dropped_and_counted(write):
-    content = "".join(map(LAYOUTS["a.conllu"], [[("a", "DET"), ("b", "_")], [("_", "SYM")]]))
+def test_a_first_word_that_is_a_usual_name_makes_no_header(write):
+    assert sentences(write("a", "Text NOUN\nwins VERB\n")) == [(["Text", "wins"], ["NOUN", "VERB"])]
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("a.conllu", "".join(map(LAYOUTS["a.conllu"], [[("a", "X"), ("b", "_")], [("_", "SYM")]]))),
+        ("a.jsonl", '{"words": ["a"], "tags": null}\n{"words": ["_"], "tags": ["SYM"]}'),
+        ("a.csv", "words,tags\n['a' 'b'],\n['_'],['SYM']\n"),
+    ],
+    ids=range(3),
+)
+def test_a_sentence_that_is_not_annotated_is_dropped_and_counted(write, name, content):
     account = Account()
-    assert sentences(write("a.conllu", content), account=account) == [(["_"], ["SYM"])]
+    assert sentences(write(name, content), account=account) == [(["_"], ["SYM"])]
     assert account.dropped == {"no_label": 1}
 
 
