@@ -67,10 +67,11 @@ def writing_results(output: str | None, *, line: str | None = None) -> Iterator[
 
 def with_kept(result: Result, kept: dict[str, Any] | None) -> Result:
     """The columns of `keep=` come first. An answer's id is that column already."""
-    columns = {
-        f"input_{name}" if name in result and name != "id" else name: _plain(value)
-        for name, value in (kept or {}).items()
-    }
+    columns: Result = {}
+    for name, value in (kept or {}).items():
+        while name in columns or (name in result and name != "id"):
+            name = f"input_{name}"
+        columns[name] = _plain(value)
     return columns | {key: value for key, value in result.items() if key not in columns}
 
 

@@ -55,6 +55,14 @@ def asked(columns: Mapping[str, str], keep: Sequence[str]) -> list[tuple[str, st
     return [*columns.items(), *(("keep", column) for column in keep)]
 
 
+def spelled(positions: Iterable[int], names: list[str], has_header: bool) -> list[str]:
+    """The columns as a user would give them: by name, where one has a name of its own."""
+    return [
+        (has_header and names.count(names[at]) == 1 and names[at].strip()) or str(at)
+        for at in positions
+    ]
+
+
 def are_keys(cells: Sequence[str]) -> bool:
     """Whether the cells are numbers, keys such as s-17 or addresses, rather than text."""
     return bool(cells) and all(_KEY.fullmatch(cell.strip()) for cell in cells)

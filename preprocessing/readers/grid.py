@@ -17,6 +17,7 @@ from heedful.preprocessing.readers.columns import (
     listing,
     locate,
     matches,
+    spelled,
 )
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.formats import HEAD_ROWS
@@ -83,7 +84,7 @@ class Grid:
         has_header = bool(named or header)
         if header is None and not named:
             self._warn_of_header(names, positions)
-        chosen = [(has_header and names[at].strip()) or str(at) for at in positions]
+        chosen = spelled(positions, names, has_header)
         self.kept = chosen[len(columns) :]
         self.layout = replace(
             self.layout, columns=dict(zip(columns, chosen, strict=False)), found=listing(names)

@@ -55,7 +55,7 @@ def _keyed(files: list[Path], by_letters: bool) -> dict[tuple[str, ...], Path]:
     names = list(map(_bare, files))
     for _ in ("end", "start") if by_letters else ():
         backwards = [name[::-1] for name in names]
-        common = len(commonprefix(backwards))
+        common = len(commonprefix(backwards))  # noqa: RUF071
         names = [name[common:] for name in backwards]
     shared = _shared(names)  # the language may stand between two parts that vary
     keyed: dict[tuple[str, ...], Path] = {}

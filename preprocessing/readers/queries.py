@@ -17,7 +17,8 @@ from heedful.preprocessing.readers.formats import HEAD_ROWS, TABLE_FORMATS, dete
 from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.readers.squad import read_questions
 from heedful.preprocessing.readers.tables import Table, open_table
-from heedful.preprocessing.readers.tagged import USUAL_NAMES, read_tagged
+from heedful.preprocessing.readers.tagged import read_tagged
+from heedful.preprocessing.readers.tagged_columns import USUAL_NAMES
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,12 @@ def read_texts(source: QuerySource, pairs: bool | None) -> Iterator[Query]:
     """Texts or pairs; with `pairs=None`, whichever there are. In a line, a tab parts a pair."""
     layout = source.layout(lambda: _guess_texts(source))
     if layout != "text":
-        yield from _from_table(source, layout, pairs)
+        try:
+            yield from _from_table(source, layout, pairs)
+        except InputError as error:
+            if "format=text" in str(error) or source.layout(lambda: "text") not in ("text", "sgml"):
+                raise
+            raise InputError(f"{error} For plain lines, add format=text.") from None
         return
     for _, line, where in source.lines():
         texts = [line] if pairs is False else line.split("\t")
@@ -167,19 +173,19 @@ def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
 def _with_header(source: QuerySource, *choices: list[str]) -> str | None:
     """The format of a file whose first line, or the one below a title, names one set of columns."""
     head = source.head()
+    told = source.header or (source.text is not None and not source.inherited)
     for names, (number, line) in product(choices, enumerate(head[:2])):
-        for layout, separator in (("tsv", "\t"), ("csv", '[,;"]')):
-            cells = re.split(separator, line)
+        for layout, separator in (("tsv", "\t"), ("csv", "[,;]")):
+            cells = [cell.strip().strip('"') for cell in re.split(separator, line)]
             if not has_all(names, cells) or (number and len(cells) == 1):
                 continue
-            told = source.header or (source.text is not None and not source.inherited)
-            if told or (len(cells) > 1 and not re.search("[,;] ", line)):
+            # Prose may hold such a line too. A table's rows are as wide as its header.
+            wide = [len(re.split(separator, row)) >= len(cells) for row in head[number + 1 :]]
+            is_tight = len(cells) > 1 and not re.search("[,;] ", line)
+            if told or (is_tight and (any(wide) or not wide)):
                 return layout
-            # Prose may hold such a line too. A table's rows are at least as wide as its header.
-            rows = [re.split(separator, row) for row in head[number + 1 :]]
-            wide = bool(rows) and all(len(row) >= len(re.split("[,;]", line)) for row in rows)
-            is_header = cells == names if len(cells) == 1 else wide
-            if is_header or len(cells) == 1:
+            is_header = cells == names if len(cells) == 1 else bool(wide) and all(wide)
+            if is_header or is_tight or len(cells) == 1:
                 taken = "a header. For plain lines, add format=text"
                 taken = taken if is_header else "a text. If it is a header, add header=true"
                 log.warning(f"The line {line[:60]!r} is read as {taken}.")

@@ -74,3 +74,14 @@ def test_a_setting_of_another_task_is_refused(heedful, trained, texts, pair_data
     command = "evaluate", f"checkpoint={trained('gru')}"
     for scored in f"input={texts}/test.en", f"data={pair_data}":
         assert "text= does not apply" in heedful.refuses(*command, scored, "text=0")
+
+
+def test_the_models_data_fixes_the_direction(heedful, trained, texts, tmp_path):
+    (tmp_path / "a.csv").write_text("en,de\nThe dog sees my cat.,Der Hund sieht meine Katze.\n")
+    (tmp_path / "b.csv").write_text("de,en\nDer Hund sieht meine Katze.,The dog sees my cat.\n")
+    command = "evaluate", f"checkpoint={trained('gru')}", "beam=1"
+    assert heedful(*command, f"input={tmp_path}/b.csv") == heedful(
+        *command, f"input={tmp_path}/a.csv", "source_column=en", "target_column=de"
+    )
+    swapped = heedful.attempt(*command, f"source={texts}/valid.de", f"target={texts}/valid.en")
+    assert "is read as de to en, and the model's data as en to de" in swapped.err

@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 
@@ -32,6 +33,13 @@ def objects(output):
         ("classification", "a.txt", 'Reviews\nid, text\n1,"{}"\n2,{}\n'.format(*TEXTS), TEXTS),
         ("classification", "a.tsv", "sentence\n{}\n{}\n".format(*TEXTS), TEXTS),
         ("classification", "a.jsonl", "\n".join(json.dumps({"text": t}) for t in TEXTS), TEXTS),
+        ("classification", "a.csv", 'sentence\na\n""\n\nb\n\n', ["a", "", "", "b"]),
+        ("classification", "a.tsv", "n\ttext\n1\ta\n\t\n\n4\tb\n\t\n", ["a", "", "", "b", ""]),
+        *(
+            ("classification", "a.txt", "\n".join(prose), prose)
+            for line in ("Ok, text, or call me", "Ok,text,me", 'A "text" came', "Text")
+            for prose in ([line, "bye", "yo"], ["hello there", line, "bye"])
+        ),
         ("regression", "a.txt", "the dog\thuge cat\nmy owl\ttiny cow\n", PAIRS),
         ("regression", "a.csv", "second;first\nhuge cat;the dog\ntiny cow;my owl\n", PAIRS),
         ("squad", "a.json", json.dumps(SQUAD), ASKED),
@@ -45,6 +53,13 @@ def objects(output):
         ("tagging", "a.txt", "the dog\n Route 7\n", ["the dog", " Route 7"]),
         ("tagging", "a.jsonl", '{"text": " Route 7"}\n', [" Route 7"]),
         ("tagging", "a.txt", "the O\ndog B-ANIMAL\n\n# O\nRoute B-ROAD\n7 I-ROAD", WORDS),
+        ("tagging", "a.csv", "words,n\nthe dog,1\n,\n,3\n# 7,4\n", [WORDS[0], [], [], ["#", "7"]]),
+        (
+            "squad",
+            "a.csv",
+            "question,context\n,\nWhich?,Route 3\n",
+            [("", ""), ("Which?", "Route 3")],
+        ),
         ("tagging", "a.jsonl", "\n".join(json.dumps({"tokens": each}) for each in WORDS), WORDS),
     ],
 )
@@ -97,3 +112,47 @@ def test_a_column_that_was_asked_for_is_never_swapped_for_another(heedful, tuned
     (tmp_path / "a.csv").write_text("id,text\n1,a\n")
     command = "predict", f"checkpoint={tuned('classification')}", f"input={tmp_path}/a.csv"
     assert "text=body is not among the columns" in heedful.refuses(*command, "text=body")
+
+
+def test_prose_that_is_taken_for_a_table_is_told_the_way_out(heedful, tuned, piped):
+    piped("Ok,text,me\nbye,for,now\nyo\n")
+    assert "format=text" in heedful.refuses("predict", f"checkpoint={tuned('classification')}")
+
+
+@pytest.mark.parametrize(
+    "name, content, options",
+    [
+        ("classification", "id,text\n007,the bee\n=1+1,\n", []),
+        ("regression", "first,id,second\na,007,b\n,=1+1,\n", []),
+        ("squad", "id,question,context\n007,Which way?,Route 3\n=1+1,,\n", []),
+        ("tagging", "id,tokens\n007,the dog\n=1+1,\n", []),
+        ("tagging", "id,word\n007,the\n007,dog\n=1+1,cat\n", ["sentence_column=id"]),
+    ],
+)
+def test_kept_columns_stand_in_each_output(heedful, tuned, tmp_path, name, content, options):
+    (tmp_path / "in.csv").write_text(content)
+    command = "predict", f"checkpoint={tuned(name)}", f"input={tmp_path}/in.csv", *options
+    plain = objects(heedful(*command))
+    kept = [each | {"id": id_} for each, id_ in zip(plain, ["007", "=1+1"], strict=True)]
+    assert objects(heedful(*command, "keep=id")) == kept
+    heedful(*command, "keep=id", f"output={tmp_path}/out.csv")
+    rows = csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines())
+    assert [row["id"] for row in rows] == ["007", "'=1+1"]
+
+
+def test_what_cannot_be_kept_or_written_is_refused(heedful, tuned, piped, tmp_path):
+    command = "predict", f"checkpoint={tuned('classification')}"
+    piped("id,text\n1,a\n")
+    assert "keep=day is not among the columns" in heedful.refuses(*command, "keep=id,day")
+    piped("a\nb\n")
+    assert "is read as plain lines" in heedful.refuses(*command, "keep=id")
+    assert ".xlsx cannot be written" in heedful.refuses(*command, f"output={tmp_path}/a.xlsx")
+
+
+def test_evaluate_counts_the_rows_that_have_no_label(heedful, tuned, tmp_path):
+    (tmp_path / "a.csv").write_text("text,animal\nthe bee,bee\n")
+    (tmp_path / "b.csv").write_text("text,animal\nthe ant,-\nthe bee,bee\nthe fly,\n")
+    command = "evaluate", f"checkpoint={tuned('classification')}"
+    result = heedful.attempt(*command, f"input={tmp_path}/b.csv")
+    assert result.out == heedful(*command, f"input={tmp_path}/a.csv")
+    assert "left out: 2 no label" in result.err

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -103,3 +104,19 @@ def test_embeddings_are_exported_with_a_label_for_each_vector(heedful, trained, 
     np.testing.assert_allclose(np.loadtxt(tmp_path / "vectors.tsv"), table, rtol=1e-6)
     labels = (tmp_path / "metadata.tsv").read_text(encoding="utf-8").split("\n")[:-1]
     assert len(labels) == len(table) and all(label.strip() for label in labels)
+
+
+def test_segments_are_translated_into_what_the_outputs_name_says(translate, tmp_path):
+    (expected,), _ = translate("gru", "The dog & I.\n")
+    marked = '<srcset>\n<seg id="1">The dog &amp; I.</seg>\n<seg id="2"></seg>\n</srcset>\n'
+    for name in "out.de.gz", "out.tsv":
+        translate("gru", marked, f"output={tmp_path / name}")
+    assert gzip.decompress((tmp_path / "out.de.gz").read_bytes()).decode() == f"{expected}\n\n"
+    table = f"source\ttranslation\nThe dog & I.\t{expected}\n\t\n"
+    assert (tmp_path / "out.tsv").read_text("utf-8") == table
+
+
+def test_only_the_start_of_an_endless_line_is_encoded(translate):
+    lines, warning = translate("gru", "dog " * 100_000)
+    assert "has 400,000 characters" in warning
+    assert lines == translate("gru", "dog " * 200)[0]

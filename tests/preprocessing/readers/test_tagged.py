@@ -168,6 +168,11 @@ def test_a_column_that_numbers_sentences_has_to_be_named(write, name):
     assert sentences(path, sentence_column="n") == CLEAN
 
 
+def test_a_table_of_words_alone_has_a_header(write):
+    found = sentences(write("a.csv", "tokens\nOslo wins\n"), with_tags=False)
+    assert found == [(["Oslo", "wins"], [])]
+
+
 def test_a_first_word_that_is_a_usual_name_makes_no_header(write):
     assert sentences(write("a", "Text NOUN\nwins VERB\n")) == [(["Text", "wins"], ["NOUN", "VERB"])]
 

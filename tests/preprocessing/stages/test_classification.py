@@ -48,6 +48,14 @@ def test_a_fraction_means_regression_unless_told_otherwise(labelled, records):
         ("a\t0,5\nb\t1\n", {}, "line 2.*labels=real or labels=classes"),
         ("a\t0,5\nb\t1\nc\t1.200,5\n", {}, "line 2.*labels=real or labels=classes"),
         ("a\t950\nb\t1,200\n", {"labels": "real"}, "line 3.*thousands or decimals"),
+        ("a\t950\nb\t1.250\n", {}, "line 3.*thousands or decimals"),
+        ("a\t950\nb\t2.000\n", {}, "line 3.*thousands or decimals"),
+        ("a\t0.5\nb\t3\n", {"valid": "c\t950\nd\t1.250\n"}, "valid.tsv, line 3.*thousands or"),
+        ("a\t0.5\nb\t-1e200\n", {}, "line 3.*beyond the limit"),
+        ("a\tno\nb\t\x1b[31m\n", {"valid": "c\tyes\n"}, r"which are: \\x1b\[31m, no"),
+        pytest.param(
+            "".join(f"a\tid{n}\n" for n in range(20)), {}, "class of its own.*1: 'label'", id="ids"
+        ),
         ("a\tyes\nb\tyes\n", {}, "at least two classes"),
         ("", {}, "train.tsv is empty"),
     ],
@@ -89,3 +97,48 @@ def test_no_text_is_on_both_sides_of_a_split_in_either_column(labelled, records,
     held_out = {text for record in records(folder, "valid") for text in record["texts"]}
     assert len(folder.valid) == 20
     assert held_out.isdisjoint(token for record in records(folder) for token in record["tokens"])
+
+
+@pytest.mark.parametrize("labels", [["3.125", "5"], ["0.250", "1.250", "950"], ["1.25", "950"]])
+def test_a_point_that_cannot_mark_thousands_is_a_decimal_point(labelled, records, labels):
+    folder = labelled("".join(f"a\t{label}\n" for label in labels))
+    assert [record["label"] for record in records(folder)] == list(map(float, labels))
+
+
+def test_a_row_with_no_gold_label_is_dropped_in_validation_data_too(labelled, dropped):
+    folder = labelled("a\tno\nb\t-\nc\tyes\n", valid="d\t-\ne\tyes\nf\t\n\t17\n")
+    assert (folder.info["labels"], len(folder.valid)) == (["no", "yes"], 1)
+    assert [(row["reason"], row["line"]) for row in dropped(folder)] == [
+        *[("no_label", line) for line in (3, 2, 4)],
+        ("blank", 5),
+    ]
+
+
+@pytest.mark.parametrize(
+    "labels, options",
+    [(["+", "-", "0"], {}), (["-", "spam"], {}), (["-", "a", "b"], {"labels": "classes"})],
+)
+def test_a_dash_may_be_a_class(labelled, labels, options):
+    assert labelled("".join(f"a\t{x}\n" for x in labels), **options).info["labels"] == labels
+
+
+def test_a_label_may_stand_in_a_list_of_one(write, prepared):
+    def labels(*lists):
+        file = write("a.jsonl", "\n".join(f'{{"text": "a", "label": {each}}}' for each in lists))
+        return prepared(ClassificationStage, input=file, text="text", label="label").info["labels"]
+
+    assert labels('["x"]', "[]", '["y"]') == ["x", "y"]
+    with pytest.raises(InputError, match="line 2: label=label holds 2 values"):
+        labels('["x"]', '["x", "y"]')
+
+
+@pytest.mark.parametrize("run", ["วันนี้ฉันเดินไปตลาด" * 12, "acgt" * 70], ids=["thai", "latin"])
+def test_a_vocabulary_knows_the_long_runs_that_it_was_trained_on(labelled, records, run):
+    record, _ = records(labelled(f"{run}\tx\nb\ty\n", max_length=300))
+    assert "".join(record["tokens"][1:-1]).replace("##", "") == run
+
+
+def test_unknown_text_is_counted_in_characters(labelled, bert_entries, caplog):
+    folder = labelled(f"{'a ' * 50}\tx\n{'ก' * 150}\ty\n", vocabulary=bert_entries("a"))
+    assert folder.report["vocabularies"]["tokenizer.json"]["unknown_character_share"] == 0.75
+    assert "75.0% of the characters" in caplog.text

@@ -207,3 +207,19 @@ def test_memory_stays_level_as_the_corpus_and_the_passes_grow(write, prepared, p
     baseline = peak(input=small)
     assert peak(input=large) < 1.5 * baseline
     assert peak(input=small, dupe_factor=10) < 1.5 * baseline
+
+
+@pytest.mark.parametrize("language", ["de", "German", "de-CH"])
+def test_sentences_are_split_by_the_rules_of_the_language(corpus, records, language):
+    first = "Am 3. Oktober kam z. B. Dr. Meier nach Hause."
+    assert len(split_sentences(first)) > 1
+    text = "\n\n".join(f"{first} Er schlief {n} Stunden." for n in range(12))
+    folder = corpus(text, language=language, valid_size=0)
+    assert folder.settings["language"] == "de"
+    segments = (" ".join(unmasked(record)).split("[SEP]")[0] for record in records(folder))
+    assert {segment.split()[-2] for segment in segments} <= {"hause", "stunden"}
+
+
+def test_an_unknown_language_is_refused(corpus):
+    with pytest.raises(InputError, match=r"language=Klingon is unknown.*ISO 639"):
+        corpus("A.\nB.\n\nC.\nD.\n", language="Klingon")

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from heedful.preprocessing.cleaning.labels import entities, marks_entities
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.tagging import TaggingStage
 from heedful.preprocessing.tokenization.importing import import_vocabulary
@@ -62,3 +63,40 @@ def test_validation_may_use_another_scheme_but_no_other_type(tagged):
 def test_a_stray_tag_among_entity_tags_gets_a_warning(tagged, caplog):
     tagged("a B-LOC\nb I-LOC\nc O\nd 0\n")
     assert "line 4: the tag '0'" in caplog.text
+
+
+@pytest.mark.parametrize("spelling", ["{role}-{type}", "{role}_{type}", "{type}-{role}"])
+@pytest.mark.parametrize("roles", ["BIIB", "BIES", "BMES", "BILU"])  # first, inner, last, alone
+@given(spans=st.lists(st.tuples(st.sampled_from(["", "PER", "art-work"]), st.integers(1, 4))))
+def test_each_scheme_gives_the_entities_that_were_tagged(spelling, roles, spans):
+    tags, expected = [], []
+    for type_, size in [("LOC", 2), *spans]:
+        marks = roles[3] if size == 1 else roles[0] + roles[1] * (size - 2) + roles[2]
+        expected += [(type_, len(tags), len(tags) + size - 1)] * bool(type_)
+        tags += [spelling.format(role=role, type=type_) if type_ else "O" for role in marks]
+    assert marks_entities(set(tags))
+    assert entities(tags) == expected
+
+
+@pytest.mark.parametrize("tags", [{"NOUN-S", "VERB-S"}, {"O", "PER"}, {"M", "NOUN", "S"}])
+def test_other_tag_sets_are_plain(tags):
+    assert not marks_entities(tags)
+
+
+def test_plain_tags_beside_o_get_a_warning(tagged, caplog):
+    tagged("a LOC\nb PER\nc O\n")
+    assert "no entities are scored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("B-LOC Oslo\nO wins\nO again\n", "0: 'B-LOC', 1: 'Oslo'.*word_column=1 tag_column=0"),
+        ("".join(f"w{n} NOUN lemma{n}\n\n" for n in range(30)), "2: 'lemma0'.*tag_column="),
+        ("a B-LOC\nb O\n" * 600, "one sentence of 1,200 words.*sentence_column="),
+    ],
+    ids=["swapped", "lemmas", "endless"],
+)
+def test_a_result_that_is_evidently_wrong_lists_the_columns(tagged, content, message):
+    with pytest.raises(InputError, match=message):
+        tagged(content)
