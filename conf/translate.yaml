@@ -6,7 +6,7 @@
 
 checkpoint: ???      # a run folder or a model folder
 input: null          # null reads standard input
-output: null         # null writes standard output; .csv, .tsv and .jsonl hold the sources too
+output: null         # null writes standard output; .csv, .tsv and .jsonl give source and translation
 beam: 5
 n_best: null         # print so many translations with their scores, as JSON Lines
 length_penalty: 1.0  # a score is the log probability / length ** length_penalty

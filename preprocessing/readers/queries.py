@@ -152,12 +152,13 @@ def read_sentences(source: QuerySource, tags: Collection[str]) -> Iterator[Query
         yield Query(sentence.words, where, is_split=True, kept=sentence.kept)
 
 
-def _guess_texts(source: QuerySource) -> str:
+def _guess_texts(source: QuerySource, *more_names: str) -> str:
     columns = [column for column in (source.text, source.text_pair) if column is not None]
     if columns and all(map(is_position, columns)):
         wider = [line.count("\t") >= len(columns) for line in source.head()]
         return "tsv" if any(wider) and all(wider) else "text"
-    return _with_header(source, *([name] for name in (*columns[:1], *_TEXT_NAMES))) or "text"
+    names = (*columns[:1], *_TEXT_NAMES, *more_names)
+    return _with_header(source, *([name] for name in names)) or "text"
 
 
 def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
@@ -167,7 +168,7 @@ def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
     even = len({len(row) for row in rows if row[0][0] != "#"}) <= 2  # prose has any width
     if extension(source.path) in _CONLL_EXTENSIONS or (even and 2 * tagged > len(rows)):
         return "conll"
-    return _guess_texts(source)
+    return _guess_texts(source, source.word_column or "tokens")
 
 
 def _with_header(source: QuerySource, *choices: list[str]) -> str | None:

@@ -33,7 +33,6 @@ def objects(output):
         ("classification", "a.txt", 'Reviews\nid, text\n1,"{}"\n2,{}\n'.format(*TEXTS), TEXTS),
         ("classification", "a.tsv", "sentence\n{}\n{}\n".format(*TEXTS), TEXTS),
         ("classification", "a.jsonl", "\n".join(json.dumps({"text": t}) for t in TEXTS), TEXTS),
-        ("classification", "a.csv", 'sentence\na\n""\n\nb\n\n', ["a", "", "", "b"]),
         ("classification", "a.tsv", "n\ttext\n1\ta\n\t\n\n4\tb\n\t\n", ["a", "", "", "b", ""]),
         *(
             ("classification", "a.txt", "\n".join(prose), prose)
@@ -53,7 +52,7 @@ def objects(output):
         ("tagging", "a.txt", "the dog\n Route 7\n", ["the dog", " Route 7"]),
         ("tagging", "a.jsonl", '{"text": " Route 7"}\n', [" Route 7"]),
         ("tagging", "a.txt", "the O\ndog B-ANIMAL\n\n# O\nRoute B-ROAD\n7 I-ROAD", WORDS),
-        ("tagging", "a.csv", "words,n\nthe dog,1\n,\n,3\n# 7,4\n", [WORDS[0], [], [], ["#", "7"]]),
+        ("tagging", "a.csv", "tokens,n\nthe dog,1\n,\n,3\n# 7,4\n", [WORDS[0], [], [], ["#", "7"]]),
         (
             "squad",
             "a.csv",
@@ -112,6 +111,13 @@ def test_a_column_that_was_asked_for_is_never_swapped_for_another(heedful, tuned
     (tmp_path / "a.csv").write_text("id,text\n1,a\n")
     command = "predict", f"checkpoint={tuned('classification')}", f"input={tmp_path}/a.csv"
     assert "text=body is not among the columns" in heedful.refuses(*command, "text=body")
+
+
+def test_each_blank_row_of_one_column_gets_its_output(heedful, tuned, tmp_path):
+    (tmp_path / "a.csv").write_text('sentence\nthe ant\n""\n\nthe bee\n\n')
+    found = heedful("predict", f"checkpoint={tuned('classification')}", f"input={tmp_path}/a.csv")
+    expected = Predictor.load(tuned("classification")).predict(["the ant", "", "", "the bee"])
+    assert objects(found) == expected
 
 
 def test_prose_that_is_taken_for_a_table_is_told_the_way_out(heedful, tuned, piped):
