@@ -19,6 +19,7 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges, row_sums
 
 _WINDOW = 10_000  # characters split at once: the splitter's time grows with their square
+_SPACE_BEFORE_STOP = re.compile(r"[^\S\0-\x7f](?=\.)")  # sentencex panics at one of several bytes
 _HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f]")
 
 
@@ -79,7 +80,7 @@ def split_sentences(document: str, language: str | None = None) -> list[str]:
     """By the language's rules, or else by English ones. A line break always ends a sentence."""
     split = partial(segment, language or "en")
     sentences: list[str] = []
-    for line in document.split("\n"):
+    for line in _SPACE_BEFORE_STOP.sub(" ", document).split("\n"):
         start = 0
         while len(line) - start > _WINDOW:
             window = line[start : start + _WINDOW]

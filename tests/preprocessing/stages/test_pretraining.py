@@ -220,6 +220,14 @@ def test_sentences_are_split_by_the_rules_of_the_language(corpus, records, langu
     assert {segment.split()[-2] for segment in segments} <= {"hause", "stunden"}
 
 
+@pytest.mark.parametrize("language", [None, "fr"])
+@pytest.mark.parametrize("space", ["\xa0", "\u2009", "\u3000"])
+def test_any_space_may_stand_before_a_full_stop(language, space):
+    assert split_sentences(f"Plan B{space}. Oui.", language) == split_sentences(
+        "Plan B . Oui.", language
+    )
+
+
 def test_an_unknown_language_is_refused(corpus):
     with pytest.raises(InputError, match=r"language=Klingon is unknown.*ISO 639"):
         corpus("A.\nB.\n\nC.\nD.\n", language="Klingon")
