@@ -103,8 +103,11 @@ def train_wordpiece(
         return tokenizer
 
     counts = _count_pieces(texts, tokenizer_of(BERT_SPECIALS.all, divide=False))
-    divide = any(len(piece) > _LONGEST_WORD or _UNSPACED.search(piece) for piece in counts)
-    for piece in [piece for piece in counts if len(piece) > _LONGEST_WORD]:
+    too_long = [piece for piece in counts if len(piece) > _LONGEST_WORD]
+    # Later text in such a script will have long runs. A few quoted names do not foretell that.
+    unspaced = sum(count for piece, count in counts.items() if _UNSPACED.search(piece))
+    divide = bool(too_long) or 1_000 * unspaced > sum(counts.values())
+    for piece in too_long:
         count = counts.pop(piece)
         for part, _ in _DIVIDE.pre_tokenize_str(piece):
             counts[part] += count

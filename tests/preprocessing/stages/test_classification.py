@@ -138,6 +138,12 @@ def test_a_vocabulary_knows_the_long_runs_that_it_was_trained_on(labelled, recor
     assert "".join(record["tokens"][1:-1]).replace("##", "") == run
 
 
+@pytest.mark.parametrize("english, is_known", [(1, True), (2_000, False)])
+def test_short_thai_texts_prepare_a_vocabulary_for_long_ones(labelled, english, is_known):
+    vocabulary = labelled(f"{'a ' * english}\tx\nกก\ty\n").vocabulary
+    assert (vocabulary.unk_id not in vocabulary.encode(["ก" * 150])[0]) == is_known
+
+
 def test_unknown_text_is_counted_in_characters(labelled, bert_entries, caplog):
     folder = labelled(f"{'a ' * 50}\tx\n{'ก' * 150}\ty\n", vocabulary=bert_entries("a"))
     assert folder.report["vocabularies"]["tokenizer.json"]["unknown_character_share"] == 0.75
