@@ -9,6 +9,7 @@ from heedful.pipeline.commands.presets import task_class
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Task
 from heedful.preprocessing.errors import InputError
@@ -42,6 +43,7 @@ def run(line: CommandLine) -> None:
     print(json.dumps(scores_of(line)))
 
 
+@sharing_cores()
 def scores_of(line: CommandLine) -> dict[str, Any]:
     columns = {name for task in presets("task") for name in task_class("prepare", task).columns}
     fields = [(name, str | None, field(default=None)) for name in sorted(columns)]

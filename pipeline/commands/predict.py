@@ -16,6 +16,7 @@ from heedful.pipeline.inference.pictures import attention_folder
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
@@ -57,6 +58,7 @@ class Settings:
     precision: Precision
 
 
+@sharing_cores()
 def run(line: CommandLine) -> None:
     settings = line.settings(Settings)
     _check(settings)

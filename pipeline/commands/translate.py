@@ -13,6 +13,7 @@ from heedful.pipeline.inference.pictures import AttentionFolder, attention_folde
 from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
@@ -42,6 +43,7 @@ class Settings:
     precision: Precision
 
 
+@sharing_cores()
 def run(line: CommandLine) -> None:
     settings = line.settings(Settings)
     search = Search(
