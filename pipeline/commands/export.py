@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.interchange.config_file import CONFIG_FILE
+from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.interchange.ctranslate2_export import export_ctranslate2, files_of_ctranslate2
 from heedful.pipeline.interchange.embeddings import export_embeddings, files_of_embeddings
 from heedful.pipeline.interchange.folder import load_model
@@ -22,7 +22,7 @@ class Export(NamedTuple):
     replaces: list[Callable[[Path], list[str]]]  # each gives the files of an earlier export
 
 
-# A BERT's two exports may share a folder, and the embeddings may join any.
+# The two exports of one BERT may share a folder, and the embeddings may join any.
 EXPORTS = {
     "huggingface": Export(export_huggingface, [files_of_huggingface, files_of_ctranslate2]),
     "onnx": Export(export_onnx, [files_of_onnx, files_of_ctranslate2]),
@@ -57,4 +57,6 @@ def run(line: CommandLine) -> None:
 
     with replacing_folder(out, replaced, last=CONFIG_FILE) as new:
         export.write(model, new.path)
+        if stored_config(new.path) not in ({}, stored_config(out)):  # another model's export goes
+            new.replaces([*replaced(out), *files_of_huggingface(out), *files_of_onnx(out)])
     print(f"Exported {settings.checkpoint} to {out} as {settings.format}.")

@@ -1,6 +1,7 @@
 """A result for each input, in the format that the name of `output=` says."""
 
 import json
+import logging
 import math
 import re
 import tempfile
@@ -16,15 +17,18 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.cells import JsonNumber, scalar_text
 from heedful.preprocessing.readers.files import COMPRESSION_SUFFIXES, extension
 
+log = logging.getLogger(__name__)
+
 Result = dict[str, Any]
 Write = Callable[[Iterable[Result]], None]
 
 _OF_TABLES = (".csv", ".tsv")
 _OF_RECORDS = (*_OF_TABLES, ".jsonl", ".ndjson", ".json")
 _NOT_WRITTEN = re.compile(
-    r"\.(xls[xmb]?|ods|parquet|arrow|feather|npy|npz|pkl|pickle|h5|db|sqlite|docx?|odt|rtf|pdf|html?"
-    r"|xml|sgml?|tmx|xlf|xliff|ya?ml|conllu?|zip|tar|tgz|7z|rar|lz4|lzma)"
+    r"\.(xls[xmb]?|ods|parquet|arrow|feather|npy|npz|pkl|pickle|h5|db|sqlite|docx?|odt|pdf"
+    r"|zip|tar|tgz|7z|rar|lz4|lzma)"
 )
+_MARKUP = re.compile(r"\.(rtf|html?|xml|sgml?|tmx|xlf|xliff|ya?ml|conllu?)")
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _HARMLESS = re.compile(r"[-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")  # a number, or a sign alone
 
@@ -35,6 +39,8 @@ def check_output_name(output: str | None) -> None:
             f"output={output}: {suffix} cannot be written. Choose .csv, .tsv, .jsonl or .txt, "
             f"and to compress it add one of {', '.join(COMPRESSION_SUFFIXES)}."
         )
+    if _MARKUP.fullmatch(suffix):
+        log.warning(f"output={output} gets a plain line for each result, with no {suffix} markup.")
 
 
 @contextmanager

@@ -87,6 +87,14 @@ class Packed(Movable):
 
     # Users' networks may treat it as the named tuple (tokens, positions, lengths).
 
+    _fields = __match_args__ = ("tokens", "positions", "lengths")
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"Packed({', '.join(f'{name}={part!r}' for name, part in self._asdict().items())})"
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.tokens, self.positions, self.lengths))
 
@@ -94,7 +102,10 @@ class Packed(Movable):
         return (*self,)[index]
 
     def _replace(self, **parts: Any) -> "Packed":
-        return Packed(**dict(zip(("tokens", "positions", "lengths"), self, strict=True)) | parts)
+        return Packed(**self._asdict() | parts)
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
 
 
 def as_indices(values: Ints, device: torch.device | None = None) -> Tensor:

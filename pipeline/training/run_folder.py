@@ -6,6 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
+from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.interchange.folder import MODEL_FILES, MODEL_FOLDER, files_of_model
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.schema import as_dict, checked, defaults
@@ -75,6 +78,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Also refuses a folder in which the run would write over, or through, a user's files."""
         with working_on(self.path, self.path / ".run.partial", busy="Another run"):
+            self._require_no_older_run()
             deep = self._names(self.checkpoint, self.model / "any", self.tensorboard / "any")
             others = [blocked_folder(self.path, name) for name in deep]
             if (parameters := self.tensorboard / "hparams.yaml").is_symlink():
@@ -90,6 +94,8 @@ class RunFolder:
         of_model = [self.model / name for name in files_of_model(self.model)]
         with reporting_failure_to_write(self.path):
             if self._has_our_config() or self._has_our_checkpoint():
+                if not of_model and stored_config(self.model):
+                    refuse_others(self.path, self._names(self.model / CONFIG_FILE))
                 files += of_model or [self.model / name for name in MODEL_FILES]  # a damaged one
                 files += [file for name in _BOARD_FILES for file in self.tensorboard.glob(name)]
             else:
@@ -107,6 +113,15 @@ class RunFolder:
             for file in found:
                 file.unlink()
 
+    def _require_no_older_run(self) -> None:
+        """The first release locks this file, and may be running still."""
+        if (lock := self.path / ".lock").is_file() and not lock.is_symlink():
+            try:
+                with FileLock(lock, blocking=False):
+                    pass
+            except Timeout:
+                raise InputError(f"Another run is writing to {self.path}. Stop it first.") from None
+
     def _names(self, *files: Path) -> list[str]:
         return [file.relative_to(self.path).as_posix() for file in files]
 
@@ -123,7 +138,8 @@ class RunFolder:
     def _died_before_saving(self, config: str) -> bool:
         if self.metrics_json.exists() or not self._has_our_config():
             return False
-        return not files_of_model(self.model) or self.config.read_bytes() == config.encode()
+        has_model = any(os.path.lexists(self.model / name) for name in MODEL_FILES)
+        return not has_model or self.config.read_bytes() == config.encode()
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

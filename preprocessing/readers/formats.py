@@ -88,7 +88,7 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
     # XML states its own encoding, and its tags can be told in any that extends ASCII.
     is_xml = suffix in (".xml", ".xlf", ".xliff")
     opening = checked_opening(path, encoding or ("latin-1" if is_xml else None))
-    if SEGMENT_MARKUP.match(opening):
+    if SEGMENT_MARKUP.match(opening) and (not opening.startswith("<doc ") or "<seg" in opening):
         return "sgml"
     if is_xml:
         return "tmx"

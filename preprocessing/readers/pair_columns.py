@@ -55,7 +55,8 @@ def pair_columns(
         sides = [0, 1]
     taken = [locate(*column, table.names, table.file) for column in columns.items()]
     free = [side for side in sides or range(len(table.names)) if side not in taken]
-    if len(free) + len(taken) != 2 or any(_is_no_text(table, at) for at in free):
+    is_plain = [name.strip().casefold() for name in table.names] == ["source", "target"]
+    if len(free) + len(taken) != 2 or not (is_plain or all(_is_text(table, at) for at in free)):
         raise InputError(
             f"{table.file} has the columns {listing(table.names)}, and not just two of them hold "
             "text. Choose two with source_column= and target_column=, by name or by position."
@@ -108,8 +109,8 @@ def _starts_with_two_texts(table: Table) -> bool:
     return all(map(str.strip, table.names[:2])) and not any(keys)
 
 
-def _is_no_text(table: Table, position: int) -> bool:
-    """Row numbers, addresses or the names of corpora. Other cells, such as dates, may be meant."""
+def _is_text(table: Table, position: int) -> bool:
+    """Not row numbers, addresses or names of corpora. Other cells, such as dates, may be meant."""
     first = table.names[position : position + 1]
     cells = first * (isinstance(table, Grid) and are_keys(first)) + table.sample(position)
     ids = [re.fullmatch(r"[A-Za-z_#-]{0,20}([0-9]{1,18})\.?0?", cell.strip()) for cell in cells]
@@ -117,4 +118,4 @@ def _is_no_text(table: Table, position: int) -> bool:
     is_key = first_present(_KEY_NAMES, first) or all("://" in cell for cell in cells)
     are_few = 0 < 10 * len(set(cells)) <= len(cells) and " " not in "".join(cells)
     has_choice = len(table.names) > 2 and table.layout.format != "tmx"
-    return rising or (bool(is_key) and are_keys(cells)) or (are_few and has_choice)
+    return not (rising or (is_key and are_keys(cells)) or (are_few and has_choice))

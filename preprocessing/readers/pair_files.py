@@ -4,8 +4,9 @@ import logging
 import operator
 import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import reduce
-from os.path import commonprefix
+from os.path import commonpath, commonprefix
 from pathlib import Path
 
 from heedful.preprocessing.errors import InputError
@@ -15,18 +16,16 @@ from heedful.preprocessing.readers.languages import language_of
 log = logging.getLogger(__name__)
 
 _SIDES = {"source", "src", "target", "tgt", "trg", "ref"}
+_NUMBERED = "#"
+
+Keyed = dict[tuple[str, ...], Path]
 
 
 def pair_files(source: str, target: str) -> list[tuple[Path, Path]]:
     """In the order of the sources."""
     sources, targets = find_files(source), find_files(target)
-    # By whole words, or else by letters: the language may stand inside a word, as in newsEN.txt.
     ours, theirs = min(
-        (
-            (_keyed(sources, by_letters), _keyed(targets, by_letters))
-            for by_letters in (False, True)
-        ),
-        key=lambda sides: len(sides[0].keys() ^ sides[1].keys()),
+        _keyings(sources, targets), key=lambda sides: len(sides[0].keys() ^ sides[1].keys())
     )
     if ours.keys() != theirs.keys():
         lone = [str((ours | theirs)[key]) for key in sorted(ours.keys() ^ theirs.keys())]
@@ -38,7 +37,8 @@ def pair_files(source: str, target: str) -> list[tuple[Path, Path]]:
     pairs = [(file, theirs[key]) for key, file in ours.items()]
     one, other = (set(_shared(list(map(_bare, files)))) for files in (sources, targets))
     unexplained = (one ^ other) - {*_words(_bare(source)), *_words(_bare(target)), *_SIDES}
-    if not all(map(language_of, unexplained)):
+    by_number = any(key[:1] == (_NUMBERED,) for key in ours)
+    if by_number or not all(map(language_of, unexplained)):
         log.warning("%s is paired with %s, though their names differ.", *pairs[0])
     return pairs
 
@@ -50,7 +50,34 @@ def file_languages(source: Path, target: Path) -> list[str] | None:
     return [one, other] if one and other else None
 
 
-def _keyed(files: list[Path], by_letters: bool) -> dict[tuple[str, ...], Path]:
+def _keyings(sources: list[Path], targets: list[Path]) -> Iterator[tuple[Keyed, Keyed]]:
+    """Ways to name the files so that partners are equal, the surest first."""
+    names = (_words(_bare(file))[::-1] for file in (*sources, *targets))
+    ending = len(commonprefix(list(names)))  # noqa: RUF071
+    ours, theirs = (_without_language(files, ending) for files in (sources, targets))
+    if (len(ours), len(theirs)) == (len(sources), len(targets)):
+        yield ours, theirs
+    for by_letters in False, True:  # the language may stand inside a word, as in newsEN.txt
+        yield _keyed(sources, by_letters), _keyed(targets, by_letters)
+    ours, theirs = (  # as chapters, whose titles are translated too
+        {(_NUMBERED, *filter(str.isdigit, _words(file.name)[:1])): file for file in files}
+        for files in (sources, targets)
+    )
+    if len(ours) == len(sources) == len(targets) and ours.keys() == theirs.keys():
+        yield ours, theirs
+
+
+def _without_language(files: list[Path], ending: int) -> Keyed:
+    """Each file under the words of its name in order, but for a side, and a language at the end."""
+    folder, keyed = commonpath([file.absolute().parent for file in files]), {}
+    for file in files:
+        words = _words(_bare(file.absolute().relative_to(folder)))[: -ending or None]
+        words = words[:-1] if words and language_of(words[-1]) else words
+        keyed[tuple(word for word in words if word not in _SIDES)] = file
+    return keyed
+
+
+def _keyed(files: list[Path], by_letters: bool) -> Keyed:
     """Each file under the words that tell it from the others."""
     names = list(map(_bare, files))
     for _ in ("end", "start") if by_letters else ():
@@ -58,7 +85,7 @@ def _keyed(files: list[Path], by_letters: bool) -> dict[tuple[str, ...], Path]:
         common = len(commonprefix(backwards))  # noqa: RUF071
         names = [name[common:] for name in backwards]
     shared = _shared(names)  # the language may stand between two parts that vary
-    keyed: dict[tuple[str, ...], Path] = {}
+    keyed: Keyed = {}
     for file, name in zip(files, names, strict=True):
         key = tuple(sorted((Counter(_words(name)) - shared).elements()))
         while key in keyed:  # as 2-1 beside 1-2

@@ -84,7 +84,8 @@ def _row_by_row(selection: Selection) -> Iterator[TaggedSentence]:
     file, settings = selection.layout.file, list(selection.layout.columns)
     for line, values in selection.rows:
         values = values or [""] * (len(settings) + len(selection.kept))
-        words = _items(values[0], "word_column", file, line)
+        words = _spaced_like_tags(*values[: len(settings)])
+        words = words or _items(values[0], "word_column", file, line)
         tags: Sequence[str | None] = [None] * len(words)
         if "tag_column" in settings:
             tags = _items(values[1], "tag_column", file, line)
@@ -117,6 +118,14 @@ def _too_long(sentence: TaggedSentence, advice: str) -> InputError:
         f"{place(sentence.file, sentence.line)}: the sentence that starts here is longer than the "
         f"limit of {MAX_SENTENCE_CHARACTERS:,} characters. {advice}"
     )
+
+
+def _spaced_like_tags(words: Any, tags: Any = None, *_: Any) -> list[str]:
+    """Beside bare tags, "[1,2] is cited in [3]" is a sentence and no broken list."""
+    if not (isinstance(words, str) and isinstance(tags, str) and words.startswith("[")):
+        return []
+    fits = "[" not in tags and len(words.split()) == len(tags.split())
+    return words.split() if fits and printed_value(words) is None else []
 
 
 def _items(value: Any, setting: str, file: str, line: int) -> list[str]:

@@ -231,8 +231,10 @@ def _has_usual_names(cells: list[str], tags: set[str], layout: Layout) -> bool:
     """For words and tags. One will do, as in token,ner, where the last cell is not a tag."""
     if all(first_present(names, cells) for names in USUAL_NAMES.values()):
         return True
+    if layout.format == "conll":
+        return False
     if len(cells) == 1:
-        return layout.format != "conll" and bool(first_present(USUAL_NAMES["word_column"], cells))
+        return bool(first_present(USUAL_NAMES["word_column"], cells))
     is_tag = not tags or cells[-1] in tags or _TAG.fullmatch(cells[-1])
     return not is_tag and bool(first_present(_HEADER_NAMES, cells))
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from heedful.pipeline.commands import demo
 from heedful.pipeline.interchange.folder import load_model, save_model
@@ -62,6 +63,28 @@ def test_a_new_run_keeps_the_users_files_and_follows_no_link(heedful, train, tra
     for setting in "overwrite=true", "trainer.max_steps=2":
         assert "'checkpoints' (a link)" in heedful.refuses(*train, "out=run", setting)
     assert content() == before
+
+
+def test_another_model_in_a_run_folder_is_the_users(heedful, train, trained):
+    shutil.copytree(trained("gru"), "run")
+    Path("run/model/config.json").write_text('{"model_type": "bert"}')
+    before = content()
+    assert "holds 'model/config.json'" in heedful.refuses(*train, "out=run", "overwrite=true")
+    assert content() == before
+
+
+def test_a_run_of_the_first_release_keeps_its_folder(heedful, train):
+    with FileLock("run/.lock"):
+        assert "Another run" in heedful.refuses(*train, "out=run", "overwrite=true")
+
+
+def test_two_exports_share_a_folder_only_for_one_model(heedful, tuned):
+    export = "export", "out=out", "overwrite=true"
+    heedful(*export, f"checkpoint={tuned('regression')}", "format=onnx")
+    heedful(*export, f"checkpoint={tuned('regression')}", "format=huggingface")
+    assert Path("out/model.onnx").exists() and Path("out/model.safetensors").exists()
+    heedful(*export, f"checkpoint={tuned('classification')}", "format=huggingface")
+    assert not Path("out/model.onnx").exists()
 
 
 def test_saving_a_model_replaces_a_model_and_nothing_else(trained):

@@ -36,4 +36,5 @@ def test_a_users_network_may_treat_a_batch_as_a_tuple_of_three():
         [2, 1],
     ]
     assert Packed(tokens, positions, lengths).bounds.offsets.tolist() == [0, 2, 3]
+    assert len(batch) == 3 and batch._asdict()["tokens"] is tokens
     assert batch._replace(tokens=tokens + 1).to("cpu")[0].tolist() == [8, 9, 10]

@@ -71,3 +71,7 @@ def test_wikiextractors_escapes_are_undone_once_and_only_in_its_files(write):
     assert texts(write("b", json.dumps(record))) == [plain]
     assert texts(write("c", json.dumps({"text": escaped}))) == texts(write("d", escaped))
     assert texts(write("d", escaped)) == [escaped]
+
+
+def test_a_document_with_a_docid_and_no_segments_is_a_document(write):
+    assert texts(write("a", '<doc docid="1">\nOne.\n</doc>\n')) == ["One."]

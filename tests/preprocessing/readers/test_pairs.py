@@ -180,6 +180,24 @@ def test_any_names_that_differ_only_in_the_language_pair_up(tmp_path_factory, pa
     assert {pair[:2] for pair in found} == {(part, part) for part in parts}
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "t.de-en.de t.de-en.en t.en-de.en t.en-de.de",
+        "t.de-en.de.tok t.de-en.en.tok t.en-de.en.tok t.en-de.de.tok",
+        "ep.de-en.de ep.de-en.en ep.fr-en.fr ep.fr-en.en",
+        "a.en a.de b.txt b.txt",
+        "test2013.en test2013.de test2014-deen-src.en test2014-deen-ref.de",
+        "01_Genesis.txt 01_1.Mose.txt 02_Exodus.txt 02_2.Mose.txt",
+    ],
+)
+def test_folders_pair_up_whatever_their_languages(write, tmp_path, names):
+    for at, name in enumerate(names.split()):
+        write(f"{('one', 'other')[at % 2]}/{name}", f"pair {at // 2}")
+    found = read_pairs(source=f"{tmp_path}/one", target=f"{tmp_path}/other")
+    assert sorted(pair[:2] for pair in found) == [("pair 0", "pair 0"), ("pair 1", "pair 1")]
+
+
 def test_files_with_no_partner_are_named(write, tmp_path):
     for name in "news.en", "books.en", "news.de", "web.de":
         write(name, "a\nb\n")
@@ -255,3 +273,7 @@ def test_markup_that_is_not_read_is_named(write, content, message):
     path = write("a", content)
     with pytest.raises(InputError, match=message):
         list(read_pairs(source=path, target=path))
+
+
+def test_numbers_are_a_source_where_the_header_says_so(write):
+    assert sides(write("a.tsv", "source\ttarget\n1\tone\n2\ttwo\n")) == [("1", "one"), ("2", "two")]

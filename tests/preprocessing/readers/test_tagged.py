@@ -197,3 +197,13 @@ def test_tabs_between_quoted_cells_get_a_warning(write, caplog):
     sentences(path)
     assert "format=csv" in caplog.text
     assert sentences(path, format="csv") == CLEAN[:1]
+
+
+def test_a_first_word_that_could_name_a_column_is_a_word_in_conll(write):
+    path = write("a.conll", "Word propn\nwins verb\n")
+    assert sentences(path) == [(["Word", "wins"], ["propn", "verb"])]
+
+
+def test_a_sentence_in_brackets_is_no_broken_list(write):
+    path = write("a.jsonl", json.dumps({"tokens": "[1,2] cites [3]", "tags": "O O O"}))
+    assert sentences(path) == [(["[1,2]", "cites", "[3]"], ["O"] * 3)]
