@@ -20,6 +20,7 @@
 #   joint_vocabulary=true level=subword|word max_ratio=3 drop_copies=true exclude=TEST_FILE
 # pretraining:
 #   input=F [text=COLUMN] dupe_factor=1 mask_share=0.15 whole_word=false next_sentence=true
+#   (next_sentence=false with the vocabulary of a RoBERTa, XLM-R or DistilBERT)
 # classification:
 #   input=F text=COLUMN [text_pair=COLUMN] label=COLUMN labels=auto|classes|real [positive=LABEL]
 # squad:

@@ -14,7 +14,6 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.hardware import evaluating
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
@@ -56,7 +55,8 @@ class Model:
         """Let a BERT read inputs of another length than its data had."""
         if max_length is None:
             return
-        shortest, longest = Stage.shortest_max_length, self.head.bert.config.max_positions
+        shortest = self.vocabulary.template.overhead(2) + 2
+        longest = self.head.bert.config.max_positions
         if not shortest <= max_length <= longest:
             raise InputError(f"max_length={max_length} must be between {shortest} and {longest:,}.")
         self.settings = self.settings | {"max_length": max_length}

@@ -41,7 +41,10 @@ class TextEncoder:
         return [start_of(text, self.max_length) for text in query.texts]
 
     def fit(self, query: Query, parts: list[list[int]]) -> list[int]:
-        if not 1 <= len(parts) <= min(2, self.bert.config.segment_types):
+        lacks_segment = (
+            self.bert.config.segment_types == self.vocabulary.template.second_segment == 1
+        )
+        if not 1 <= len(parts) <= (1 if lacks_segment else 2):
             raise InputError(f"{query.where} has {len(parts)} texts, which this model cannot read.")
         ids, cut = self.vocabulary.template.fit(parts, self.max_length)
         size = f"{sum(map(len, parts)):,} tokens"

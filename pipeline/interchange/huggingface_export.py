@@ -3,16 +3,21 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import save
-from tokenizers import models, normalizers
+from tokenizers import models, normalizers, pre_tokenizers
+from torch import nn
 
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, stored_config
+from heedful.pipeline.interchange.huggingface_families import DIALECTS, POSITIONS
 from heedful.pipeline.interchange.huggingface_import import is_our_export
-from heedful.pipeline.interchange.huggingface_names import FIXED, OUR_KEY, SETTINGS, their_name
+from heedful.pipeline.interchange.huggingface_names import OUR_KEY, their_name
 from heedful.pipeline.model import Model
+from heedful.pipeline.networks.heads.tagging import TaggingHead
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.importing import ENTRIES_FILE, RULES_FILE
+from heedful.preprocessing.tokenization.roberta import FOR_WORDS
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 
 _WEIGHTS_FILE = "model.safetensors"
@@ -20,25 +25,41 @@ _SPECIAL_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token
 
 
 def export_huggingface(model: Model, out: Path) -> None:
-    named = model.head.huggingface_weights().items()
-    tensors = {their_name(name, model.head): w.detach().cpu().contiguous() for name, w in named}
+    head, weights = model.head, model.head.huggingface_weights()
+    dialect = DIALECTS[model.architecture.family].for_classes([head.huggingface_class])
+    skipped = dialect.first_position(model.vocabulary.pad_id)
+    weights[POSITIONS] = nn.functional.pad(weights[POSITIONS], (0, 0, skipped, 0))
+    tensors = {
+        dialect.from_bert(their_name(name, head)): weight.detach().cpu().contiguous()
+        for name, weight in weights.items()
+    }
     (out / _WEIGHTS_FILE).write_bytes(save(tensors, metadata={"format": "pt"}))
     write_tokenizer_and_config(model, out)
 
 
 def write_tokenizer_and_config(model: Model, out: Path) -> None:
-    _write_tokenizer(model.vocabulary, model.max_length, out)
-    encoder = model.head.bert.config
+    encoder, vocabulary = model.head.bert.config, model.vocabulary
+    dialect = DIALECTS[model.architecture.family]
+    _write_tokenizer(model, out)
     config = {
-        "model_type": "bert",
+        "model_type": model.architecture.family,
         **model.head.huggingface_config(model.labels),
-        **{theirs: getattr(encoder, ours) for ours, (theirs, _) in SETTINGS.items()},
-        **FIXED,
-        "attention_probs_dropout_prob": encoder.dropout,
-        "pad_token_id": model.vocabulary.pad_id,
+        **{theirs: getattr(encoder, ours) for ours, (theirs, _) in dialect.settings.items()},
+        **dialect.fixed,
+        dialect.dropouts[0]: encoder.dropout,
+        "pad_token_id": vocabulary.pad_id,
         OUR_KEY: {model.task: model.settings},
     }
+    config["max_position_embeddings"] += dialect.first_position(vocabulary.pad_id)
+    config["architectures"] = [
+        dialect.class_prefix + name.removeprefix("Bert") for name in config["architectures"]
+    ]
     (out / CONFIG_FILE).write_bytes(as_json(config))
+
+
+def takes_segments(model: Model) -> bool:
+    """Whether token_type_ids are among its inputs."""
+    return bool(model.head.bert.config.segment_types and model.vocabulary.template.second_segment)
 
 
 def files_of_huggingface(folder: Path, weights: Iterable[str] = (_WEIGHTS_FILE,)) -> list[str]:
@@ -59,24 +80,45 @@ def _entries(vocabulary: Vocabulary) -> bytes:
     return "".join(f"{entry}\n" for entry in vocabulary.tokens(range(size))).encode()
 
 
-def _write_tokenizer(vocabulary: Vocabulary, max_length: int, out: Path) -> None:
-    tokenizer = vocabulary.tokenizer
+def _write_tokenizer(model: Model, out: Path) -> None:
+    vocabulary = model.vocabulary
     vocabulary.save(out / TOKENIZER_FILE)
-    if isinstance(tokenizer.model, models.WordPiece):  # for the classes that read no JSON
+    if isinstance(vocabulary.tokenizer.model, models.WordPiece):  # for classes that read no JSON
         (out / ENTRIES_FILE).write_bytes(_entries(vocabulary))
-    # BertTokenizer builds its normaliser anew from the three rules. That would lose the NFC step
-    # of a vocabulary trained here, so AutoTokenizer is told to take the file as it is.
-    normalizer = tokenizer.normalizer
-    is_plain = isinstance(normalizer, normalizers.BertNormalizer)
+    segments = ["token_type_ids"] if takes_segments(model) else []
     config = {
-        "tokenizer_class": "BertTokenizer" if is_plain else "PreTrainedTokenizerFast",
-        "do_lower_case": vocabulary.lowercase,
-        "strip_accents": normalizer.strip_accents if is_plain else vocabulary.strip_accents,
-        "tokenize_chinese_chars": normalizer.handle_chinese_chars if is_plain else True,
-        "model_max_length": max_length,
-        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        **(_roberta_rules(model) if vocabulary.is_roberta else _bert_rules(vocabulary)),
+        "model_max_length": model.max_length,
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
         **dict(zip(_SPECIAL_KEYS, vocabulary.specials.all, strict=True)),
     }
     if markers := vocabulary.tokens(vocabulary.marker_ids):
         config["additional_special_tokens"] = markers
     (out / RULES_FILE).write_bytes(as_json(config))
+
+
+def _bert_rules(vocabulary: Vocabulary) -> dict[str, Any]:
+    # BertTokenizer builds its normaliser anew from the three rules. That would lose the NFC step
+    # of a vocabulary trained here, so AutoTokenizer is told to take the file as it is.
+    normalizer = vocabulary.tokenizer.normalizer
+    is_plain = isinstance(normalizer, normalizers.BertNormalizer)
+    return {
+        "tokenizer_class": "BertTokenizer" if is_plain else "PreTrainedTokenizerFast",
+        "do_lower_case": vocabulary.lowercase,
+        "strip_accents": normalizer.strip_accents if is_plain else vocabulary.strip_accents,
+        "tokenize_chinese_chars": normalizer.handle_chinese_chars if is_plain else True,
+    }
+
+
+def _roberta_rules(model: Model) -> dict[str, Any]:
+    tokenizer, specials = model.vocabulary.tokenizer, model.vocabulary.specials
+    rules: dict[str, Any] = {"bos_token": specials.start, "eos_token": specials.end}
+    splitter = tokenizer.pre_tokenizer
+    if not isinstance(splitter, pre_tokenizers.ByteLevel):
+        return rules | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    # RobertaTokenizer, too, is built anew, and has no normaliser.
+    name = "RobertaTokenizer" if tokenizer.normalizer is None else "PreTrainedTokenizerFast"
+    rules |= {"tokenizer_class": name, "add_prefix_space": splitter.add_prefix_space}
+    if isinstance(model.head, TaggingHead):  # it has seen a space before every word
+        rules |= {"add_prefix_space": True, FOR_WORDS: True}
+    return rules

@@ -1,4 +1,4 @@
-"""A BERT that transformers saved, from a folder or the Hub, as one of our models."""
+"""A BERT or a relative that transformers saved, from a folder or the Hub, as one of our models."""
 
 import json
 import logging
@@ -12,20 +12,16 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from heedful.pipeline.interchange.bounded_build import build_for
-from heedful.pipeline.interchange.huggingface_names import (
-    FIXED,
-    OUR_KEY,
-    SETTINGS,
-    current_name,
-    their_name,
-)
+from heedful.pipeline.interchange.huggingface_families import DIALECTS, POSITIONS, Dialect
+from heedful.pipeline.interchange.huggingface_names import OUR_KEY, current_name, their_name
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.heads.base import Foreign, Head, Imported
-from heedful.pipeline.networks.registry import Architecture, all_heads
+from heedful.pipeline.networks.registry import FAMILIES, Architecture, all_heads
 from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import ModelFiles
+from heedful.preprocessing.tokenization.families import ENCODERS, encoder_family
 from heedful.preprocessing.tokenization.importing import RULES_FILE, read_rules, vocabulary_of
 
 log = logging.getLogger(__name__)
@@ -35,7 +31,6 @@ _WEIGHT_FILES = (
     *("pytorch_model.bin", "pytorch_model.bin.index.json"),
 )
 _COUNTERS = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")  # not weights
-_DROPOUTS = ("attention_probs_dropout_prob", "classifier_dropout")
 _TIED = {
     "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
     "cls.predictions.decoder.bias": "cls.predictions.bias",
@@ -47,14 +42,23 @@ Tensors = dict[str, Tensor]
 def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     """`config` is the content of its config.json."""
     name = files.name
-    encoder = _encoder_config(name, config)
-    tensors = _untangled(_read_tensors(files))
-    head, imported = _head(Foreign(config, tensors))
-    architecture = Architecture("bert", encoder, head, imported.config)
+    family = encoder_family(name, config)
+    dialect = DIALECTS[family].for_classes(config.get("architectures") or [])
+    skipped = dialect.first_position(config.get("pad_token_id", 1))
+    encoder = _encoder_config(name, family, config, skipped)
+    tensors = _untangled(_read_tensors(files), dialect)
+    as_berts = {berts: each for key, each in tensors.items() if (berts := dialect.to_bert(key))}
+    head, imported = _head(Foreign(config, as_berts))
+    architecture = Architecture(family, encoder, head, imported.config)
     network = build_for(architecture, tensors, name)
     assert isinstance(network, Head)
-    _fill(network, tensors, name)
+    _fill(network, tensors, dialect, skipped, name)
     vocabulary = vocabulary_of(files)
+    if not vocabulary.is_bert:
+        raise InputError(
+            f"The vocabulary of {name} has {vocabulary.specials.start} and "
+            f"{vocabulary.specials.end}, which mark one for translation. Rename those tokens."
+        )
     if len(vocabulary) > encoder.vocab_size:
         raise InputError(
             f"The vocabulary of {name} has {len(vocabulary):,} tokens, and its weights know only "
@@ -67,10 +71,11 @@ def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     elif OUR_KEY in config:  # trained further, so only the tokenizer knows how much it reads now
         rules = read_rules(files.optional(RULES_FILE).get(RULES_FILE))
         settings["max_length"] = int(min(longest, rules.get("model_max_length") or longest))
-    if others := [key for key in _DROPOUTS if config.get(key) not in (None, encoder.dropout)]:
-        log.info(
-            f"In training, the hidden_dropout_prob of {name} is also its {' and '.join(others)}."
-        )
+    if others := [
+        key for key in dialect.dropouts if config.get(key) not in (None, encoder.dropout)
+    ]:
+        main = dialect.settings["dropout"][0]
+        log.info(f"In training, the {main} of {name} is also its {' and '.join(others)}.")
     return Model(
         task=head.task,
         architecture=architecture,
@@ -88,23 +93,21 @@ def is_our_export(config: dict[str, Any]) -> bool:
     return isinstance(config.get(OUR_KEY), dict) and "transformers_version" not in config
 
 
-def _encoder_config(name: str, config: dict[str, Any]) -> BertConfig:
-    # The configs that Google published predate model_type.
-    kind = config.get("model_type", "bert" if "type_vocab_size" in config else "unnamed")
-    if kind != "bert":
-        raise InputError(
-            f"{name} is not a model folder that heedful wrote, and not a BERT: its model_type is "
-            f"{kind}. Only BERT can be imported, not relatives such as RoBERTa or DistilBERT."
-        )
-    for key, ours in FIXED.items():
+def _encoder_config(name: str, family: str, config: dict[str, Any], skipped: int) -> BertConfig:
+    """`skipped` rows of their table of positions come before the first token's."""
+    dialect = DIALECTS[family]
+    for key, ours in dialect.fixed.items():
         if config.get(key, ours) != ours:
             raise InputError(
-                f"{name} has {key}={config[key]}, and only the published BERT, with {key}={ours}, "
-                "can be imported."
+                f"{name} has {key}={config[key]}, and only the published {ENCODERS[family]}, with "
+                f"{key}={ours}, can be imported."
             )
-    return checked(
-        BertConfig, {ours: config.get(*theirs) for ours, theirs in SETTINGS.items()}, f"{name}: "
-    )
+    values = {ours: config.get(*theirs) for ours, theirs in dialect.settings.items()}
+    if skipped:
+        values["max_positions"] -= skipped
+    encoder = checked(FAMILIES[family].config_type, values, f"{name}: ")
+    assert isinstance(encoder, BertConfig)
+    return encoder
 
 
 def _read_tensors(files: ModelFiles) -> Tensors:
@@ -129,12 +132,13 @@ def _read_file(file: Path) -> Tensors:
         ) from error
 
 
-def _untangled(stored: Tensors) -> Tensors:
+def _untangled(stored: Tensors, dialect: Dialect) -> Tensors:
     """The weights under today's names, with one name for each tensor that is tied."""
-    tensors = {current_name(name): tensor for name, tensor in stored.items()}
+    tensors = {current_name(name, dialect): tensor for name, tensor in stored.items()}
     for name in _COUNTERS:
-        tensors.pop(name, None)
-    for copy, original in _TIED.items():
+        tensors.pop(dialect.from_bert(name), None)
+    for names in _TIED.items():
+        copy, original = map(dialect.from_bert, names)
         if copy in tensors and tensors.setdefault(original, tensors[copy]).equal(tensors[copy]):
             del tensors[copy]
     return tensors
@@ -146,19 +150,22 @@ def _head(checkpoint: Foreign) -> tuple[type[Head], Imported]:
 
 
 @torch.no_grad()
-def _fill(network: Head, tensors: Tensors, name: str) -> None:
+def _fill(network: Head, tensors: Tensors, dialect: Dialect, skipped: int, name: str) -> None:
     """Every weight that the network uses must be there, and every other tensor is accounted for."""
     for ours, weight in network.trained_weights().items():
-        theirs = their_name(ours, network)
+        theirs = dialect.from_bert(their_name(ours, network))
+        first = skipped if ours == POSITIONS else 0
+        shape = first + len(weight), *weight.shape[1:]
         if theirs not in tensors:
             raise InputError(f"{name} lacks the weight {theirs}, which its config.json calls for.")
-        if (tensor := tensors.pop(theirs)).shape != weight.shape or not tensor.is_floating_point():
+        if (tensor := tensors.pop(theirs)).shape != shape or not tensor.is_floating_point():
             raise InputError(
                 f"{name} has {theirs} as {tuple(tensor.shape)} of {tensor.dtype}, and its "
-                f"config.json calls for {tuple(weight.shape)} of floating-point numbers."
+                f"config.json calls for {shape} of floating-point numbers."
             )
-        weight.copy_(tensor)
-    if unknown := [key for key in tensors if key.startswith(("bert.embeddings", "bert.encoder"))]:
+        weight.copy_(tensor[first:])
+    of_encoder = tuple(map(dialect.from_bert, ("bert.embeddings", "bert.encoder")))
+    if unknown := [key for key in tensors if key.startswith(of_encoder)]:
         raise InputError(
             f"{name} has the weight {min(unknown)}, which a BERT with its config.json does not."
         )

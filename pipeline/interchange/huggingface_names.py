@@ -1,25 +1,11 @@
-"""What transformers calls BERT's settings and tensors. A head knows its own names."""
+"""What transformers calls BERT's tensors. A head knows its own names."""
 
 import re
 
+from heedful.pipeline.interchange.huggingface_families import Dialect
 from heedful.pipeline.networks.heads.base import Head
 
 OUR_KEY = "heedful"  # in an exported config.json: what transformers has no key for
-
-# A field of our BertConfig: its key in theirs, and the default there.
-SETTINGS = {
-    "vocab_size": ("vocab_size", 30_522),
-    "width": ("hidden_size", 768),
-    "heads": ("num_attention_heads", 12),
-    "feed_forward": ("intermediate_size", 3_072),
-    "layers": ("num_hidden_layers", 12),
-    "max_positions": ("max_position_embeddings", 512),
-    "segment_types": ("type_vocab_size", 2),
-    "dropout": ("hidden_dropout_prob", 0.1),
-    "norm_epsilon": ("layer_norm_eps", 1e-12),
-}
-# Settings of a BertConfig for which our BERT has only the published choice.
-FIXED = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
 
 _MODULES = {
     "bert.words": "bert.embeddings.word_embeddings",
@@ -49,8 +35,9 @@ def their_name(ours: str, head: Head) -> str:
     return f"{_MODULES[module]}.{kind}"
 
 
-def current_name(stored: str) -> str:
+def current_name(stored: str, dialect: Dialect) -> str:
     """Early checkpoints keep TensorFlow's names for a norm, and a BertModel has no prefix."""
     name = stored.replace("LayerNorm.gamma", "LayerNorm.weight")
     name = name.replace("LayerNorm.beta", "LayerNorm.bias")
-    return f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
+    is_bare = name.startswith(("embeddings.", "encoder.", "transformer.", "pooler."))
+    return f"{dialect.prefix}.{name}" if is_bare else name

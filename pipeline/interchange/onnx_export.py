@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from heedful.pipeline.interchange.huggingface_export import (
     files_of_huggingface,
+    takes_segments,
     write_tokenizer_and_config,
 )
 from heedful.pipeline.model import Model
@@ -34,9 +35,10 @@ class _Padded(nn.Module):
         self.head = head
 
     def forward(
-        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> tuple[Tensor, ...]:
-        inputs = EncoderInput.padded(input_ids, token_type_ids, attention_mask != 0)
+        segments = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
+        inputs = EncoderInput.padded(input_ids, segments, attention_mask != 0)
         return self.head.from_padded(self.head.bert(inputs))
 
 
@@ -54,14 +56,15 @@ def export_onnx(model: Model, out: Path) -> None:
         raise InputError("format=onnx needs an extra: pip install 'heedful[onnx]'")
     length = torch.export.Dim("length", max=network.bert.config.max_positions)
     shape = {0: torch.export.Dim("batch"), 1: length}
+    names = INPUTS if takes_segments(model) else INPUTS[:2]
     example = tuple(torch.full((2, 3), value, dtype=torch.int64) for value in (0, 1, 0))
     with _quiet_exporter():
         program = torch.onnx.export(
             _Padded(network).eval(),
-            example,
-            input_names=INPUTS,
+            example[: len(names)],
+            input_names=names,
             output_names=network.onnx_outputs,
-            dynamic_shapes=(shape,) * len(INPUTS),
+            dynamic_shapes=(shape,) * len(names),
             opset_version=OPSET,
             verbose=False,
         )

@@ -1,7 +1,7 @@
 """The BERT encoder of Devlin et al. (2019). Its blocks are the Transformer's, with GELU."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -17,6 +17,9 @@ INIT_STD = 0.02
 
 @dataclass(frozen=True, kw_only=True)
 class BertConfig(NetworkConfig):
+    learns_next_sentence: ClassVar[bool] = True
+    pooler_activation: ClassVar[type[nn.Module]] = nn.Tanh
+
     heads: Count
     feed_forward: Count
     layers: Count
@@ -48,7 +51,8 @@ class Bert(nn.Module):
         )
         self.words = nn.Embedding(config.vocab_size, config.width)
         self.positions = nn.Embedding(config.max_positions, config.width)
-        self.segments = nn.Embedding(config.segment_types, config.width)
+        types = config.segment_types
+        self.segments = nn.Embedding(types, config.width) if types else None
         self.norm = nn.LayerNorm(config.width, eps=config.norm_epsilon)
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(EncoderBlock(block) for _ in range(config.layers))
@@ -60,8 +64,10 @@ class Bert(nn.Module):
         """The (T, D) final states, or those of `inputs.rows` alone."""
         tokens, segments, positions, layout, _, rows = inputs
         # Added in the order of the published code, since rounding grows through the layers.
-        x: Tensor = self.words(tokens) + self.segments(segments) + self.positions(positions)
-        x = self.dropout(self.norm(x))
+        x: Tensor = self.words(tokens)
+        if self.segments is not None:
+            x = x + self.segments(segments)
+        x = self.dropout(self.norm(x + self.positions(positions)))
         *lower, last = self.blocks
         for block in lower:
             x = block(x, layout)

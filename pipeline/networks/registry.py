@@ -10,6 +10,7 @@ from torch import nn
 
 from heedful.pipeline.discovery import subclasses_beside
 from heedful.pipeline.networks.bert import Bert, BertConfig
+from heedful.pipeline.networks.bert_relatives import DistilBertConfig, RobertaConfig
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.heads.base import Head, HeadConfig
 from heedful.pipeline.networks.own import OwnConfig, build_own, is_class_path
@@ -29,6 +30,9 @@ FAMILIES = {
     "recurrent": Family(RecurrentConfig, recurrent_translator),
     "transformer": Family(TransformerConfig, Transformer),
     "bert": Family(BertConfig, Bert),
+    "roberta": Family(RobertaConfig, Bert),
+    "xlm-roberta": Family(RobertaConfig, Bert),
+    "distilbert": Family(DistilBertConfig, Bert),
 }
 
 

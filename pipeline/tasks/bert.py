@@ -18,7 +18,7 @@ def with_head(
             f"{data.path} holds {data.task} data, which needs a BERT: model=bert_tiny, "
             "bert_mini, bert_small, bert_base or bert_large."
         )
-    if pairs and encoder.segment_types < 2:
+    if pairs and encoder.segment_types == data.vocabulary.template.second_segment == 1:
         raise InputError("Sentence pairs need model.segment_types of at least 2.")
     return replace(base, head=head, head_config=config).changed(
         vocab_size=max(encoder.vocab_size, len(data.vocabulary)),

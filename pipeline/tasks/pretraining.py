@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead, PretrainingHeadConfig
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.cross_entropy import label_scores, linear_cross_entropy
@@ -72,8 +73,10 @@ class PretrainingTask(Task):
 
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
-        head = PretrainingHeadConfig(next_sentence=data.settings["next_sentence"])
-        return with_head(base, data, PretrainingHead, head, pairs=head.next_sentence)
+        pairs = data.settings["next_sentence"]
+        learns = isinstance(base.config, BertConfig) and base.config.learns_next_sentence
+        head = PretrainingHeadConfig(next_sentence=pairs and learns)
+        return with_head(base, data, PretrainingHead, head, pairs=pairs)
 
     @classmethod
     def suggest(

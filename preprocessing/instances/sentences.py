@@ -7,18 +7,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
+from string import punctuation
 from typing import NamedTuple
 
 import numpy as np
 from sentencex import segment
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.tokenization.offsets import count_characters
-from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.offsets import count_characters, pieces_of
+from heedful.preprocessing.tokenization.vocabulary import WORD_MARK, Vocabulary
 from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges, row_sums
 
 _WINDOW = 10_000  # characters split at once: the splitter's time grows with their square
+_BYTE_LEVEL_SPACE = "Ġ"
 _SPACE_BEFORE_STOP = re.compile(r"[^\S\0-\x7f](?=\.)")  # sentencex panics at one of several bytes
 _HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f]")
 
@@ -44,6 +47,8 @@ class SentenceEncoder:
 
     def __call__(self, documents: Sequence[str]) -> Sentences:
         split = [split_sentences(document, self.language) for document in documents]
+        if self.vocabulary.is_byte_level:
+            split = list(map(self._spaced, split))
         texts = [sentence for sentences in split for sentence in sentences]
         ids, lengths = self.vocabulary.encode_flat(texts)
         word_starts = self._word_starts(texts, ids, lengths) if self.whole_word else None
@@ -55,6 +60,11 @@ class SentenceEncoder:
         characters = count_characters(self.vocabulary, texts, self.vocabulary.unk_id in ids)
         return Sentences(ids, word_starts, even_lengths, counts, characters)
 
+    def _spaced(self, sentences: list[str]) -> list[str]:
+        """The space between two sentences belongs to the first piece of the second."""
+        visible = list(filter(None, map(str.strip, sentences)))
+        return [*visible[:1], *map(self.vocabulary.after_a_space, visible[1:])]
+
     @cached_property
     def _opens_word(self) -> Array:
         return ~continuing_pieces(self.vocabulary)
@@ -64,8 +74,17 @@ class SentenceEncoder:
         offsets = offsets_of(lengths)
         for index, text in enumerate(texts):
             if not text.isascii() and _HAN.search(text):
-                starts[offsets[index] : offsets[index + 1]] &= self._chinese_word_starts(text)
+                of_text = starts[offsets[index] : offsets[index + 1]]
+                if self.vocabulary.is_roberta:
+                    of_text |= self._chinese_character_starts(text)
+                of_text &= self._chinese_word_starts(text)
         return starts.astype(np.int8)
+
+    def _chinese_character_starts(self, text: str) -> Array:
+        """No space marks these. A character may have several byte-level pieces."""
+        starts = [start for start, _ in pieces_of(self.vocabulary, text).spans]
+        steps = pairwise([-1, *starts])
+        return np.array([at > last and bool(_HAN.match(text, at)) for last, at in steps], bool)
 
     def _chinese_word_starts(self, text: str) -> Array:
         """BERT makes each Chinese character a word, so a segmenter has to find the real ones."""
@@ -96,8 +115,12 @@ def continuing_pieces(vocabulary: Vocabulary) -> Array:
     """True for each id that continues a word."""
     prefix = getattr(vocabulary.tokenizer.model, "continuing_subword_prefix", None) or ""
     continues = np.zeros(len(vocabulary), bool)
+    mark = _BYTE_LEVEL_SPACE if vocabulary.is_byte_level else WORD_MARK
     for token, id_ in vocabulary.tokenizer.get_vocab().items():
-        continues[id_] = bool(prefix) and token != prefix and token.startswith(prefix)
+        if vocabulary.is_roberta:  # it marks the first piece of a word
+            continues[id_] = not token.startswith((mark, *punctuation))
+        else:
+            continues[id_] = bool(prefix) and token != prefix and token.startswith(prefix)
     if not continues.any():
         raise InputError(
             "whole_word=true needs a vocabulary that marks word boundaries, as WordPiece does "

@@ -158,7 +158,7 @@ def _samples(folder: PreparedFolder) -> Iterator[str]:
     for index, record in zip(indices, spelled_records(folder, split, indices), strict=True):
         texts = for_reading(split, record)
         if masked:
-            label = f": {texts['is_random_next']}" if any(record["segment_ids"]) else ""
+            label = f": {texts['is_random_next']}" if folder.settings["next_sentence"] else ""
             yield _sample(f"<b>Record {index:,}{label}</b>{_instance(record, mask)}")
         else:
             yield _sample(_table({column: _text(text) for column, text in texts.items()}))

@@ -143,6 +143,8 @@ class Stage(ABC):
                 f"vocabulary={self.vocabulary} is for translation. task={self.task} needs a BERT "
                 "vocabulary, with [CLS], [SEP] and [MASK]."
             )
+        shortest = self.given_vocabularies[0].template.overhead(2) + 2
+        self.check_range("max_length", shortest, MAX_LENGTH)
         return self.given_vocabularies[0]
 
     def in_workers(

@@ -32,6 +32,7 @@ from heedful.preprocessing.readers.documents import Document, read_documents
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.tokenization.families import RELATIVES
 from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, count_words
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 from heedful.preprocessing.utils.arrays import Array, random_bits
@@ -67,12 +68,16 @@ class PretrainingStage(Stage):
     dupe_factor: int = 1
     mask_share: float = 0.15
     whole_word: bool = False
-    next_sentence: bool = True
+    next_sentence: bool | None = None  # None is false for a relative of BERT, and else true
 
     def check(self) -> None:
         super().check()
         self.check_range("dupe_factor", 1, 1_000)
         self.check_range("mask_share", 0.01, 0.9)
+        if self.next_sentence is None:
+            self.next_sentence = not any(
+                each.is_roberta or each.family in RELATIVES for each in self.given_vocabularies
+            )
 
     def build(self, draft: Draft) -> None:
         corpus = self._read(draft, "train", self.input or "")

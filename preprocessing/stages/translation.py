@@ -231,6 +231,11 @@ class TranslationStage(Stage):
         return in_valid
 
     def _vocabularies(self, pairs: Spool, in_train: Array) -> tuple[Vocabulary, Vocabulary]:
+        if any(each.is_roberta for each in self.given_vocabularies):
+            raise InputError(
+                f"vocabulary={self.vocabulary} is of RoBERTa's kind, which a translator cannot "
+                "use. Leave it out to train one."
+            )
         if self.given_vocabularies:
             return self.given_vocabularies[0], self.given_vocabularies[-1]
         share = min(1, SAMPLE_CHARACTERS / pairs.characters)

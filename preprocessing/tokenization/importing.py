@@ -10,7 +10,9 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
 from heedful.preprocessing.readers.lines import read_raw_lines
+from heedful.preprocessing.tokenization import roberta
 from heedful.preprocessing.tokenization.added_tokens import with_added_tokens
+from heedful.preprocessing.tokenization.families import family_named_by
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS, Template
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
@@ -20,6 +22,8 @@ from heedful.preprocessing.tokenization.vocabulary import (
 
 ENTRIES_FILE = "vocab.txt"
 RULES_FILE = "tokenizer_config.json"
+_CONFIG_FILE = "config.json"
+_VOCABULARY_FILES = (TOKENIZER_FILE, ENTRIES_FILE, roberta.PIECES_FILE)
 _ADDED_FILE = "added_tokens.json"
 _SPECIALS_FILE = "special_tokens_map.json"
 _WORDPIECE_CLASSES = [
@@ -41,8 +45,11 @@ def import_vocabularies(
         found = [_read(path, ModelFiles(path.parent), lowercase, strip_accents, of_model=False)]
     else:
         files = _locate(str(name))
-        file = files.first(TOKENIZER_FILE, ENTRIES_FILE)
+        config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
+        family = family_named_by(files.name, config)
+        file = files.first(*_VOCABULARY_FILES)
         found = [_read(file, files, lowercase, strip_accents, of_model=True)]
+        found[0].family = family
         if path.is_dir() or not found[0].is_bert:  # a BERT on the Hub is spared the request
             for target in files.optional(TARGET_TOKENIZER_FILE).values():
                 found.append(with_added_tokens(Vocabulary.load(target), {}, {}, str(target)))
@@ -62,7 +69,7 @@ def import_vocabulary(
 
 
 def vocabulary_of(files: ModelFiles) -> Vocabulary:
-    return _read(files.first(TOKENIZER_FILE, ENTRIES_FILE), files, None, None, of_model=True)
+    return _read(files.first(*_VOCABULARY_FILES), files, None, None, of_model=True)
 
 
 def bert_tokenizer(
@@ -99,8 +106,9 @@ def _locate(name: str) -> ModelFiles:
     if not path.is_dir():
         return HubFiles(name, "vocabulary")
     for files in map(ModelFiles, (path, path / "model")):
-        if files.optional(TOKENIZER_FILE, ENTRIES_FILE):
+        if files.optional(*_VOCABULARY_FILES):
             return files
+    family_named_by(name, read_rules(ModelFiles(path).optional(_CONFIG_FILE).get(_CONFIG_FILE)))
     raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {ENTRIES_FILE}.")
 
 
@@ -112,13 +120,22 @@ def _read(
     *,
     of_model: bool,
 ) -> Vocabulary:
-    is_json = file.suffix.lower() == ".json"
+    is_pieces = of_model and file.name == roberta.PIECES_FILE
+    is_json = file.suffix.lower() == ".json" and not is_pieces
     beside = files.optional(RULES_FILE, *(() if is_json else (_ADDED_FILE, _SPECIALS_FILE)))
     rules = read_rules(beside.get(RULES_FILE))
     if "added_tokens_decoder" not in rules:  # transformers before 4.34
         rules |= read_rules(beside.get(_SPECIALS_FILE))
     if is_json:
         vocabulary = _without_gaps(Vocabulary.load(file), file)
+    elif is_pieces:
+        if not roberta.is_named_by(rules):
+            raise InputError(
+                f"{files.name} splits text with a {rules['tokenizer_class']}, and only RoBERTa's "
+                f"own can be read from a {file.name}."
+            )
+        merges = files.first(roberta.MERGES_FILE)
+        vocabulary = Vocabulary(roberta.byte_level_tokenizer(file, merges), str(file))
     else:
         if (kind := rules.get("tokenizer_class") or "BertTokenizer") not in _WORDPIECE_CLASSES:
             raise InputError(
@@ -132,6 +149,8 @@ def _read(
     try:
         if isinstance(vocabulary.tokenizer.normalizer, normalizers.BertNormalizer):
             _apply_rules(vocabulary.tokenizer.normalizer, rules)
+        if vocabulary.is_roberta:
+            roberta.adapt(vocabulary, rules, files.name)
         return with_added_tokens(vocabulary, rules, read_rules(beside.get(_ADDED_FILE)), files.name)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
@@ -165,9 +184,11 @@ def _read_entries(file: Path, of_model: bool) -> list[str]:
 
 def _without_gaps(vocabulary: Vocabulary, file: Path) -> Vocabulary:
     """A tokenizer.json that was made from a vocab.txt has a gap for each repeated entry."""
+    if not isinstance(vocabulary.tokenizer.model, models.WordPiece):
+        return vocabulary
     ids = vocabulary.tokenizer.get_vocab(with_added_tokens=False)
     gaps = max(ids.values(), default=0) + 1 - len(ids)
-    if gaps <= 0 or not isinstance(vocabulary.tokenizer.model, models.WordPiece):
+    if gaps <= 0:
         return vocabulary
     if gaps > len(ids):
         raise InputError(f"{file} is damaged: {gaps:,} of its ids have no token. Restore it.")

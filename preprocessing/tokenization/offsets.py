@@ -3,9 +3,12 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
-from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+from heedful.preprocessing.tokenization.vocabulary import WORD_MARK, Vocabulary
 
 
 class Pieces(NamedTuple):
@@ -17,7 +20,52 @@ class Pieces(NamedTuple):
 
 
 def pieces_of(vocabulary: Vocabulary, text: str) -> Pieces:
-    encoding = vocabulary.tokenizer.encode(text, add_special_tokens=False)
+    """No span holds a space at either end, so that of a token for spaces alone is empty."""
+    tokenizer = vocabulary.tokenizer
+    if not vocabulary.is_roberta:
+        return _pieces(tokenizer, text)
+    # SentencePiece's normaliser shifts all offsets if it removes a text's first characters.
+    normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
+    removed = next((at for at, character in enumerate(text) if normalize(character)), 0)
+    ids, spans, words = _pieces(tokenizer, text[removed:])
+    # And a lone word mark would claim the first character of its word.
+    mark = None if vocabulary.is_byte_level else tokenizer.token_to_id(WORD_MARK)
+    spans = [
+        trimmed(text, removed + start, removed + (start if id_ == mark else end))
+        for id_, (start, end) in zip(ids, spans, strict=True)
+    ]
+    return Pieces(ids, spans, words)
+
+
+def words_of(vocabulary: Vocabulary, text: str) -> list[tuple[int, int]]:
+    """Where the words are: between spaces and punctuation, as BERT splits them.
+
+    RoBERTa would make a word of a line break, and XLM-R would leave a full stop on a name.
+    """
+    splitter = _word_splitter() if vocabulary.is_roberta else vocabulary.tokenizer
+    _, spans, numbers = _pieces(splitter, text)
+    words: dict[int | None, tuple[int, int]] = {}
+    for number, (start, end) in zip(numbers, spans, strict=True):
+        words[number] = words.get(number, (start, end))[0], end
+    return list(words.values())
+
+
+def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span without spaces at its ends."""
+    part = text[start:end].lstrip()
+    return end - len(part), end - len(part) + len(part.rstrip())
+
+
+@cache
+def _word_splitter() -> Tokenizer:
+    tokenizer = Tokenizer(models.WordLevel({"word": 0}, unk_token="word"))
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    return tokenizer
+
+
+def _pieces(tokenizer: Tokenizer, text: str) -> Pieces:
+    encoding = tokenizer.encode(text, add_special_tokens=False)
     spans = encoding.offsets
     if not text.isascii():
         # The tokenizer's offsets leave out a mark that it stripped, or merged into its letter.

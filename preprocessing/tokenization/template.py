@@ -1,7 +1,7 @@
 """The special tokens, and how they frame a text or a pair. Training and prediction share it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,13 +27,19 @@ class Template(Generic[Token]):
     before: tuple[Token, ...]
     between: tuple[Token, ...]
     after: tuple[Token, ...]
+    second_segment: int = 1  # the segment id of B
 
     def overhead(self, texts: int) -> int:
         """The special tokens in a record of one text or two."""
         return len(self.before) + len(self.between) * (texts - 1) + len(self.after)
 
     def with_ids(self, id_of: Callable[[Token], int]) -> "Template[int]":
-        return Template(**{name: tuple(map(id_of, run)) for name, run in vars(self).items()})
+        before, between, after = (
+            tuple(map(id_of, run)) for run in (self.before, self.between, self.after)
+        )
+        return Template(
+            before=before, between=between, after=after, second_segment=self.second_segment
+        )
 
     def frame(self, first: Sequence[Token], second: Sequence[Token] | None = None) -> list[Token]:
         rest = () if second is None else (*self.between, *second)
@@ -56,7 +62,7 @@ class Template(Generic[Token]):
 
     def segment_ids(self, record: list[Token]) -> list[int]:
         first = self.first_segment(record)
-        return [0] * first + [1] * (len(record) - first)
+        return [0] * first + [self.second_segment] * (len(record) - first)
 
     def frame_flat(self, source: Array, *texts: tuple[Array, Array]) -> Framed:
         """`frame` for N records at once. A text is its (N,) starts and lengths in `source`."""
@@ -76,7 +82,7 @@ class Template(Generic[Token]):
         """`segment_ids` for records of these lengths, whose first texts have those."""
         first = len(self.before) + first_lengths + 1
         runs = np.column_stack([first, lengths - first]).ravel()
-        return np.repeat(np.tile(np.array([0, 1], np.int8), len(lengths)), runs)
+        return np.repeat(np.tile(np.array([0, self.second_segment], np.int8), len(lengths)), runs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,5 +103,15 @@ class SpecialTokens:
         return Template(before=(self.start,), between=(self.end,), after=(self.end,))
 
 
+class _RobertaSpecials(SpecialTokens):
+    @property
+    def template(self) -> Template[str]:
+        """Two separators tell the texts of a pair apart, and segment ids do not."""
+        return replace(super().template, between=(self.end, self.end), second_segment=0)
+
+
 BERT_SPECIALS = SpecialTokens(pad="[PAD]", unk="[UNK]", start="[CLS]", end="[SEP]", mask="[MASK]")
+ROBERTA_SPECIALS = _RobertaSpecials(
+    pad="<pad>", unk="<unk>", start="<s>", end="</s>", mask="<mask>"
+)
 TRANSLATION_SPECIALS = SpecialTokens(pad="<pad>", unk="<unk>", start="<start>", end="<end>")

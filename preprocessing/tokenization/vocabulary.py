@@ -10,10 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.tokenization.template import BERT_SPECIALS, TRANSLATION_SPECIALS
+from heedful.preprocessing.tokenization.template import (
+    BERT_SPECIALS,
+    ROBERTA_SPECIALS,
+    TRANSLATION_SPECIALS,
+    SpecialTokens,
+)
 from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -29,19 +34,23 @@ _ID_BYTES = 4
 class Vocabulary:
     """Turns text into ids and back. Special tokens that occur in text stay text."""
 
+    family: str | None = None  # of the network that `vocabulary=` took it from; not stored
+
     def __init__(self, tokenizer: Tokenizer, name: str = "The vocabulary") -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # not kept in the file
         self.tokenizer = tokenizer
-        self.is_bert = tokenizer.token_to_id(BERT_SPECIALS.start) is not None
-        self.specials = BERT_SPECIALS if self.is_bert else TRANSLATION_SPECIALS
+        self.specials = _specials_of(tokenizer)
+        self.is_bert = self.specials.mask is not None  # or of a relative, such as RoBERTa
+        self.is_roberta = self.specials is ROBERTA_SPECIALS  # or XLM-R's
+        self.is_byte_level = self.is_roberta and isinstance(tokenizer.decoder, decoders.ByteLevel)
         ids = {token: tokenizer.token_to_id(token) for token in self.specials.all}
         if missing := [token for token, id_ in ids.items() if id_ is None]:
             raise InputError(
                 f"{name} lacks the special tokens {' '.join(missing)}. A vocabulary needs "
-                f"{' '.join(BERT_SPECIALS.all)}, or for translation "
-                f"{' '.join(TRANSLATION_SPECIALS.all)}."
+                f"{' '.join(BERT_SPECIALS.all)}, or {' '.join(ROBERTA_SPECIALS.all)}, or for "
+                f"translation {' '.join(TRANSLATION_SPECIALS.all)}."
             )
         self.special_ids = [id_ for id_ in ids.values() if id_ is not None]
         self.pad_id, self.unk_id, self.start_id, self.end_id = self.special_ids[:4]
@@ -113,6 +122,14 @@ class Vocabulary:
         flat = ids.tolist()
         return [flat[start:end] for start, end in pairwise(offsets_of(lengths).tolist())]
 
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        """The ids that each word has within a text."""
+        return self.encode(list(map(self.after_a_space, words)) if self.is_byte_level else words)
+
+    def after_a_space(self, text: str) -> str:
+        """For byte-level pieces, which hold the space before a word. An added token holds none."""
+        return f" {text}" if text and text[0] != " " and text not in self._added else text
+
     def encode_flat(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """The int32 ids of all texts in one run, and the length of each text."""
         if not self._words_are_independent:
@@ -145,14 +162,29 @@ class Vocabulary:
         return str(normalizer.normalize_str(text)).strip() if normalizer else text
 
     @cached_property
+    def _added(self) -> set[str]:
+        added = self.tokenizer.get_added_tokens_decoder().values()
+        return {token.content for token in added if not token.special}
+
+    @cached_property
     def _words_are_independent(self) -> bool:
         """Whether a text's ids are just its words' ids, as with BERT's rules and with ours."""
         description = json.loads(self.tokenizer.to_str())
         if any(not token["special"] for token in description["added_tokens"]):
             return False
         splitter = description["pre_tokenizer"] or {}
-        first = splitter.get("pretokenizers", [splitter])[0].get("type")
-        return first in ("BertPreTokenizer", "WhitespaceSplit")
+        steps = splitter.get("pretokenizers", [splitter])
+        if self.is_roberta and any(step.get("prepend_scheme") == "first" for step in steps):
+            return False
+        return steps[0].get("type") in ("BertPreTokenizer", "WhitespaceSplit")
+
+
+def _specials_of(tokenizer: Tokenizer) -> SpecialTokens:
+    """The first set that it has whole, or else the first whose start it has."""
+    sets = BERT_SPECIALS, TRANSLATION_SPECIALS, ROBERTA_SPECIALS
+    known = {t for each in sets for t in each.all if tokenizer.token_to_id(t) is not None}
+    whole = [each for each in sets if known.issuperset(each.all)]
+    return (whole or [each for each in sets if each.start in known] or [TRANSLATION_SPECIALS])[0]
 
 
 def _fingerprint(tokenizer_json: str) -> str:

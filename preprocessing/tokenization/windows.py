@@ -70,7 +70,7 @@ def word_windows(vocabulary: Vocabulary, words: Sequence[str], max_length: int) 
     """Each word is tagged once, in the window where it stands farthest from a cut."""
     template = vocabulary.template
     room = max_length - template.overhead(1)
-    pieces = [ids[:room] or [vocabulary.unk_id] for ids in vocabulary.encode(words)]
+    pieces = [ids[:room] or [vocabulary.unk_id] for ids in vocabulary.encode_words(words)]
     ids = list(chain.from_iterable(pieces))
     firsts = list(accumulate(map(len, pieces), initial=0))[:-1]
     bounds, windows, taken = _bounds(len(ids), room, max(1, room // 2)), [], 0

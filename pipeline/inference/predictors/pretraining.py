@@ -8,6 +8,7 @@ from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.model import inferring
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead
 from heedful.preprocessing.readers.queries import Query
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 
 Fillers = list[Prediction]
 
@@ -15,17 +16,19 @@ Fillers = list[Prediction]
 class MaskFiller(TaskPredictor):
     task = "pretraining"
 
-    @property
-    def _mask(self) -> str:
-        return str(self.vocabulary.specials.mask)
+    def _between_masks(self, text: str) -> list[str]:
+        """[MASK] serves for every vocabulary. RoBERTa's <mask> takes the space before it."""
+        vocabulary = self.vocabulary
+        mask = str(vocabulary.specials.mask)
+        *before, last = text.replace(str(BERT_SPECIALS.mask), mask).split(mask)
+        token = vocabulary.tokenizer.get_added_tokens_decoder().get(vocabulary.mask_id)
+        return [*(map(str.rstrip, before) if token and token.lstrip else before), last]
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         """The one place where a special token in a text is not text."""
         mask, sequences = self.vocabulary.mask_id, []
         for query in queries:
-            between = (
-                self.vocabulary.encode(text.split(self._mask)) for text in self.starts(query)
-            )
+            between = map(self.vocabulary.encode, map(self._between_masks, self.starts(query)))
             parts = [[id_ for run in runs for id_ in (mask, *run)][1:] for runs in between]
             sequences.append(self.fit(query, parts))
         return sequences
@@ -54,14 +57,19 @@ class MaskFiller(TaskPredictor):
         border, taken = self.vocabulary.template.first_segment(ids), []
         for text, part in zip(query.texts, (ids[:border], ids[border:]), strict=False):
             kept = part.count(self.vocabulary.mask_id)
-            taken += [next(fillers) if n < kept else [] for n in range(text.count(self._mask))]
+            written = len(self._between_masks(text)) - 1
+            taken += [next(fillers) if n < kept else [] for n in range(written)]
         return taken
 
     def _fillers(self, logits: Tensor) -> Fillers:
         known = logits.float().softmax(0)[: len(self.vocabulary)]  # embeddings may have spare rows
         probabilities, ids = known.topk(min(self.top, len(known)))
         tokens = self.vocabulary.tokens(ids.tolist())
-        return [
+        fillers: Fillers = [
             {"token": token, "probability": probability}
             for token, probability in zip(tokens, probabilities.tolist(), strict=True)
         ]
+        if self.vocabulary.is_roberta:  # its tokens spell spaces and bytes in their own way
+            for filler, id_ in zip(fillers, ids.tolist(), strict=True):
+                filler["text"] = self.vocabulary.decode([id_])
+        return fillers

@@ -11,7 +11,7 @@ from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.model import inferring
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_asked
-from heedful.preprocessing.tokenization.offsets import Pieces, pieces_of
+from heedful.preprocessing.tokenization.offsets import Pieces, pieces_of, trimmed
 from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindow, ContextWindows
 
 
@@ -39,7 +39,8 @@ class Answerer(TaskPredictor):
                 score, first, last = best_span(context, max_answer)
                 if score > best[n][0]:
                     spans = split[n][0].spans
-                    best[n] = score, spans[window.start + first][0], spans[window.start + last][1]
+                    start, end = spans[window.start + first][0], spans[window.start + last][1]
+                    best[n] = score, *trimmed(queries[n].texts[1], start, end)
         return [
             {"id": query.id, "answer": query.texts[1][start:end]}
             | {"start": start, "end": end, "score": math.exp(score)}

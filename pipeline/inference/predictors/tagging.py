@@ -7,7 +7,7 @@ from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.model import inferring
 from heedful.preprocessing.cleaning.labels import entities, marks_entities
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_sentences
-from heedful.preprocessing.tokenization.offsets import pieces_of
+from heedful.preprocessing.tokenization.offsets import words_of
 from heedful.preprocessing.tokenization.windows import word_windows
 
 
@@ -55,8 +55,4 @@ class Tagger(TaskPredictor):
             spans = [(at, at + len(word)) for at, word in zip(starts, query.texts, strict=False)]
             return " ".join(query.texts), spans
         (text,) = query.texts
-        _, pieces, numbers = pieces_of(self.vocabulary, text)
-        words: dict[int | None, tuple[int, int]] = {}
-        for number, (start, end) in zip(numbers, pieces, strict=True):
-            words[number] = words.get(number, (start, end))[0], end
-        return text, list(words.values())
+        return text, words_of(self.vocabulary, text)

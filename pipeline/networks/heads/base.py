@@ -30,7 +30,7 @@ CLASSIFIER = Part("output layer", "classifier", by_label=True)
 
 
 class Foreign(NamedTuple):
-    """A checkpoint that transformers saved."""
+    """A checkpoint that transformers saved, with its tensors under the names of a BERT's."""
 
     config: Mapping[str, Any]
     tensors: Mapping[str, Tensor]
@@ -57,7 +57,7 @@ class Imported:
 
 
 class Head(nn.Module):
-    name: ClassVar[str]  # a model folder names the network bert_NAME
+    name: ClassVar[str]  # a model folder names the network FAMILY_NAME
     task: ClassVar[str]
     config_type: ClassVar[type[HeadConfig]] = HeadConfig
     parts: ClassVar[dict[str, Part]]  # by attribute
@@ -100,7 +100,7 @@ class Head(nn.Module):
         return None
 
     def huggingface_config(self, labels: list[str] | None) -> dict[str, Any]:
-        """What the head adds to an exported config.json."""
+        """What the head adds to the exported config.json of a BERT."""
         ids = {label: number for number, label in enumerate(labels or ())}
         names = {"id2label": dict(enumerate(ids)), "label2id": ids} if labels else {}
         return {"architectures": [f"Bert{self.huggingface_class}"], **names}

@@ -32,7 +32,7 @@ class ClassificationHeadConfig(HeadConfig):
 
 
 class ClassificationHead(Head):
-    """logits = W tanh(W' c), where c is the state of [CLS]."""
+    """logits = W tanh(W' c), where c is the state of [CLS]. DistilBERT has ReLU for tanh."""
 
     name = task = "classification"
     config_type = ClassificationHeadConfig
@@ -44,6 +44,7 @@ class ClassificationHead(Head):
     def __init__(self, encoder: Bert, config: ClassificationHeadConfig) -> None:
         super().__init__(encoder, config)
         self.pooler = nn.Linear(encoder.config.width, encoder.config.width)
+        self.activation = encoder.config.pooler_activation()
         self.dropout = Dropout(encoder.config.dropout)
         self.classifier = nn.Linear(encoder.config.width, config.outputs)
         init_as_published(nn.ModuleList([self.pooler, self.classifier]))
@@ -57,7 +58,7 @@ class ClassificationHead(Head):
         return self.logits(self.bert(inputs))
 
     def logits(self, first: Tensor) -> Tensor:
-        pooled = self.dropout(in_full_precision(self.pooler, first).tanh())
+        pooled = self.dropout(self.activation(in_full_precision(self.pooler, first)))
         return in_full_precision(self.classifier, pooled)
 
     def in_label_units(self, logits: Tensor) -> Tensor:

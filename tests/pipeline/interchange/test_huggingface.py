@@ -103,7 +103,8 @@ def test_a_pickle_of_anything_but_tensors_is_refused(their_bert):
 @pytest.mark.parametrize(
     "settings, message",
     [
-        ({"model_type": "roberta"}, "not a BERT: its model_type is roberta"),
+        ({"model_type": "electra"}, "not a BERT: its model_type is electra"),
+        ({"model_type": "roberta"}, r"lacks the weight roberta\.embeddings\.word_embeddings"),
         ({"hidden_act": "relu"}, "hidden_act=relu"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key"),
         ({"num_hidden_layers": 3}, r"lacks the weight bert\.encoder\.layer\.2\."),

@@ -1,0 +1,35 @@
+"""Which family of encoders a checkpoint belongs to. `prepare` asks too, and so needs no torch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from heedful.preprocessing.errors import InputError
+
+# By model_type, which is also the name of our network.
+ENCODERS = {
+    "bert": "BERT",
+    "roberta": "RoBERTa",
+    "xlm-roberta": "XLM-R",
+    "distilbert": "DistilBERT",
+}
+RELATIVES = ENCODERS.keys() - {"bert"}
+
+
+def encoder_family(name: str, config: Mapping[str, Any]) -> str:
+    """From a config.json that transformers saved. Any other architecture is refused."""
+    # The configs that Google published predate model_type.
+    family = str(config.get("model_type", "bert" if "type_vocab_size" in config else "unnamed"))
+    if family not in ENCODERS:
+        *others, last = ENCODERS.values()
+        raise InputError(
+            f"{name} is not a model folder that heedful wrote, and not a BERT: its model_type is "
+            f"{family}. Only {', '.join(others)} and {last} can be imported."
+        )
+    return family
+
+
+def family_named_by(name: str, config: Mapping[str, Any]) -> str | None:
+    """From the config.json beside a vocabulary: ours, that of transformers, or an empty one."""
+    if "format_version" in config and isinstance(ours := config.get("architecture"), dict):
+        return str(ours.get("network")).partition("_")[0]
+    return encoder_family(name, config) if "model_type" in config else None
