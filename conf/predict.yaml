@@ -21,7 +21,8 @@ encoding: null       # null is UTF-8
 max_length: null     # null is that of the model's data
 top: 5               # fillers for each [MASK]
 embed: false         # print a vector for each text, in place of a prediction
-pooling: mean        # of the vector; or cls
+pooling: null        # mean, cls or max; null is a sentence-transformers model's own, or mean
+normalize: null      # to length 1; null is as a sentence-transformers model does, or false
 attention: null      # a folder that gets a heat map and the weights of each record
 lines_at_once: null  # records read before answering: 2,000, or 1 on a terminal
 device: auto         # or cpu, cuda, cuda:1

@@ -51,7 +51,8 @@ class Settings:
     max_length: int | None
     top: int
     embed: bool
-    pooling: str
+    pooling: str | None
+    normalize: bool | None
     attention: str | None
     lines_at_once: int | None
     device: str
@@ -75,7 +76,7 @@ def run(line: CommandLine) -> None:
         attention_folder(settings.attention, live) as pictures,
     ):
         while chunk := list(islice(queries, min(at_once, sys.maxsize))):
-            predictions = _predictions(reader, chunk, settings.pooling)
+            predictions = _predictions(reader, chunk, settings)
             if pictures is not None:
                 quietly = [query._replace(where="") for query in chunk]
                 pictures.add(map(reader.attention, reader.encode(quietly)))
@@ -90,10 +91,11 @@ def _check(settings: Settings) -> None:
     check_output_name(settings.output)
 
 
-def _predictions(reader: TextEncoder, queries: list[Query], pooling: str) -> list[Prediction]:
+def _predictions(reader: TextEncoder, queries: list[Query], settings: Settings) -> list[Prediction]:
     if isinstance(reader, TaskPredictor):
         return reader.predict(queries)
-    return [{"embedding": vector} for vector in reader.embed(queries, pooling).tolist()]
+    vectors = reader.embed(queries, settings.pooling, settings.normalize)
+    return [{"embedding": vector} for vector in vectors.tolist()]
 
 
 def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[Query]:

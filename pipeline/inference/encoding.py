@@ -20,7 +20,7 @@ from heedful.preprocessing.tokenization.windows import start_of
 log = logging.getLogger(__name__)
 
 CPU_TOKENS, GPU_TOKENS = 2_048, 32_768  # in a batch
-POOLINGS = ("mean", "cls")
+POOLINGS = ("mean", "cls", "max")
 
 
 class TextEncoder:
@@ -68,22 +68,36 @@ class TextEncoder:
             yield chosen, to_device(self.model.head.inputs(batch, segments, rows, filler), device)
 
     @inferring
-    def embed(self, queries: Sequence[Query], pooling: str) -> Tensor:
-        """(N, D): the mean of the final states, special tokens included, or that of the first."""
-        if pooling not in POOLINGS:
-            raise InputError(f"pooling={pooling} is unknown. Choose from: {', '.join(POOLINGS)}.")
+    def embed(
+        self, queries: Sequence[Query], pooling: str | None = None, normalize: bool | None = None
+    ) -> Tensor:
+        """(N, D): the final states pooled, special tokens included. None is the model's way."""
+        own = self.model.settings.get("embedding", {})
+        pooling = self._pooling(pooling, own.get("pooling", "mean"))
+        if own:  # as sentence-transformers reads a text
+            case = str.lower if own["lowercase"] else str
+            queries = [q._replace(texts=[case(text.strip()) for text in q.texts]) for q in queries]
         vectors = torch.empty(len(queries), self.bert.config.width)
         for chosen, batch, segments in self._packed(self.encode(queries)):
             rows = starts_of(batch.lengths) if pooling == "cls" else None
             inputs = to_device(EncoderInput.of(batch, segments, rows), self.model.device)
             states = self.bert(inputs)
             if rows is None:
-                padded, padding = pad(states, inputs.sequences)
-                states = (
-                    padded.masked_fill(padding[:, :, None], 0).sum(1) / (~padding).sum(1)[:, None]
-                )
+                states = _pooled(*pad(states, inputs.sequences), pooling)
             vectors[chosen] = states.cpu()
-        return vectors
+        normalize = own.get("normalize") if normalize is None else normalize
+        return torch.nn.functional.normalize(vectors) if normalize else vectors
+
+    def _pooling(self, asked: str | None, own: str) -> str:
+        choices = ", ".join(POOLINGS)
+        if asked is None and own not in POOLINGS:
+            raise InputError(
+                f"{self.model.origin} pools by {own}, which heedful cannot. Give pooling=, one of: "
+                f"{choices}."
+            )
+        if asked is not None and asked not in POOLINGS:
+            raise InputError(f"pooling={asked} is unknown. Choose from: {choices}.")
+        return asked or own
 
     @inferring
     def attention(self, ids: list[int]) -> Alignment:
@@ -103,6 +117,13 @@ class TextEncoder:
             chosen = sequences[first : first + count]
             segments = np.concatenate(list(map(self.vocabulary.template.segment_ids, chosen)))
             yield slice(first, first + count), Packed.from_lists(chosen), segments
+
+
+def _pooled(states: Tensor, padding: Tensor, pooling: str) -> Tensor:
+    """(B, D) from (B, S, D), without the (B, S) padding."""
+    if pooling == "max":
+        return states.masked_fill(padding[:, :, None], -torch.inf).amax(1)
+    return states.masked_fill(padding[:, :, None], 0).sum(1) / (~padding).sum(1)[:, None]
 
 
 def _rows(batch: Packed, positions: Sequence[Sequence[int]]) -> Ints:

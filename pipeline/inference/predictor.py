@@ -52,12 +52,15 @@ class Predictor:
         self,
         texts: Iterable[str],
         *,
-        pooling: Literal["mean", "cls"] = "mean",
-        normalize: bool = False,
+        pooling: Literal["mean", "cls", "max"] | None = None,
+        normalize: bool | None = None,
     ) -> NDArray[np.float32]:
-        """A row for each text: the mean of its final states, or the state of [CLS]."""
-        vectors = self._encoder.embed(_queries(texts), pooling)
-        return (torch.nn.functional.normalize(vectors) if normalize else vectors).numpy()
+        """A row for each text: the mean or the maximum of its final states, or the state of [CLS].
+
+        By default a sentence-transformers model pools and normalises as it was trained to, and any
+        other gives the mean as it is.
+        """
+        return self._encoder.embed(_queries(texts), pooling, normalize).numpy()
 
 
 def _queries(inputs: Iterable[Input]) -> list[Query]:

@@ -14,9 +14,11 @@ from torch import Tensor
 from heedful.pipeline.interchange.bounded_build import build_for
 from heedful.pipeline.interchange.huggingface_families import DIALECTS, POSITIONS, Dialect
 from heedful.pipeline.interchange.huggingface_names import OUR_KEY, current_name, their_name
+from heedful.pipeline.interchange.sentence_transformers import embedding_settings
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.heads.base import Foreign, Head, Imported
+from heedful.pipeline.networks.heads.headless import Headless
 from heedful.pipeline.networks.registry import FAMILIES, Architecture, all_heads
 from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
@@ -71,10 +73,10 @@ def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     elif OUR_KEY in config:  # trained further, so only the tokenizer knows how much it reads now
         rules = read_rules(files.optional(RULES_FILE).get(RULES_FILE))
         settings["max_length"] = int(min(longest, rules.get("model_max_length") or longest))
-    if others := [
-        key for key in dialect.dropouts if config.get(key) not in (None, encoder.dropout)
-    ]:
-        main = dialect.settings["dropout"][0]
+    if head is Headless:
+        settings |= embedding_settings(files, encoder.max_positions)
+    main, rate = dialect.settings["dropout"][0], encoder.dropout
+    if others := [key for key in dialect.dropouts if config.get(key) not in (None, rate)]:
         log.info(f"In training, the {main} of {name} is also its {' and '.join(others)}.")
     return Model(
         task=head.task,
