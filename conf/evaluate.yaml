@@ -18,6 +18,7 @@ label: null
 word_column: null
 tag_column: null
 sentence_column: null
+spans: null
 format: null
 header: null
 encoding: null        # null is UTF-8

@@ -26,7 +26,7 @@
 # squad:
 #   input=F max_question=64 max_answer=30 [stride=TOKENS]
 # tagging:
-#   input=F [word_column= tag_column= sentence_column=]
+#   input=F [word_column= tag_column= sentence_column=], or input=F text=COLUMN spans=COLUMN
 #
 # `heedful prepare task=NAME --cfg job` prints every setting of a task with its default.
 

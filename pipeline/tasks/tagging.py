@@ -1,6 +1,6 @@
 """A tag for each word, from its first piece."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -15,7 +15,7 @@ from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.cleaning.labels import marks_entities
-from heedful.preprocessing.stages.tagging import Tagged, TaggingStage
+from heedful.preprocessing.stages.tagging import SPAN_COLUMNS, WORD_COLUMNS, Tagged, TaggingStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
@@ -51,6 +51,15 @@ class TaggingTask(LabelledTask):
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
         head = TaggingHeadConfig(outputs=len(data.info["labels"]))
         return with_head(base, data, TaggingHead, head, pairs=False)
+
+    def stage_settings(self, reading: dict[str, Any]) -> dict[str, Any]:
+        """A file may have spans where the model's data had words, or the other way round."""
+        unused: tuple[str, ...] = ()
+        if reading.keys() & SPAN_COLUMNS:
+            unused = WORD_COLUMNS
+        elif reading.keys() & WORD_COLUMNS or reading.get("format") in ("conll", "conllu"):
+            unused = SPAN_COLUMNS
+        return super().stage_settings(dict.fromkeys(unused) | reading)
 
     def losses(self, batch: TaggedWindows) -> tuple[Tensor, Tensor]:
         logits = self.network(batch.inputs)

@@ -29,6 +29,7 @@ class Account:
     def __init__(self) -> None:
         self.groups: dict[str, list[Layout]] = {}  # the files that were read alike, in order
         self.dropped: Counter[str] = Counter()  # rows, by reason
+        self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
 
     @property
     def kinds(self) -> list[Layout]:
@@ -46,3 +47,5 @@ class Account:
         """For a command that has no summary."""
         for reason, count in self.dropped.items():
             log.warning(f"Rows of {name} that are left out: {count:,} {reason.replace('_', ' ')}.")
+        for kind, count in (+self.changed).items():
+            log.warning(f"Changed in {name}: {count:,} {kind.replace('_', ' ')}.")

@@ -14,7 +14,7 @@ from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
 from heedful.preprocessing.readers.columns import has_all, listing
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 from heedful.preprocessing.readers.grid import Rows, is_filled
-from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.lines import read_lines, read_raw_lines
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,17 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # Excel's way to name one
 
 
 def read_delimited(
-    path: Path, format: str | None, encoding: str | None, names: Sequence[str] = ()
+    path: Path,
+    format: str | None,
+    encoding: str | None,
+    names: Sequence[str] = (),
+    *,
+    exact: bool = False,
 ) -> tuple[str, Rows]:
-    """The format and every row. The column `names` that were asked for help to tell separators."""
+    """The format and every row. The column `names` that were asked for help to tell separators.
+
+    `exact` keeps the first spaces and the carriage returns of a CSV cell, which offsets count.
+    """
     head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
     if format is None:
         format = _guess_format(path, head, names)
@@ -37,7 +45,8 @@ def read_delimited(
         splits = -1 if format == "tsv" else 0
         return format, ((n, line.split("\t", splits) if line else []) for n, line in lines)
     forced = {"comma": ",", "semicolon": ";"}.get(format)
-    return "csv", _read_csv(path, encoding, forced or _choose_separator(path, head, names) or ",")
+    separator = forced or _choose_separator(path, head, names) or ","
+    return "csv", _read_csv(path, encoding, separator, exact)
 
 
 def warn_of_quotes(path: Path, head: list[str]) -> None:
@@ -89,17 +98,19 @@ def _share_of_even_rows(rows: list[list[str]]) -> float:
     return max(widths.values(), default=0) / max(len(rows), 1)
 
 
-def _csv_reader(lines: Iterator[str], separator: str, *, strict: bool) -> Iterator[list[str]]:
+def _csv_reader(
+    lines: Iterator[str], separator: str, *, strict: bool, exact: bool = False
+) -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=not exact, strict=strict)
 
 
-def _read_csv(path: Path, encoding: str | None, separator: str) -> Rows:
+def _read_csv(path: Path, encoding: str | None, separator: str, exact: bool) -> Rows:
     start, end, characters = 1, 0, 0  # of the row being read
 
     def lines() -> Iterator[str]:
         nonlocal end, characters
-        for end, line in enumerate(read_lines(path, encoding), 1):
+        for end, line in enumerate((read_raw_lines if exact else read_lines)(path, encoding), 1):
             characters += len(line) + 1
             if characters > MAX_LINE_CHARACTERS + 1:
                 raise InputError(
@@ -107,13 +118,13 @@ def _read_csv(path: Path, encoding: str | None, separator: str) -> Rows:
                     f"{MAX_LINE_CHARACTERS:,} characters. Divide its text among several rows, or "
                     "close its quote if that was left open."
                 )
-            if end == 1 and _SEPARATOR_LINE.fullmatch(line.strip(" ")):
+            if end == 1 and _SEPARATOR_LINE.fullmatch(line.strip(" \r\n")):
                 line = ""
             trimmed = line.rstrip(" ")
-            yield (trimmed if trimmed.endswith('"') else line) + "\n"
+            yield line if exact else (trimmed if trimmed.endswith('"') else line) + "\n"
 
     try:
-        for cells in _csv_reader(lines(), separator, strict=True):
+        for cells in _csv_reader(lines(), separator, strict=True, exact=exact):
             yield start, cells
             start, characters = end + 1, 0
     except csv.Error as error:

@@ -47,6 +47,7 @@ class QuerySource:
     sentence_column: str | None = None
     keep: tuple[str, ...] = ()
     inherited: bool = False  # the columns are a model's, and the usual names will do as well
+    exact: bool = False  # a CSV cell is read as one with spans is
 
     def or_columns_of(self, settings: Mapping[str, Any]) -> "QuerySource":
         """Unless columns are given, those that a model's data had."""
@@ -197,7 +198,9 @@ def _with_header(source: QuerySource, *choices: list[str]) -> str | None:
 def _from_table(source: QuerySource, layout: str, pairs: bool | None) -> Iterator[Query]:
     assert source.path is not None
     names = source.text, source.text_pair
-    table = open_table(source.path, layout, source.encoding, names, every_row=True)
+    table = open_table(
+        source.path, layout, source.encoding, names, every_row=True, exact=source.exact
+    )
     if not table.names:
         return
     columns = _text_columns(source, table, pairs)

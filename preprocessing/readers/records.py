@@ -12,6 +12,8 @@ from heedful.preprocessing.readers.formats import HEAD_ROWS
 
 Entries = Iterator[tuple[int, dict[str, Any]]]  # a record's line or number, and its values
 
+_OPTIONAL = ("keep", "spans")  # settings whose column some records may lack
+
 
 class Records:
     """Read once, with `select`. A nested value has a dotted name, such as translation.en."""
@@ -60,7 +62,9 @@ class Records:
             if list(values) != names:
                 names, keys = list(values), []
                 for setting, column in wanted:
-                    may_lack = self._sparse or (setting == "keep" and matches(column, self.names))
+                    may_lack = self._sparse or (
+                        setting in _OPTIONAL and matches(column, self.names)
+                    )
                     if may_lack and not matches(column, names):
                         keys.append(None)
                         continue

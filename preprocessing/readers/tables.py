@@ -54,13 +54,14 @@ def open_table(
     columns: Iterable[str | None] = (),
     *,
     every_row: bool = False,
+    exact: bool = False,
 ) -> Table:
     """`format` is what `detect_format` found. The `columns` help to tell separators and sheets."""
     file = str(path)
     names = [column for column in columns if column is not None and not is_position(column)]
     match format:
         case None | "text" | "tsv" | "csv" | "comma" | "semicolon":
-            found, rows = read_delimited(path, format, encoding, names)
+            found, rows = read_delimited(path, format, encoding, names, exact=exact)
             return Grid(file, found, rows, names, every_row=every_row)
         case "xlsx":
             return Grid(file, format, read_sheet(path, names), names, every_row=every_row)

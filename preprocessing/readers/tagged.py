@@ -141,6 +141,6 @@ def _items(value: Any, setting: str, file: str, line: int) -> list[str]:
     if any(isinstance(item, list | dict) for item in value):
         raise InputError(
             f"{place(file, line)}: {setting} holds spans, and a tag for each word is needed. "
-            "Export the data as CoNLL, or as a list of words and a list of tags."
+            "For spans of characters, name the columns with text= and spans=."
         )
     return [cell_text(item, setting, file, line) for item in value]

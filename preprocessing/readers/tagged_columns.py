@@ -88,6 +88,12 @@ def _from_records(
     }
     if not table.names:
         return Selection(table.layout, [], iter(()), True)
+    is_raw = matches("text", table.names) and not matches(chosen["word_column"], table.names)
+    if is_raw and columns["word_column"] is None:
+        raise InputError(
+            f"{table.file} has no column of words. Found {listing(table.names)}. Name it with "
+            "word_column=, or for spans of characters give text= and spans=."
+        )
     words = table.sample(locate("word_column", chosen["word_column"], table.names, table.file))
     has_lists = any(len(text.split()) > 1 for text in words) and sentences is None
     has_lists |= all(isinstance(printed_value(text), list) for text in words)

@@ -16,9 +16,11 @@ from heedful.preprocessing.cleaning.labels import (
     stray_tags,
     unknown_label,
 )
+from heedful.preprocessing.cleaning.spans import align
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, Layout
 from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.spans import read_spanned
 from heedful.preprocessing.readers.tagged import TaggedSentence, read_tagged
 from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
@@ -28,6 +30,9 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import word_windows
 
 log = logging.getLogger(__name__)
+
+WORD_COLUMNS = ("word_column", "tag_column", "sentence_column")
+SPAN_COLUMNS = ("text", "spans")
 
 _SENTENCES_TO_JUDGE = 50
 _ENDLESS_WORDS = 1_000
@@ -41,7 +46,7 @@ class Tagged(NamedTuple):
 @dataclass(kw_only=True)
 class TaggingStage(LabelledStage):
     task: ClassVar[str] = "tagging"
-    columns: ClassVar[tuple[str, ...]] = ("word_column", "tag_column", "sentence_column")
+    columns: ClassVar[tuple[str, ...]] = (*WORD_COLUMNS, *SPAN_COLUMNS)
     record_type: ClassVar[type] = Tagged
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [(name, pa.list_(pa.string())) for name in Tagged._fields]
@@ -50,6 +55,17 @@ class TaggingStage(LabelledStage):
     word_column: str | None = None
     tag_column: str | None = None
     sentence_column: str | None = later_setting(None)
+    text: str | None = later_setting(None)
+    spans: str | None = later_setting(None)
+
+    def check_inputs(self) -> None:
+        super().check_inputs()
+        given = {name for name in self.columns if getattr(self, name) is not None}
+        if given & set(SPAN_COLUMNS) and (given != set(SPAN_COLUMNS) or self.text == self.spans):
+            raise InputError(
+                "For spans of characters, give text= and spans=, each with a column of its own, "
+                "and no word_column=, tag_column= or sentence_column=."
+            )
 
     def to_train_on(self, draft: Draft) -> Iterator[Tagged]:
         places: dict[str, str] = {}  # where each tag first stands
@@ -60,9 +76,9 @@ class TaggingStage(LabelledStage):
                 f"{head[0].file} has tags and no words. Found {draft.kinds[0].found}. Name the "
                 "column of the words with word_column=."
             )
-        if head and self.tag_column is None:
+        if head and self.tag_column is None and self.spans is None:
             _check_columns(head, draft.kinds[0])
-        if len(head) == 1 and len(head[0].words) > _ENDLESS_WORDS:
+        if len(head) == 1 and len(head[0].words) > _ENDLESS_WORDS and self.spans is None:
             raise InputError(
                 f"{self.input} is one sentence of {len(head[0].words):,} words. Found "
                 f"{draft.kinds[0].found}. Part sentences by blank lines, or with sentence_column=."
@@ -76,7 +92,7 @@ class TaggingStage(LabelledStage):
         if len(labels) == 1:
             raise InputError(
                 f"Every word of {self.input} has the tag {labels[0]!r}. A tagger needs at least "
-                "two tags: check tag_column=."
+                f"two tags: check {'spans' if self.spans else 'tag_column'}=."
             )
         has_entities, strays = marks_entities(labels), stray_tags(labels)
         if strays and ("O" in labels or 2 * len(strays) < len(labels)):
@@ -122,6 +138,8 @@ class TaggingStage(LabelledStage):
         return encoded
 
     def _read(self, pattern: str, account: Account) -> Iterator[TaggedSentence]:
+        if self.text is not None and self.spans is not None:
+            return self._read_spans(pattern, self.text, self.spans, account)
         return read_tagged(
             pattern,
             word_column=self.word_column,
@@ -132,6 +150,33 @@ class TaggingStage(LabelledStage):
             encoding=self.encoding,
             account=account,
         )
+
+    def _read_spans(
+        self, pattern: str, text: str, spans: str, account: Account
+    ) -> Iterator[TaggedSentence]:
+        shown: set[str] = set()
+        for written, marked, file, line in read_spanned(
+            pattern,
+            text=text,
+            spans=spans,
+            format=self.format,
+            header=self.header,
+            encoding=self.encoding,
+            account=account,
+        ):
+            words, tags, changed = align(written, marked)
+            for kind, (start, end, _) in changed:
+                account.changed[kind] += 1
+                if kind not in shown:
+                    shown.add(kind)
+                    log.warning(
+                        f"{place(file, line)}: {written[start:end][:40]!r}, from {start:,} to "
+                        f"{end:,}, is the first of the {kind.replace('_', ' ')}."
+                    )
+            if words:
+                yield TaggedSentence(words, tags, file, [line] * len(words), {})
+            else:
+                account.drop("blank", file, line, text=written)
 
 
 def _check_columns(sentences: list[TaggedSentence], layout: Layout) -> None:

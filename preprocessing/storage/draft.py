@@ -42,7 +42,6 @@ class Draft(Account, ExitStack):
         self.rows_read = 0
         self.rows_kept = 0
         self.first_record: dict[str, Any] = {}  # as it was read
-        self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
         self.token_counts: dict[str, Array] = {}  # in the training split, by vocabulary file
         self.characters: dict[str, Counter[str]] = {}  # likewise: "all", and the "unknown" ones
         # A file's name may hold bytes that are not text.

@@ -1,11 +1,13 @@
 """A tag for each word, and the entities that the tags mark."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, islice
 
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.model import inferring
 from heedful.preprocessing.cleaning.labels import entities, marks_entities
+from heedful.preprocessing.cleaning.spans import word_bounds
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_sentences
 from heedful.preprocessing.tokenization.offsets import words_of
 from heedful.preprocessing.tokenization.windows import word_windows
@@ -14,7 +16,12 @@ from heedful.preprocessing.tokenization.windows import word_windows
 class Tagger(TaskPredictor):
     task = "tagging"
 
+    @property
+    def _knows_spans(self) -> bool:
+        return self.model.settings.get("spans") is not None
+
     def read(self, source: QuerySource) -> Iterator[Query]:
+        source = replace(source, exact=self._knows_spans)
         return read_sentences(source.or_columns_of(self.model.settings), self.model.info["labels"])
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
@@ -55,4 +62,6 @@ class Tagger(TaskPredictor):
             spans = [(at, at + len(word)) for at, word in zip(starts, query.texts, strict=False)]
             return " ".join(query.texts), spans
         (text,) = query.texts
+        if self._knows_spans:  # as its training data was split
+            return text, word_bounds(text)
         return text, words_of(self.vocabulary, text)

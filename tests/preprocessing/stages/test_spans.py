@@ -1,0 +1,131 @@
+import csv
+import io
+import json
+
+import pytest
+
+from heedful.preprocessing.cleaning.spans import word_bounds
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.tagging import TaggingStage
+
+TEXTS = {
+    " 🦉 Mira Holt\r\nsaw Oslo.": [(3, 12, "PER"), (18, 22, "LOC")],
+    "Nothing here": [],
+    "  Rome": [(2, 4, "LOC")],
+}
+EXPECTED = [
+    ("🦉 Mira Holt saw Oslo .", "O B-PER I-PER O B-LOC O"),
+    ("Nothing here", "O O"),
+    ("Rome", "B-LOC"),
+]
+
+
+def lines(record):
+    return "\n".join(json.dumps(record(text, spans)) for text, spans in TEXTS.items())
+
+
+def array(record):
+    return json.dumps([record(text, spans) for text, spans in TEXTS.items()])
+
+
+def table(cell):
+    rows = [("text", "label"), *((text, cell(text, spans)) for text, spans in TEXTS.items())]
+    csv.writer(out := io.StringIO()).writerows(rows)
+    return out.getvalue()
+
+
+def objects(spans, *keys):
+    return [dict(zip(keys, span, strict=True)) for span in spans]
+
+
+def regions(text, spans):
+    return [{"start": a, "end": b, "text": text[a:b], "labels": [type_]} for a, b, type_ in spans]
+
+
+def task(text, spans):
+    result = [{"type": "relation"}, *({"value": each} for each in regions(text, spans))]
+    annotations = [{"result": [], "was_cancelled": True}, {"result": result}]
+    return {"annotations": annotations, "data": {"text": text}}
+
+
+OFFSETS = "start_offset", "end_offset", "label"
+EXPORTS = {
+    "doccano.jsonl text label": lines(lambda t, s: {"text": t, "label": s}),
+    "relations.jsonl text entities": lines(
+        lambda t, s: {"text": t, "entities": objects(s, *OFFSETS)}
+    ),
+    "spacy.jsonl text ents": lines(
+        lambda t, s: {"text": t, "ents": objects(s, "start", "end", "label")}
+    ),
+    "spacy.json 0 entities": array(lambda t, s: [t, {"entities": s}]),
+    "pandas.csv text label": table(lambda t, s: repr(s)),
+    "min.json text label": array(
+        lambda t, s: {"text": t} | ({"label": regions(t, s)} if s else {})
+    ),
+    "studio.csv text label": table(lambda t, s: json.dumps(regions(t, s)) if s else ""),
+    "studio.json text annotations": array(task),
+}
+
+
+@pytest.fixture
+def spanned(write, prepared, records):
+    """The folder, and the words and tags of the file as validation data."""
+
+    def spanned(content, name="a.jsonl", text="text", spans="label"):
+        file = write(name, content)
+        folder = prepared(TaggingStage, input=file, valid_input=file, text=text, spans=spans)
+        found = records(folder, "valid")
+        return folder, [(" ".join(each["words"]), " ".join(each["tags"])) for each in found]
+
+    return spanned
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_each_export_gives_the_same_tags(spanned, export):
+    assert spanned(EXPORTS[export], *export.split())[1] == EXPECTED
+
+
+def test_a_task_that_nobody_annotated_is_no_text_without_entities(spanned):
+    tasks = [*json.loads(array(task)), {"annotations": [], "data": {"text": "Oslo"}}]
+    folder, found = spanned(json.dumps(tasks), "a.json", spans="annotations")
+    assert found == EXPECTED and folder.report["dropped"] == {"no_label": 2}
+
+
+def test_spans_that_tags_cannot_hold_are_counted_and_the_first_is_named(spanned, caplog):
+    spans = [[8, 12, "LOC"], [0, 12, "ORG"], [13, 17, "LOC"], [12, 13, "LOC"], [22, 28, "LOC"]]
+    folder, found = spanned(
+        json.dumps({"text": "Bank of Oslo Parisians Rome  won", "label": spans})
+    )
+    assert found == [("Bank of Oslo Parisians Rome won", "B-ORG I-ORG I-ORG B-LOC B-LOC O")]
+    kinds = "overlapping_spans_left_out", "spans_widened_to_whole_words"
+    assert folder.report["changed"] == dict.fromkeys([*kinds, "spans_with_no_word_left_out"], 2)
+    assert "line 1: 'Pari', from 13 to 17, is the first of the spans widened" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "span, cause",
+    [
+        ([0, 9, "LOC"], "does not lie in the text, which has 7 characters"),
+        ({"start": 3, "end": 7, "text": "Oslo", "label": "LOC"}, "holds 'slo.'.*UTF-16"),
+        ([0, 1], r"list of \[start, end, type\]"),
+        (["LOC", 0, 1], r"list of \[start, end, type\]"),
+    ],
+)
+def test_a_span_that_cannot_be_right_is_refused(spanned, span, cause):
+    with pytest.raises(InputError, match=f"a.jsonl, line 1: .*{cause}"):
+        spanned(json.dumps({"text": "🦉 Oslo.", "label": [span]}))
+
+
+@pytest.mark.parametrize(
+    "columns", [{}, {"text": "text"}, {"word_column": "text", "tag_column": "label"}]
+)
+def test_other_columns_get_a_message_that_names_the_right_settings(write, prepared, columns):
+    file = write("a.jsonl", EXPORTS["doccano.jsonl text label"])
+    with pytest.raises(InputError, match="text= and spans="):
+        prepared(TaggingStage, input=file, **columns)
+
+
+def test_words_keep_their_marks_and_scripts_without_spaces_go_by_character():
+    text = "Zoe\u0308's co\xadop\u200e 北京か\u3099 हिंदी🦉"
+    words = ["Zoe\u0308", "'", "s", "co\xadop", "北", "京", "か\u3099", "हिंदी", "🦉"]
+    assert [text[start:end] for start, end in word_bounds(text)] == words
