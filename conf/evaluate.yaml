@@ -28,6 +28,7 @@ tokenize: null        # BLEU's tokeniser: 13a, intl, zh, char or none; null foll
 lowercase: null       # translation: true ignores case in the scores
 baseline: null        # translation: another checkpoint, for a paired significance test
 positive: null        # two classes: the one whose F1 is given
+unanswerable: null    # answers: true lets the model give none, false does not; null is auto
 max_length: null      # BERT: null is that of the model's data
 device: auto          # or cpu, cuda, cuda:1
 precision: 32-true    # bf16-mixed or 16-mixed is faster on a GPU

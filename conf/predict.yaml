@@ -19,6 +19,7 @@ format: null         # text forces plain lines, and answers a pipe as it comes
 header: null
 encoding: null       # null is UTF-8
 max_length: null     # null is that of the model's data
+unanswerable: auto   # true lets the model give no answer, and false does not
 top: 5               # fillers for each [MASK]
 embed: false         # print a vector for each text, in place of a prediction
 pooling: null        # mean, cls or max; null is a sentence-transformers model's own, or mean

@@ -24,7 +24,7 @@
 # classification:
 #   input=F text=COLUMN [text_pair=COLUMN] label=COLUMN labels=auto|classes|real [positive=LABEL]
 # squad:
-#   input=F max_question=64 max_answer=30 [stride=TOKENS]
+#   input=F max_question=64 max_answer=30 [stride=TOKENS] unanswerable=auto|true|false
 # tagging:
 #   input=F [word_column= tag_column= sentence_column=], or input=F text=COLUMN spans=COLUMN
 #

@@ -14,6 +14,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.hardware import evaluating
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.squad import unanswerable_setting
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
@@ -50,6 +51,19 @@ class Model:
         if not isinstance(self.network, Head):
             raise InputError(f"{self.origin} is a {self.task} model, and this needs a BERT.")
         return self.network
+
+    @property
+    def abstains(self) -> bool | None:
+        """Whether it may find that a question has no answer. An imported model does not tell."""
+        stated = unanswerable_setting(self.settings.get("unanswerable"))
+        return False if stated is None and "max_answer" in self.settings else stated
+
+    def set_unanswerable(self, value: str | bool | None) -> None:
+        if (asked := unanswerable_setting(value)) is None:
+            return
+        if self.task != "squad":
+            raise InputError(f"unanswerable= does not apply to a {self.task} model.")
+        self.settings = self.settings | {"unanswerable": str(asked).lower()}
 
     def set_max_length(self, max_length: int | None) -> None:
         """Let a BERT read inputs of another length than its data had."""

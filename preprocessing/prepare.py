@@ -16,13 +16,13 @@ from heedful.preprocessing.reporting.summary import build_report, summarize
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.prepared import (
-    FORMAT_VERSION,
     MANIFEST_FILE,
     REPORT_FILE,
     PreparedFolder,
     checksums_of,
     files_of_prepare,
     read_manifest,
+    version_of,
 )
 from heedful.preprocessing.storage.split import LENGTHS_FILE, RECORDS_FILE, damaged
 from heedful.preprocessing.storage.writing import refuse_others, replacing_folder, visible_entries
@@ -119,7 +119,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         raise RuntimeError(f"The {stage.task} stage lost count of its rows")
 
     vocabularies = {name: each.fingerprint for name, each in draft.vocabularies.items()}
-    fingerprint = _hash_json([FORMAT_VERSION, request, vocabularies])
+    fingerprint = _hash_json([version_of(draft.info), request, vocabularies])
     for name, vocabulary in draft.vocabularies.items():
         vocabulary.save(draft.path / name)
     for split in draft.splits.values():
@@ -136,7 +136,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
     }
     records = [f"{name}/{file}" for name in draft.splits for file in (RECORDS_FILE, LENGTHS_FILE)]
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": version_of(draft.info),
         "task": stage.task,
         "fingerprint": fingerprint,
         "settings": dataclasses.asdict(stage) | resolved,

@@ -156,6 +156,11 @@ def synthetic_lines(name, count, seed):
         elif name == "regression":
             size, score = random.choice([("tiny", 1000.5), ("fair", 2000), ("huge", 3000)])
             yield f"{sentence}\t{size} {words[-1]}\t{score}"
+        elif name == "unanswerable":
+            answers = [{"text": "Route 7", "answer_start": len(sentence) + 2}] * (number % 2)
+            entry = {"question": f"Which way {number}?", "is_impossible": not answers}
+            context = f"{sentence}. Route 7" if answers else sentence
+            yield json.dumps(entry | {"context": context, "answers": answers})
         elif name == "squad":
             answer = f"Route {random.randint(1, 9)}"
             parts = [sentence, *islice(sentences, random.randint(0, 5))]

@@ -26,6 +26,7 @@ class Settings:
     source: str | None
     target: str | None
     positive: str | None
+    unanswerable: str | None
     max_length: int | None
     format: str | None
     header: bool | None

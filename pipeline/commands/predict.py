@@ -49,6 +49,7 @@ class Settings:
     header: bool | None
     encoding: str | None
     max_length: int | None
+    unanswerable: str
     top: int
     embed: bool
     pooling: str | None
@@ -66,6 +67,7 @@ def run(line: CommandLine) -> None:
     tune_process()
     model = load_on_device(settings.checkpoint, settings.device, settings.precision)
     model.set_max_length(settings.max_length)
+    model.set_unanswerable(settings.unanswerable)
     reader = TextEncoder(model) if settings.embed else predictor_of(model, top=settings.top)
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else RECORDS_AT_ONCE)

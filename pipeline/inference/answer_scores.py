@@ -1,4 +1,4 @@
-"""Exact match and word F1 of an answer, as SQuAD v1.1 defines them."""
+"""Exact match and word F1 of an answer, as SQuAD's official scripts define them."""
 
 import re
 import string
@@ -12,17 +12,26 @@ _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-def answer_scores(answer: str, references: Sequence[str], context: str) -> tuple[float, float]:
+def answer_scores(
+    answer: str, references: Sequence[str], context: str, *, version_2: bool = False
+) -> tuple[float, float]:
     """Each from 0 to 1, against the reference that fits best.
 
     In a Chinese or Japanese context each character counts as a word. The context decides, so that
     a Chinese name within English text is scored as the official script scores it.
+
+    In `version_2`, a reference with no words does not count, and with none left only an answer
+    with no words is right.
     """
     by_character = not context.isascii() and (
         len(CJK_CHARACTER.findall(context)) > len(CJK_CHARACTER.sub(" ", context).split())
     )
     words, *wanted = (_words(text, by_character) for text in (answer, *references))
-    return float(words in wanted), max(_f1(words, each) for each in wanted)
+    if version_2:
+        wanted = [each for each in wanted if each]
+        if not wanted:
+            return float(not words), float(not words)
+    return float(words in wanted), max((_f1(words, each) for each in wanted), default=0.0)
 
 
 def _words(text: str, by_character: bool) -> list[str]:

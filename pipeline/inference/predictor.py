@@ -32,13 +32,17 @@ class Predictor:
         *,
         device: str | torch.device | None = None,
         precision: Precision | None = None,
+        unanswerable: bool | None = None,
     ) -> "Predictor":
         """A run folder, a model folder, or a Hugging Face BERT by folder or name.
 
         With no `device`, it runs on the GPU if there is one. `precision` may be "bf16-mixed" or
-        "16-mixed", which a GPU is faster in.
+        "16-mixed", which a GPU is faster in. `unanswerable` says whether a question may get no
+        answer; by default it may if heedful trained the model on such questions.
         """
-        return cls(load_on_device(path, device, precision))
+        model = load_on_device(path, device, precision)
+        model.set_unanswerable(unanswerable)
+        return cls(model)
 
     def predict(self, inputs: Iterable[Input]) -> list[dict[str, Any]]:
         """For each input, the object that `heedful predict` prints.

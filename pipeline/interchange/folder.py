@@ -20,6 +20,7 @@ from heedful.pipeline.ops.hardware import chosen_device, require_precision, seed
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
+from heedful.preprocessing.storage.prepared import version_of
 from heedful.preprocessing.storage.writing import replacing, replacing_folder
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
@@ -27,7 +28,7 @@ from heedful.preprocessing.tokenization.vocabulary import (
     Vocabulary,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS_FILE = "model.safetensors"
 MODEL_FOLDER = "model"  # within a run folder
 
@@ -45,7 +46,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     if model.target_vocabulary is not model.vocabulary:
         vocabularies[TARGET_TOKENIZER_FILE] = model.target_vocabulary
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": version_of(model.info),
         "task": model.task,
         "architecture": model.architecture.as_dict(),
         "vocabularies": {name: each.fingerprint for name, each in vocabularies.items()},

@@ -15,7 +15,7 @@ from heedful.preprocessing.readers.columns import first_present, has_all, is_pos
 from heedful.preprocessing.readers.files import extension, place
 from heedful.preprocessing.readers.formats import HEAD_ROWS, TABLE_FORMATS, detect_format
 from heedful.preprocessing.readers.lines import read_lines
-from heedful.preprocessing.readers.squad import read_questions
+from heedful.preprocessing.readers.squad import Question, read_questions
 from heedful.preprocessing.readers.tables import Table, open_table
 from heedful.preprocessing.readers.tagged import read_tagged
 from heedful.preprocessing.readers.tagged_columns import USUAL_NAMES
@@ -105,15 +105,8 @@ def read_texts(source: QuerySource, pairs: bool | None) -> Iterator[Query]:
 
 def read_asked(source: QuerySource) -> Iterator[Query]:
     """Questions with their contexts. A line is a question, a tab and its context."""
-    layout = source.layout(lambda: _with_header(source, ["question", "context"]) or "text")
-    if layout != "text":
-        for each in read_questions(
-            str(source.path),
-            with_answers=False,
-            keep=source.keep,
-            format=layout,
-            encoding=source.encoding,
-        ):
+    if (questions := questions_in(source)) is not None:
+        for each in questions:
             where = place(each.file, each.line)
             yield Query([each.question, each.context], where, each.id, kept=each.kept)
         return
@@ -125,6 +118,20 @@ def read_asked(source: QuerySource) -> Iterator[Query]:
                 'JSON Lines as in {"question": "...", "context": "..."}.'
             )
         yield Query([question, context], where, str(number))
+
+
+def questions_in(source: QuerySource) -> Iterator[Question] | None:
+    """None for plain lines."""
+    layout = source.layout(lambda: _with_header(source, ["question", "context"]) or "text")
+    if layout == "text":
+        return None
+    return read_questions(
+        str(source.path),
+        with_answers=False,
+        keep=source.keep,
+        format=layout,
+        encoding=source.encoding,
+    )
 
 
 def read_sentences(source: QuerySource, tags: Collection[str]) -> Iterator[Query]:

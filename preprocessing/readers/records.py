@@ -12,7 +12,7 @@ from heedful.preprocessing.readers.formats import HEAD_ROWS
 
 Entries = Iterator[tuple[int, dict[str, Any]]]  # a record's line or number, and its values
 
-_OPTIONAL = ("keep", "spans")  # settings whose column some records may lack
+_OPTIONAL = ("keep", "spans", "is_impossible")  # settings whose column some records may lack
 
 
 class Records:

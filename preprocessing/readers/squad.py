@@ -18,7 +18,9 @@ _USUAL_NAMES = {
     "context": ("context",),
     "answers": ("answers.text", "answers", "answer_text", "answer.text", "answer"),
     "answer_start": ("answer_start",),
+    "is_impossible": ("is_impossible",),
 }
+_MARKS = {"": None, "true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
 class Answer(NamedTuple):
@@ -33,8 +35,10 @@ class Question(NamedTuple):
     answers: list[Answer]  # none in a file to predict on, or for an unanswerable question
     file: str
     line: int  # in SQuAD's JSON, which is one line, the question's number in the file
-    unanswerable: bool = False  # its answers are an empty list, rather than missing
+    unanswerable: bool = False  # it is marked, or its answers are an empty list
     kept: dict[str, Any] | None = None  # the columns of `keep`
+    marked: bool = False  # is_impossible is true
+    has_empty_cell: bool = False  # for its answer, which may or may not say that there is none
 
 
 def read_questions(
@@ -114,7 +118,11 @@ def _question(entry: dict[str, Any], number: int, file: str, line: int) -> Quest
         cell_text(entry.get(key), key, file, line) for key in ("id", "question", "context")
     )
     id_ = id_.strip() or str(number)
-    answers, given = [], list(_answers(entry, context))
+    mark = cell_text(entry.get("is_impossible"), "is_impossible", file, line).strip().lower()
+    if mark not in _MARKS:
+        raise InputError(f"{place(file, line)}: is_impossible is {mark[:40]!r}, not true or false.")
+    marked = bool(_MARKS[mark])
+    answers, given = [], [] if marked else list(_answers(entry, context))
     for text, start in given:
         start = cell_text(start, "answer_start", file, line).strip().removesuffix(".0")
         if start and not (start.removeprefix("-").isdecimal() and len(start) < 19):
@@ -124,7 +132,12 @@ def _question(entry: dict[str, Any], number: int, file: str, line: int) -> Quest
             )
         if text := cell_text(text, "the answer", file, line):
             answers.append(Answer(text, int(start) if start else None))
-    return Question(id_, question.strip(), context, answers, file, line, unanswerable=not given)
+    return Question(
+        *(id_, question.strip(), context, answers, file, line),
+        unanswerable=not given,
+        marked=marked,
+        has_empty_cell=entry.get("answers") == "" and not mark,
+    )
 
 
 def _answers(entry: dict[str, Any], context: str) -> Iterator[tuple[Any, Any]]:

@@ -1,9 +1,10 @@
-"""Questions whose answer is a span of a context, as in SQuAD v1.1."""
+"""Questions whose answer is a span of a context, or that have none, as in SQuAD."""
 
+import logging
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from heedful.preprocessing.limits import MAX_LENGTH
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.squad import Question, read_questions
+from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.tokenization.offsets import pieces_of
@@ -21,13 +23,25 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, WINDOW_TOKENS, ContextWindows
 from heedful.preprocessing.utils.text import printable
 
+log = logging.getLogger(__name__)
+
+_WITH_UNANSWERABLE = {"unanswerable": True, "format_version": 2}  # version 1 always has an answer
+
 
 class Answered(NamedTuple):
     id: str
     question: str
     context: str
-    answers: list[str]  # training takes the first, and scoring the one that fits best
+    answers: list[str]  # training takes the first, and scoring the one that fits best; maybe none
     start: int = 0  # of the first, in characters
+
+
+def unanswerable_setting(value: str | bool | None) -> bool | None:
+    """What `unanswerable=` says. None is auto."""
+    choices = {"auto": None, "true": True, "false": False}
+    if (choice := "auto" if value is None else str(value).lower()) not in choices:
+        raise InputError(f"unanswerable={value} is unknown. Choose from: {', '.join(choices)}.")
+    return choices[choice]
 
 
 @dataclass(kw_only=True)
@@ -45,35 +59,60 @@ class SquadStage(LabelledStage):
     max_question: int | None = None
     stride: int | None = None
     max_answer: int = ANSWER_TOKENS  # the longest that the model will give
+    unanswerable: str = later_setting("auto")
 
     def check(self) -> None:
         super().check()
+        asked = unanswerable_setting(self.unanswerable)
+        self.unanswerable = "auto" if asked is None else str(asked).lower()
         self.check_range("max_question", 1, MAX_LENGTH)
         self.check_range("stride", 1, MAX_LENGTH)
         self.check_range("max_answer", 1, MAX_LENGTH)
         ContextWindows.of(vars(self), BERT_SPECIALS.template)
 
     def to_train_on(self, draft: Draft) -> Iterator[Answered]:
-        for question in self._read(self.input or "", draft):
+        pattern, asked = self.input or "", unanswerable_setting(self.unanswerable)
+        abstains = cache(lambda: self.marks_unanswerable(pattern) if asked is None else asked)
+        unanswerable = 0
+        for question in self._read(pattern, draft):
             texts = [answer.text for answer in question.answers if answer.text.strip()]
-            if not texts or not question.question:
-                reason = "blank" if texts else "no_answer"
+            has_none = (question.unanswerable or question.has_empty_cell) and abstains()
+            if not (texts or has_none) or not question.question:
+                reason = "blank" if texts or has_none else "no_answer"
                 draft.drop(reason, question.file, question.line, id=question.id)
                 continue
-            yield Answered(*question[:3], texts, _answer_start(question, draft))
+            unanswerable += has_none
+            yield Answered(*question[:3], texts, 0 if has_none else _answer_start(question, draft))
+        self.unanswerable = str(unanswerable > 0).lower()
+        if unanswerable:
+            draft.info |= _WITH_UNANSWERABLE
+            draft.notes.append(f"Questions with no answer in the input: {unanswerable:,}")
+        elif asked:
+            raise InputError(
+                f"unanswerable=true needs questions with no answer, and {pattern} has none. Mark "
+                "them with is_impossible, or give them an empty list or cell as their answers."
+            )
+        elif asked is None and draft.dropped["no_answer"]:
+            draft.notes.append("To learn that a question has no answer, add unanswerable=true.")
 
     def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Answered]:
+        abstains, unanswerable = unanswerable_setting(self.unanswerable), 0
         for question in self._read(pattern, account):
-            if question.unanswerable:
-                raise InputError(
-                    f"{place(question.file, question.line)}: question {printable(question.id)} has "
-                    "no answer, so it cannot be scored. Unanswerable questions, as in SQuAD 2.0, "
-                    "are not supported."
-                )
-            if question.answers:
+            if question.answers or question.unanswerable or (question.has_empty_cell and abstains):
+                unanswerable += not question.answers
                 yield Answered(*question[:3], [answer.text for answer in question.answers])
             else:
                 account.drop("no_answer", question.file, question.line, id=question.id)
+        if unanswerable and isinstance(account, Draft):
+            account.info |= _WITH_UNANSWERABLE
+            if not abstains:
+                log.warning(
+                    f"{pattern} has {unanswerable:,} questions with no answer, and the training "
+                    "data has none, so a model will get them all wrong."
+                )
+
+    def marks_unanswerable(self, pattern: str) -> bool:
+        return any(question.marked for question in self._read(pattern, Account()))
 
     def texts(self, record: Answered) -> list[str]:
         return [record.context, record.question]
@@ -88,6 +127,11 @@ class SquadStage(LabelledStage):
         questions = vocabulary.encode([record.question for record in records])
         for record, question in zip(records, questions, strict=True):
             ids, spans, _ = split(record.context)
+            encoded.changed["questions_cut"] += len(question) > windows_of.max_question
+            if not record.answers:
+                for window in windows_of(vocabulary, question, ids):
+                    encoded.add(window.ids, record.id, 0, 0)
+                continue
             end = record.start + len(record.answers[0])
             first = bisect_right(spans, record.start, key=lambda span: span[1])
             last = bisect_left(spans, end, key=lambda span: span[0]) - 1
@@ -97,7 +141,6 @@ class SquadStage(LabelledStage):
                 targets = (first + window.shift, last + window.shift) if inside else (0, 0)
                 encoded.add(window.ids, record.id, *targets)
                 found |= inside
-            encoded.changed["questions_cut"] += len(question) > windows_of.max_question
             encoded.changed["answers_that_fit_no_window"] += not found
             encoded.changed["answers_longer_than_max_answer"] += last - first >= self.max_answer
         return encoded

@@ -24,7 +24,7 @@ from heedful.preprocessing.tokenization.vocabulary import (
     Vocabulary,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 REPORT_FILE = "report.json"
 
@@ -124,6 +124,11 @@ class PreparedFolder:
             raise damaged(self.path, error) from error
 
 
+def version_of(info: dict[str, Any]) -> int:
+    """The earliest format that holds such data, or a model of it. A stage says if it is not 1."""
+    return int(info.get("format_version", 1))
+
+
 def checksums_of(path: Path) -> dict[str, str]:
     return {kind: checksum(path, whole=whole) for whole, kind in _KINDS_OF_SUM.items()}
 
@@ -144,7 +149,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
     if newer:
         raise InputError(
             f"{path} has format version {manifest['format_version']}, and this heedful reads "
-            f"version {FORMAT_VERSION}. Upgrade heedful, or prepare the data again."
+            f"up to version {FORMAT_VERSION}. Upgrade heedful, or prepare the data again."
         )
     return manifest
 

@@ -1,4 +1,4 @@
-"""Store a tiny prepared folder and run of each kind, from synthetic text, as version_N.zip.
+"""Store a tiny prepared folder and run of each kind of version N, as version_N.zip.
 
     python -m tests.formats.store N
 
@@ -34,7 +34,9 @@ KINDS = {  # the settings of prepare and of train
         name: (f"{task} input={name}.txt vocabulary=data/pretraining", BERT)
         for name, task in TASKS.items()
     },
+    "unanswerable": ("task=squad input=unanswerable.txt vocab_size=90", BERT),
 }
+VERSIONS = dict.fromkeys(KINDS, 1) | {"unanswerable": 2}  # that each kind is written in
 EXACT = "trainer.accelerator=cpu trainer.precision=32-true model.dropout=0 batch_tokens=200"
 EXACT += " optimizer.lr=0.03"  # far enough from the start for the scores to rise above rounding
 
@@ -44,7 +46,7 @@ def write_texts():
     files = {
         "pairs.tsv": map("\t".join, islice(made, 40)),
         "documents.txt": ("\n".join(en for en, _ in islice(made, 4)) + "\n" for _ in range(12)),
-        **{f"{name}.txt": synthetic_lines(name, 30, 0) for name in TASKS},
+        **{f"{name}.txt": synthetic_lines(name, 30, 0) for name in (*TASKS, "unanswerable")},
     }
     for name, lines in files.items():
         Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -54,11 +56,13 @@ def preparing(name):
     return [*KINDS[name][0].split(), "max_length=64", "valid_size=4"]
 
 
-def store(archive):
+def store(archive, version):
     heedful, expected = Heedful(), {}
     optimizers.has_fast_bf16 = lambda device: False  # as the test's muon_in_fp32
     write_texts()
     for name, (_, training) in KINDS.items():
+        if VERSIONS[name] != version:
+            continue
         heedful("prepare", *preparing(name), f"out=data/{name}")
         train = ["train", f"data=data/{name}", *training.split(), *EXACT.split()]
         heedful(*train, f"out=runs/{name}", "trainer.max_steps=6")
@@ -82,4 +86,4 @@ if __name__ == "__main__":
     if archive.with_suffix(".zip").exists():
         sys.exit(f"{archive.name}.zip exists, and must not change.")
     with TemporaryDirectory() as folder, chdir(folder):
-        store(archive)
+        store(archive, int(sys.argv[1]))

@@ -19,12 +19,21 @@ from heedful.preprocessing.storage import prepared
 from . import store
 
 NEWEST = max(each.FORMAT_VERSION for each in (folder, checkpoints, prepared))
-KINDS = "transformer", "gru", "pretraining", "classification", "regression", "squad", "tagging"
+KINDS = list(store.VERSIONS)
 
 
-@pytest.fixture(params=range(1, NEWEST + 1))
-def expected(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).with_name(f"version_{request.param}.zip"), tmp_path)
+def test_every_version_is_stored():
+    assert set(store.VERSIONS.values()) == set(range(1, NEWEST + 1))
+
+
+@pytest.fixture
+def kind():
+    return "gru"
+
+
+@pytest.fixture
+def expected(kind, tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name(f"version_{store.VERSIONS[kind]}.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("expected.json").read_text())
 
@@ -42,6 +51,8 @@ def test_a_stored_run_scores_and_goes_on_as_it_did(heedful, expected, kind):
     longer = json.loads(heedful(*stored["train"], f"out=runs/{kind}", "trainer.max_steps=10"))
     assert longer["train_loss"] == pytest.approx(stored["train_loss_at_step_10"], rel=1e-3)
     assert Path(f"runs/{kind}/metrics.csv").read_text().startswith(history)
+    for file in f"data/{kind}/manifest.json", f"runs/{kind}/model/config.json":
+        assert json.loads(Path(file).read_text())["format_version"] == store.VERSIONS[kind]
 
 
 def test_a_newer_version_asks_for_an_upgrade(heedful, expected):

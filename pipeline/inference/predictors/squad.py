@@ -1,4 +1,4 @@
-"""The span of a context that answers a question."""
+"""The span of a context that answers a question, if one does."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.model import inferring
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.queries import Query, QuerySource, read_asked
+from heedful.preprocessing.readers.queries import Query, QuerySource, questions_in, read_asked
 from heedful.preprocessing.tokenization.offsets import Pieces, pieces_of, trimmed
 from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindow, ContextWindows
 
@@ -19,6 +19,8 @@ class Answerer(TaskPredictor):
     task = "squad"
 
     def read(self, source: QuerySource) -> Iterator[Query]:
+        if self.model.abstains is None and any(q.marked for q in questions_in(source) or ()):
+            self.model.set_unanswerable(True)
         return read_asked(source)
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
@@ -30,17 +32,22 @@ class Answerer(TaskPredictor):
         split = list(self._windows(queries))
         flat = [(n, window) for n, (_, windows) in enumerate(split) for window in windows]
         best = [(-math.inf, 0, 0)] * len(queries)  # log probability, and characters of the context
+        nothing = [0.0] * len(queries)  # that of [CLS], in the window where it is lowest
         for chosen, inputs in self.batches([window.ids for _, window in flat]):
             log_probabilities = self.model.network(inputs).cpu()
             for (n, window), scores in zip(flat[chosen], log_probabilities, strict=True):
                 if window.start == window.end:  # a context with no tokens
                     continue
+                nothing[n] = min(nothing[n], float(scores[0].sum()))
                 context = scores[window.start + window.shift : window.end + window.shift]
                 score, first, last = best_span(context, max_answer)
                 if score > best[n][0]:
                     spans = split[n][0].spans
                     start, end = spans[window.start + first][0], spans[window.start + last][1]
                     best[n] = score, *trimmed(queries[n].texts[1], start, end)
+        if self.model.abstains:
+            pairs = zip(best, nothing, strict=True)
+            best = [(none, 0, 0) if none > span[0] else span for span, none in pairs]
         return [
             {"id": query.id, "answer": query.texts[1][start:end]}
             | {"start": start, "end": end, "score": math.exp(score)}

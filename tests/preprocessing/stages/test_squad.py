@@ -85,3 +85,26 @@ def test_a_split_keeps_the_questions_of_a_context_together(write, prepared, reco
     contexts = [record["context"] for record in records(folder, "valid")]
     assert [contexts.count(context) for context in contexts] == [4] * 8
     assert folder.report["dropped"] == {"no_answer": 1}
+
+
+MARKED = "question,context,answer,is_impossible\nq,a b,b,False\nr,c d,,True\n"
+UNMARKED = "question,context,answer\nq,a b,b\nr,c d,\n"
+
+
+@pytest.mark.parametrize(
+    "content, unanswerable, kept",
+    [(MARKED, "auto", 2), (MARKED, "false", 1), (UNMARKED, "auto", 1), (UNMARKED, "true", 2)],
+)
+def test_a_question_with_no_answer_points_at_the_start_or_is_dropped(
+    write, prepared, records, content, unanswerable, kept
+):
+    file = write("a.csv", content)
+    folder = prepared(SquadStage, input=file, valid_size=0, unanswerable=unanswerable)
+    assert list(map(target, records(folder))) == [["b"], ["[CLS]"]][:kept]
+    assert folder.report["dropped"] == ({} if kept == 2 else {"no_answer": 1})
+    assert json.loads((folder.path / "manifest.json").read_text())["format_version"] == kept
+
+
+def test_learning_to_give_no_answer_needs_an_example(asked):
+    with pytest.raises(InputError, match="needs questions with no answer"):
+        asked("a", "a", 0, unanswerable="true")
