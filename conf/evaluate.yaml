@@ -27,6 +27,8 @@ length_penalty: null  # translation: 1.0
 tokenize: null        # BLEU's tokeniser: 13a, intl, zh, char or none; null follows the script
 lowercase: null       # translation: true ignores case in the scores
 baseline: null        # translation: another checkpoint, for a paired significance test
+label_separator: null # several labels: null is that of the model's data
+label_names: null     # several labels: a file that names the numbers
 positive: null        # two classes: the one whose F1 is given
 unanswerable: null    # answers: true lets the model give none, false does not; null is auto
 max_length: null      # BERT: null is that of the model's data

@@ -23,6 +23,7 @@
 #   (next_sentence=false with the vocabulary of a RoBERTa, XLM-R or DistilBERT)
 # classification:
 #   input=F text=COLUMN [text_pair=COLUMN] label=COLUMN labels=auto|classes|real [positive=LABEL]
+#   for several labels a text: labels=multiple [label_separator=,] [label_names=FILE]
 # squad:
 #   input=F max_question=64 max_answer=30 [stride=TOKENS] unanswerable=auto|true|false
 # tagging:

@@ -32,7 +32,7 @@ _SETTINGS_WITHOUT_EFFECT = ("out", "workers", "overwrite")
 
 def prepare(stage: Stage) -> str:
     """Write the stage's prepared folder, and return a summary for the user."""
-    stage = copy.copy(stage)  # building resolves the settings that were left open
+    stage = copy.copy(stage.resolved())  # building resolves the settings that were left open
     stage.check()
     out = Path(stage.out or "").expanduser()
     try:

@@ -25,6 +25,8 @@ class Settings:
     input: str | None
     source: str | None
     target: str | None
+    label_separator: str | None
+    label_names: str | None
     positive: str | None
     unanswerable: str | None
     max_length: int | None

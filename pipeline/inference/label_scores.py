@@ -1,6 +1,7 @@
 """Scores of classes, values and tags, up to 100. One that is undefined counts as 0."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,38 @@ def class_scores(labels: Array, predicted: Array, classes: int, positive: int) -
         "f1": 100 * float(f1[positive] if classes == 2 else f1[wanted + given > 0].mean()),
         "matthews": _percent(hits.sum() * total - wanted @ given, float(spread)),
     }
+
+
+def multilabel_scores(labels: Array, predicted: Array, names: Sequence[str]) -> dict[str, Any]:
+    """From (N, L) booleans. The macro average is over all labels, as scikit-learn's is."""
+    wanted, given, hits = (each.sum(0).tolist() for each in (labels, predicted, labels & predicted))
+    per_class = {
+        name: {
+            "precision": _percent(right, said),
+            "recall": _percent(right, support),
+            "f1": _percent(2 * right, support + said),
+            "support": support,
+        }
+        for name, support, said, right in zip(names, wanted, given, hits, strict=True)
+    }
+    return {
+        "accuracy": _percent((labels == predicted).all(1).sum(), len(labels)),
+        "micro_f1": _percent(2 * sum(hits), sum(wanted) + sum(given)),
+        "macro_f1": float(np.mean([each["f1"] for each in per_class.values()])),
+        "per_class": per_class,
+    }
+
+
+def best_threshold(labels: Array, probabilities: Array) -> float:
+    """The hundredth with the highest macro F1 on (N, L) labels; of equals, the nearest to 1/2."""
+    wanted = labels.sum(0)
+
+    def merit(hundredths: int) -> tuple[float, int]:
+        predicted = probabilities >= hundredths / 100
+        f1 = 2 * (labels & predicted).sum(0) / np.maximum(1, wanted + predicted.sum(0))
+        return float(f1.mean()), -abs(hundredths - 50)
+
+    return max(range(1, 100), key=merit) / 100
 
 
 def correlations(labels: Array, predicted: Array) -> dict[str, float]:

@@ -41,7 +41,7 @@ _DAMAGE = (
 
 
 def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = None) -> None:
-    """Write the folder. Within a run only the weights change, so it is whole at every moment."""
+    """Write the folder. In a run only weights and threshold change, so it is always whole."""
     vocabularies = {TOKENIZER_FILE: model.vocabulary}
     if model.target_vocabulary is not model.vocabulary:
         vocabularies[TARGET_TOKENIZER_FILE] = model.target_vocabulary
@@ -59,7 +59,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
         WEIGHTS_FILE: save({name: value.cpu().contiguous() for name, value in weights.items()}),
         CONFIG_FILE: as_json(description),
     }
-    if stored_config(path) == json.loads(contents[CONFIG_FILE]):
+    if _fixed_part(stored_config(path)) == _fixed_part(json.loads(contents[CONFIG_FILE])):
         for name, content in contents.items():
             with replacing(path / name) as partial:
                 partial.write_bytes(content)
@@ -67,6 +67,12 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
         with replacing_folder(path, files_of_model, last=CONFIG_FILE) as new:
             for name, content in contents.items():
                 new.file(name).write_bytes(content)
+
+
+def _fixed_part(config: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(settings := config.get("settings"), dict):
+        return config
+    return config | {"settings": settings | {"threshold": None}}
 
 
 def files_of_model(path: Path) -> list[str]:

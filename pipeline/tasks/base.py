@@ -145,6 +145,9 @@ class Task(LightningModule, ABC):
     def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
         """Score the raw files that these settings of the stage name."""
 
+    def calibrate(self, results: list[Any]) -> None:
+        """Set what the model takes from validation data, before that is scored in training."""
+
     # Evaluation without a Trainer
 
     def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Scores:
@@ -215,7 +218,9 @@ class Task(LightningModule, ABC):
                 torch.distributed.all_gather_object(of_ranks, self._results)
         pooled = {index: value for results in of_ranks for index, value in results.items()}
         self._results = {}
-        metrics = self.metrics([pooled[index] for index in sorted(pooled)])
+        in_order = [pooled[index] for index in sorted(pooled)]
+        self.calibrate(in_order)
+        metrics = self.metrics(in_order)
         self.scores = {key: value for key, value in metrics.items() if isinstance(value, float)}
         named = {f"valid_{key}": value for key, value in self.scores.items()}
         self.log_dict(named, logger=self._logs_metrics, sync_dist=True)  # for callbacks to monitor

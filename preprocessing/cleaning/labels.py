@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -54,6 +55,19 @@ def in_order(labels: Iterable[str]) -> list[str]:
     ordered = sorted(labels)
     values = {label: value for label in ordered if (value := as_number(label)) is not None}
     return sorted(ordered, key=values.__getitem__) if len(values) == len(ordered) else ordered
+
+
+def joined_label(labels: Collection[str]) -> tuple[str, str] | None:
+    """One that looks like several, and its separator. Only | does so with no part that recurs."""
+    for separator in "|,;#":
+        split = {label: {p.strip(" []'\"") for p in label.split(separator)} for label in labels}
+        counts = Counter(part for parts in split.values() for part in parts)
+        for label, parts in split.items():
+            if len(parts := parts - {""}) > 1 and (
+                separator == "|" or any(counts[part] > 1 for part in parts)
+            ):
+                return label, separator
+    return None
 
 
 def listed(labels: Sequence[str]) -> str:

@@ -101,7 +101,7 @@ def text_rows(
                 if len(value) > 1:
                     raise InputError(
                         f"{place(file, line)}: {name} holds {len(value)} values, and a record "
-                        "takes one. Keep one of them."
+                        "takes one. Keep one of them, or prepare with labels=multiple."
                     )
                 value = value[0] if value else None
             cells.append(without_false_breaks(cell_text(value, name, file, line)).strip())

@@ -73,6 +73,10 @@ class Stage(ABC):
     def build(self, draft: Draft) -> None:
         """Read the input, and give the draft its vocabulary, its splits and its row counts."""
 
+    def resolved(self) -> "Stage":
+        """Itself, unless its settings ask for the stage of another task."""
+        return self
+
     def check(self) -> None:
         """Refuse settings that cannot work, before any file is read."""
         if not self.out:

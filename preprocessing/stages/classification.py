@@ -4,7 +4,7 @@ import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from typing import ClassVar, NamedTuple
 
@@ -15,24 +15,24 @@ from heedful.preprocessing.cleaning.labels import (
     as_number,
     check_separator,
     in_order,
+    joined_label,
     listed,
     unknown_label,
 )
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.limits import MAX_REAL_LABEL, MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.limits import MAX_REAL_LABEL
 from heedful.preprocessing.readers.account import Account
-from heedful.preprocessing.readers.columns import listing
-from heedful.preprocessing.readers.files import find_files, place
-from heedful.preprocessing.readers.formats import detect_format
-from heedful.preprocessing.readers.tables import open_table, read_table
-from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.tables import read_table
+from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.stages.labelled import Info
+from heedful.preprocessing.stages.multilabel import MultiLabelStage
+from heedful.preprocessing.stages.texts import TextStage, check_length, counted
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
-from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-_CLASSES_SHOWN = 12
 _NO_GOLD_LABEL = "-"  # as in SNLI
 _ROWS_TO_JUDGE = 20
 
@@ -61,7 +61,7 @@ def value_of(label: str, where: str = "") -> float:
 
 
 @dataclass(kw_only=True)
-class ClassificationStage(LabelledStage):
+class ClassificationStage(TextStage):
     task: ClassVar[str] = "classification"
     columns: ClassVar[tuple[str, ...]] = ("text", "text_pair", "label")
     record_type: ClassVar[type] = Labelled
@@ -69,15 +69,17 @@ class ClassificationStage(LabelledStage):
         [("texts", pa.list_(pa.string())), ("label", pa.string())]
     )
 
-    text: str | None = None
-    text_pair: str | None = None
-    label: str | None = None
-    labels: str = "auto"
-    positive: str | None = None
+    def resolved(self) -> Stage:
+        return MultiLabelStage(**asdict(self)) if self.labels == "multiple" else self
 
     def check(self) -> None:
         super().check()
-        self.check_choice("labels", ("auto", "classes", "real"))
+        self.check_choice("labels", ("auto", "classes", "real", "multiple"))
+
+    def check_inputs(self) -> None:
+        super().check_inputs()
+        if self.label_separator is not None or self.label_names is not None:
+            raise InputError("label_separator= and label_names= apply only to labels=multiple.")
 
     def to_train_on(self, draft: Draft) -> Iterator[Labelled]:
         counts: Counter[str] = Counter()
@@ -124,23 +126,14 @@ class ClassificationStage(LabelledStage):
             if label not in ours["labels"]:
                 raise unknown_label(where, label, ours["labels"])
 
-    def texts(self, record: Labelled) -> list[str]:
-        return record.texts
-
     def target_fields(self, info: Info) -> list[pa.Field]:
         if info["labels"] is None:
             return [pa.field("label", pa.float64())]
         return [named_field("label", pa.int32(), info["labels"])]
 
-    def encode(self, vocabulary: Vocabulary, info: Info, records: list[Labelled]) -> Encoded:
+    def targets(self, info: Info, records: list[Labelled]) -> list[float]:
         numbers = {label: number for number, label in enumerate(info["labels"] or ())}
-        sides = zip(*(record.texts for record in records), strict=True)
-        encoded = Encoded()
-        for record, *parts in zip(records, *map(vocabulary.encode, sides), strict=True):
-            ids, cut = vocabulary.template.fit(parts, self.max_length)
-            encoded.add(ids, numbers[record.label] if numbers else value_of(record.label))
-            encoded.changed["records_cut_to_max_length"] += cut
-        return encoded
+        return [numbers[each.label] if numbers else value_of(each.label) for each in records]
 
     def _dash_is_class(self) -> bool:
         """It is beside a sign such as +, or as one of two classes."""
@@ -149,32 +142,16 @@ class ClassificationStage(LabelledStage):
         return self.labels == "classes" or has_signs or len(labels) < 2
 
     def _read(self, pattern: str, account: Account | None = None) -> Iterator[Labelled]:
-        if self.text is None or self.label is None:
-            path = find_files(pattern)[0]
-            table = open_table(path, detect_format(path, self.format, self.encoding), self.encoding)
-            raise InputError(
-                f"Name the columns of {path} with text= and label=, and text_pair= for pairs. "
-                f"Found {listing(table.names)}."
-            )
-        pair = {} if self.text_pair is None else {"text_pair": self.text_pair}
-        columns = {"text": self.text, **pair, "label": self.label}
-        if len(set(columns.values())) < len(columns):
-            raise InputError(f"{'=, '.join(columns)}= must each name a column of its own.")
         for (*texts, label), file, line in read_table(
             pattern,
-            columns,
+            self.named_columns(pattern),
             format=self.format,
             header=self.header,
             encoding=self.encoding,
             account=account,
             listed=["label"],
         ):
-            if max(map(len, texts)) > MAX_SENTENCE_CHARACTERS:
-                raise InputError(
-                    f"{place(file, line)}: the text is longer than the limit of "
-                    f"{MAX_SENTENCE_CHARACTERS:,} characters. Shorten it: BERT reads only the "
-                    "first max_length tokens."
-                )
+            check_length(texts, file, line)
             yield Labelled(texts, label, file, line)
 
     def _is_real(self, places: dict[str, str]) -> bool:
@@ -189,7 +166,8 @@ class ClassificationStage(LabelledStage):
         if with_comma and 2 * len(numbers) > len(places):
             raise InputError(
                 f"{places[with_comma[0]]}: the label {with_comma[0]!r} may be a number with a "
-                "decimal comma, or a class. Add labels=real or labels=classes."
+                "decimal comma, or a class. Add labels=real or labels=classes, or labels=multiple "
+                "if the comma parts several labels."
             )
         return False
 
@@ -218,6 +196,12 @@ class ClassificationStage(LabelledStage):
                 f"positive={self.positive} must be one of two classes. {self.input} has: "
                 f"{listed(labels)}."
             )
+        if self.labels == "auto" and (joined := joined_label(labels)):
+            separator = f" label_separator='{joined[1]}'" * (joined[1] != ",")
+            log.warning(
+                f"{places[joined[0]]}: {joined[0]!r} counts as one class. If it is several labels, "
+                f"add labels=multiple{separator}, and else labels=classes."
+            )
         if self.labels == "auto" and len(labels) >= max(_ROWS_TO_JUDGE, 0.9 * counts.total()):
             raise InputError(
                 f"{self.input} has {len(labels):,} labels in {counts.total():,} rows, so nearly "
@@ -227,9 +211,7 @@ class ClassificationStage(LabelledStage):
         _warn_of_slips(labels, places)
         self.labels = "classes"
         draft.info |= {"labels": labels, "label_counts": [counts[label] for label in labels]}
-        shown = [f"{label[:40]} ({counts[label]:,})" for label in labels[:_CLASSES_SHOWN]]
-        more = f", and {len(labels) - len(shown):,} more" * (len(labels) > len(shown))
-        draft.notes.append(f"Classes: {', '.join(shown)}{more}")
+        draft.notes.append(f"Classes: {counted(labels, counts)}")
 
 
 def _warn_of_slips(labels: list[str], places: dict[str, str]) -> None:

@@ -127,7 +127,6 @@ def test_weights_that_are_not_the_bert_of_their_config_are_refused(their_bert, s
         ("BertForMultipleChoice", {}, "classifier"),
         ("BertForNextSentencePrediction", {}, "cls.seq_relationship"),
         ("BertForMaskedLM", {"tie_word_embeddings": False}, "cls.predictions.decoder"),
-        ("BertForSequenceClassification", {"problem_type": "multi_label_classification"}, "classi"),
     ],
 )
 def test_a_head_that_we_would_misread_is_left_out_by_name(

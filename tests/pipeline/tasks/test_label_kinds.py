@@ -1,13 +1,20 @@
 """Labels as annotation tools export them, from a file to predictions."""
 
 import json
+from functools import partial
 from itertools import islice
 
+import numpy as np
 import pytest
+import torch
 
 from heedful.pipeline.demo.grammar import pairs
 from heedful.pipeline.inference.answer_scores import answer_scores
+from heedful.pipeline.inference.label_scores import best_threshold, multilabel_scores
 from heedful.pipeline.interchange.folder import load_model, save_model
+from heedful.pipeline.ops.filler import LONGEST, NO_FILLER, SEQUENCES, StaticFiller
+from heedful.pipeline.tasks.multilabel import MultiLabelTask
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 QUICKLY = "batch_tokens=300", "model.dropout=0", "model.layers=1", "optimizer=muon"
 
@@ -133,3 +140,82 @@ def test_a_model_of_answerable_questions_always_answers(heedful, learn, tmp_path
 )
 def test_answers_are_scored_by_the_rules_of_squad_2(answer, references, expected):
     assert answer_scores(answer, references, "", version_2=True) == pytest.approx(expected)
+
+
+ANIMALS = ["fly", "ant", "bee"]
+SEVERAL = "task=classification", "text=text", "label=animals", "labels=multiple"
+
+
+def with_animals(count, seed):
+    for number, sentence in enumerate(sentences(count, seed)):
+        chosen = [at for at in range(3) if number >> at & 1]
+        text = " ".join([*(ANIMALS[at] for at in chosen), *sentence.split()[:2]])
+        yield {"text": text, "animals": "+".join(map(str, chosen))}
+
+
+@pytest.fixture(scope="module")
+def several(learn, tmp_path_factory):
+    names = tmp_path_factory.mktemp("names") / "names.txt"
+    names.write_text("\n".join(ANIMALS))
+    reading = "label_separator=+", f"label_names={names}"
+    folder = learn(with_animals(64, 0), with_animals(16, 1), *SEVERAL, *reading, steps=4)
+    names.unlink()  # the model needs it no more
+    return folder
+
+
+def test_the_threshold_of_validation_is_stored_and_decides_the_labels(heedful, several, tmp_path):
+    model, file = f"checkpoint={several}/run", f"input={several}/valid_input.jsonl"
+    scores = json.loads(heedful("evaluate", model, file))
+    assert scores.items() <= json.loads((several / "run/metrics.json").read_text()).items()
+    found = predictions(heedful, model, file)
+    wanted = np.array([[number >> at & 1 for at in range(3)] for number in range(16)], bool)
+    probabilities = np.array([list(each["probabilities"].values()) for each in found])
+    assert scores["threshold"] == best_threshold(wanted, probabilities) != 0.5
+    given = np.array([[name in each["labels"] for name in ANIMALS] for each in found])
+    assert (given == (probabilities >= scores["threshold"])).all()
+    assert scores["per_class"] == multilabel_scores(wanted, given, ANIMALS)["per_class"]
+
+    other = f"input={write_lines(tmp_path / 'a.jsonl', [{'text': 'ant', 'animals': []}])}"
+    assert json.loads(heedful("evaluate", model, other))["threshold"] == scores["threshold"]
+
+
+def test_several_labels_are_scored_as_by_scikit_learn_at_the_best_threshold():
+    from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
+
+    random = np.random.default_rng(0)
+    wanted = random.random((60, 4)) < [0.5, 0.2, 0.1, 0]
+    probabilities = (random.random((60, 4)) + wanted / 2) * [0.3, 0.2, 0.1, 0]
+    given = probabilities >= best_threshold(wanted, probabilities)
+    scores, f1 = multilabel_scores(wanted, given, "abcd"), partial(f1_score, zero_division=0)
+    expected = np.transpose(precision_recall_fscore_support(wanted, given, zero_division=0))
+    ours = [list(each.values()) for each in scores["per_class"].values()]
+    np.testing.assert_allclose(ours, expected * [100, 100, 100, 1])
+    assert scores["accuracy"] == pytest.approx(100 * accuracy_score(wanted, given))
+    assert scores["micro_f1"] == pytest.approx(100 * f1(wanted, given, average="micro"))
+    others = [f1(wanted, probabilities >= n / 100, average="macro") for n in range(1, 47)]
+    assert scores["macro_f1"] == pytest.approx(100 * max(others))
+
+
+def test_several_labels_go_to_transformers_and_come_back(heedful, several, tmp_path):
+    from transformers import AutoModelForSequenceClassification
+
+    heedful("export", f"checkpoint={several}/run", "format=huggingface", f"out={tmp_path}/theirs")
+    file = f"input={several}/valid_input.jsonl"
+    ours = predictions(heedful, f"checkpoint={several}/run", file)
+    assert predictions(heedful, f"checkpoint={tmp_path}/theirs", file) == ours
+
+    theirs = AutoModelForSequenceClassification.from_pretrained(tmp_path / "theirs")
+    assert list(theirs.config.id2label.values()) == ANIMALS
+    data, task = (
+        PreparedFolder.open(several / "data"),
+        MultiLabelTask(load_model(tmp_path / "theirs")),
+    )
+    indices, expected = np.array([5, 0, 3]), 0
+    for index, ids in zip(indices, data.train.values("tokens", indices), strict=True):
+        labels = torch.tensor([[float(index >> at & 1) for at in range(3)]])
+        expected += theirs(torch.tensor([ids]), labels=labels).loss
+    examples = task.examples(data, data.train, seed=0)
+    for filler in NO_FILLER, StaticFiller({"tokens": 48, SEQUENCES: 6, LONGEST: 16}):
+        torch.testing.assert_close(
+            task.losses(examples.train_batch(indices, 0, filler))[0][0], expected
+        )

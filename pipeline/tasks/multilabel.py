@@ -1,0 +1,94 @@
+"""Any number of labels for a text or a pair, each decided alone from [CLS]."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from heedful.pipeline.inference.label_scores import best_threshold, multilabel_scores
+from heedful.pipeline.inference.predictors.multilabel import MultiLabeller
+from heedful.pipeline.networks.heads.classification import ClassificationHeadConfig
+from heedful.pipeline.networks.heads.multilabel import MultiLabelHead
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.filler import IGNORED, NO_FILLER, SEQUENCES, Filler
+from heedful.pipeline.ops.packed import Ints
+from heedful.pipeline.tasks.base import Examples, Scores
+from heedful.pipeline.tasks.bert import with_head
+from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
+from heedful.preprocessing.readers.label_lists import MultiLabelled
+from heedful.preprocessing.readers.queries import Query
+from heedful.preprocessing.stages.multilabel import MultiLabelStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.utils.arrays import Array
+
+
+class MultiLabelledTexts(NamedTuple):
+    inputs: EncoderInput
+    labels: Tensor  # (B, L) 1 where a text has the label and else 0; IGNORED for a filler
+
+
+class Scored(NamedTuple):
+    labels: Array  # (L,) bool
+    probabilities: Array  # (L,)
+    loss: float
+
+
+class MultiLabelExamples(LabelledExamples):
+    def __init__(self, split: Split, outputs: int) -> None:
+        super().__init__(split, MultiLabelStage, MultiLabelHead)
+        self.outputs = outputs
+
+    def train_batch(
+        self, indices: Ints, epoch: int, filler: Filler = NO_FILLER
+    ) -> MultiLabelledTexts:
+        numbers, counts = self.split.ragged("labels", indices)
+        labels = np.zeros((len(indices), self.outputs), np.float32)
+        labels[np.arange(len(indices)).repeat(counts), numbers] = 1
+        inputs = self.inputs(indices, filler)
+        return MultiLabelledTexts(inputs, filler.labels(torch.from_numpy(labels), SEQUENCES))
+
+
+class MultiLabelTask(LabelledTask):
+    stage = MultiLabelStage
+    monitor = "macro_f1"
+
+    @classmethod
+    def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
+        head = ClassificationHeadConfig(outputs=len(data.info["labels"]))
+        pairs = data.settings["text_pair"] is not None
+        return with_head(base, data, MultiLabelHead, head, pairs=pairs)
+
+    def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
+        return MultiLabelExamples(split, len(self.model.info["labels"]))
+
+    def losses(self, batch: MultiLabelledTexts) -> tuple[Tensor, Tensor]:
+        each = _losses(self.network(batch.inputs), batch.labels.clamp(min=0))
+        loss = (each * (batch.labels[:, 0] != IGNORED)).sum()[None]
+        return loss, loss
+
+    def eval_step(self, batch: list[MultiLabelled], final: bool) -> list[Scored]:
+        logits = MultiLabeller(self.model).logits([Query(record.texts) for record in batch])
+        names = self.model.info["labels"]
+        labels = torch.tensor([[name in record.labels for name in names] for record in batch])
+        losses = _losses(logits, labels.double()).tolist()
+        return list(map(Scored, labels.numpy(), logits.sigmoid().numpy(), losses))
+
+    def calibrate(self, results: list[Scored]) -> None:
+        labels, probabilities, _ = map(np.array, zip(*results, strict=True))
+        threshold = best_threshold(labels, probabilities)
+        self.model.settings = self.model.settings | {"threshold": threshold}
+
+    def metrics(self, results: list[Scored]) -> Scores:
+        labels, probabilities, losses = map(np.array, zip(*results, strict=True))
+        threshold = MultiLabeller(self.model).threshold
+        scores = multilabel_scores(labels, probabilities >= threshold, self.model.info["labels"])
+        return {"threshold": threshold, "loss": float(losses.mean())} | scores
+
+
+def _losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """(B,) from (B, L): the mean over the labels, as transformers takes it."""
+    return binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(1)

@@ -1,0 +1,81 @@
+"""What the stages share that read a text or a pair, and its labels, from a table."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.readers.columns import listing
+from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.tables import open_table
+from heedful.preprocessing.stages.base import later_setting
+from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage, R
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+
+_LABELS_SHOWN = 12
+
+
+@dataclass(kw_only=True)
+class TextStage(LabelledStage):
+    """Its records start with `texts`: one, or the two of a pair."""
+
+    file_settings: ClassVar[tuple[str, ...]] = (*LabelledStage.file_settings, "label_names")
+
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+    labels: str = "auto"
+    positive: str | None = None
+    label_separator: str | None = later_setting(None)
+    label_names: str | None = later_setting(None)
+
+    @abstractmethod
+    def targets(self, info: Info, records: list[R]) -> Iterable[Any]:
+        """The value of each record's one target field."""
+
+    def texts(self, record: R) -> list[str]:
+        return list(record.texts)
+
+    def encode(self, vocabulary: Vocabulary, info: Info, records: list[R]) -> Encoded:
+        sides = map(vocabulary.encode, zip(*(record.texts for record in records), strict=True))
+        encoded = Encoded()
+        for target, *parts in zip(self.targets(info, records), *sides, strict=True):
+            ids, cut = vocabulary.template.fit(parts, self.max_length)
+            encoded.add(ids, target)
+            encoded.changed["records_cut_to_max_length"] += cut
+        return encoded
+
+    def named_columns(self, pattern: str) -> dict[str, str]:
+        """Those of the texts, and last that of the labels."""
+        if self.text is None or self.label is None:
+            path = find_files(pattern)[0]
+            table = open_table(path, detect_format(path, self.format, self.encoding), self.encoding)
+            raise InputError(
+                f"Name the columns of {path} with text= and label=, and text_pair= for pairs. "
+                f"Found {listing(table.names)}."
+            )
+        pair = {} if self.text_pair is None else {"text_pair": self.text_pair}
+        columns = {"text": self.text, **pair, "label": self.label}
+        if len(set(columns.values())) < len(columns):
+            raise InputError(f"{'=, '.join(columns)}= must each name a column of its own.")
+        return columns
+
+
+def check_length(texts: list[str], file: str, line: int) -> None:
+    if max(map(len, texts)) > MAX_SENTENCE_CHARACTERS:
+        raise InputError(
+            f"{place(file, line)}: the text is longer than the limit of "
+            f"{MAX_SENTENCE_CHARACTERS:,} characters. Shorten it: BERT reads only the "
+            "first max_length tokens."
+        )
+
+
+def counted(labels: list[str], counts: Counter[str]) -> str:
+    """For the summary."""
+    shown = [f"{label[:40]} ({counts[label]:,})" for label in labels[:_LABELS_SHOWN]]
+    more = f", and {len(labels) - len(shown):,} more" * (len(labels) > len(shown))
+    return ", ".join(shown) + more
