@@ -119,7 +119,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         raise RuntimeError(f"The {stage.task} stage lost count of its rows")
 
     vocabularies = {name: each.fingerprint for name, each in draft.vocabularies.items()}
-    fingerprint = _hash_json([version_of(draft.info), request, vocabularies])
+    fingerprint = _hash_json([version_of(draft.info), request, vocabularies, *draft.revisions])
     for name, vocabulary in draft.vocabularies.items():
         vocabulary.save(draft.path / name)
     for split in draft.splits.values():

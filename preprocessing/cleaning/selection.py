@@ -52,7 +52,7 @@ def choose_validation(keys: Sequence[Array], count: int, seed: int) -> Array:
 
     `keys` has an array of `text_key`s for each text column.
     """
-    groups = _linked_groups(keys)
+    groups = linked_groups(keys)
     sizes = np.bincount(groups, minlength=len(groups)).astype(np.int32)
     candidates = np.flatnonzero((sizes > 0) & (sizes <= count)).astype(np.int32)
     order = np.argsort(random_bits(keys[0][candidates], seed), kind="stable")
@@ -64,6 +64,38 @@ def choose_validation(keys: Sequence[Array], count: int, seed: int) -> Array:
     return chosen[groups]
 
 
+def is_stratified(chosen: Array, classes: Array) -> bool:
+    """Whether each class has its share of the chosen records, but for rounding, and has others."""
+    totals = np.bincount(classes)
+    taken = np.bincount(classes[chosen], minlength=len(totals))
+    return bool(np.all((abs(taken - totals * chosen.sum() / len(chosen)) < 1) & (taken < totals)))
+
+
+def choose_stratified(groups: Array, keys: Array, classes: Array, count: int, seed: int) -> Array:
+    """As `choose_validation`, with each class's share as nearly as shared texts allow.
+
+    `groups` are the `linked_groups`, and `keys` decide their order. `classes` are numbered from 0
+    with no gap, and each keeps a record that is not chosen.
+    """
+    totals = np.bincount(classes)
+    firsts, sizes = np.unique(groups, return_counts=True)
+    members, ends = classes[np.argsort(groups, kind="stable")], sizes.cumsum()
+    order = np.argsort(random_bits(keys[firsts], seed), kind="stable")
+    chosen, taken = np.zeros(len(groups), bool), np.zeros_like(totals)
+    for limits in _quotas(totals, count), totals - 1:  # the second fills what large groups left
+        for group in order[~chosen[firsts[order]]].tolist():
+            if not count:
+                break
+            its = members[ends[group] - sizes[group] : ends[group]]
+            if len(its) > count or taken[its[0]] >= limits[its[0]]:
+                continue
+            present, counts = np.unique(its, return_counts=True)
+            if np.all(taken[present] + counts <= limits[present]):
+                chosen[firsts[group]], count = True, count - len(its)
+                taken[present] += counts
+    return chosen[groups]
+
+
 def sample(chosen: Array, share: float, seed: int) -> Array:
     """Keep each true entry of `chosen` with probability `share`."""
     if share >= 1:
@@ -71,7 +103,16 @@ def sample(chosen: Array, share: float, seed: int) -> Array:
     return chosen & (np.random.default_rng(seed).random(len(chosen), np.float32) < share)
 
 
-def _linked_groups(keys: Sequence[Array]) -> Array:
+def _quotas(totals: Array, count: int) -> Array:
+    """Each class's share of `count`, rounded up for those with the largest remainders."""
+    quotas, remainders = np.divmod(totals * count, totals.sum())
+    order = np.argsort(-remainders, kind="stable")
+    can_spare = (quotas + 1 < totals)[order]
+    quotas[order[can_spare][: count - quotas.sum()]] += 1
+    return np.asarray(quotas)
+
+
+def linked_groups(keys: Sequence[Array]) -> Array:
     """For each record, the first record that a chain of shared texts links it to."""
     groups = np.arange(len(keys[0]), dtype=np.int32)
     columns = [_first_with_same_key(column) for column in keys]

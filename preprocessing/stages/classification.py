@@ -3,7 +3,7 @@
 import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
 from typing import ClassVar, NamedTuple
@@ -30,6 +30,7 @@ from heedful.preprocessing.stages.multilabel import MultiLabelStage
 from heedful.preprocessing.stages.texts import TextStage, check_length, counted
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
+from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +126,12 @@ class ClassificationStage(TextStage):
         for label in theirs["labels"] or ():
             if label not in ours["labels"]:
                 raise unknown_label(where, label, ours["labels"])
+
+    def classes(self, info: Info, records: Iterable[Labelled]) -> Array | None:
+        if info["labels"] is None:
+            return None
+        numbers = {label: number for number, label in enumerate(info["labels"])}
+        return np.fromiter((numbers[record.label] for record in records), np.int32)
 
     def target_fields(self, info: Info) -> list[pa.Field]:
         if info["labels"] is None:

@@ -18,7 +18,10 @@ import pyarrow as pa
 
 from heedful.preprocessing.cleaning.selection import (
     among,
+    choose_stratified,
     choose_validation,
+    is_stratified,
+    linked_groups,
     sample,
     text_key,
     validation_count,
@@ -80,6 +83,10 @@ class LabelledStage(Stage):
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
         """Refuse a prepared folder whose labels a model with `ours` cannot be scored on."""
 
+    def classes(self, info: Info, records: Iterable[R]) -> Array | None:
+        """A number for each record's class, where a split is to keep the classes' shares."""
+        return None
+
     @classmethod
     def stored_records(cls, split: Split, indices: Array) -> list[R]:
         """Records of a validation split."""
@@ -92,7 +99,8 @@ class LabelledStage(Stage):
         if not keys.size:
             raise self.nothing_left(draft)
         if self.valid_input is None:
-            in_valid = self._split_off(keys)
+            typed = (self.record_type(*record) for record in records.records())
+            in_valid = self._split_off(draft, keys, self.classes(draft.info, typed))
             in_train, valid = ~in_valid, records.records(in_valid)
         else:
             given, its_keys = self._spooled(
@@ -124,17 +132,22 @@ class LabelledStage(Stage):
         draft.rows_kept += count
         return spool, np.asarray(keys).reshape(count, len(keys) // max(1, count))
 
-    def _split_off(self, keys: Array) -> Array:
+    def _split_off(self, draft: Draft, keys: Array, classes: Array | None) -> Array:
         total, width = keys.shape
         count = validation_count(total, self.valid_size)
         if count >= total:
             raise InputError(f"valid_size= asks for {count:,} of {total:,} records. Ask for fewer.")
         # Each text stands as a record of its own, tied to its partner: so a text that is first in
         # one pair and second in another links the two.
-        owners = np.arange(total).repeat(width)
-        in_valid = choose_validation([keys.ravel(), owners], count * width, self.seed)[::width]
+        links = [keys.ravel(), np.arange(total).repeat(width)]
+        in_valid = choose_validation(links, count * width, self.seed)[::width]
         if in_valid.sum() < count / 2:  # shared texts tie most of the records together
-            in_valid = choose_validation([keys[:, 0]], count, self.seed)
+            links, width = [keys[:, 0]], 1
+            in_valid = choose_validation(links, count, self.seed)
+        if classes is not None and not is_stratified(in_valid, classes):
+            groups = linked_groups(links)[::width] // width
+            in_valid = choose_stratified(groups, keys[:, 0], classes, count, self.seed)
+            draft.revisions.append("stratified")
         if not in_valid.any():
             self.warn_of_no_split()
         return in_valid

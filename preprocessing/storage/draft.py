@@ -39,6 +39,9 @@ class Draft(Account, ExitStack):
         self.info: dict[str, Any] = {}  # for the task, through the manifest
         self.figures: dict[str, Any] = {}  # for the report, beside those that every task has
         self.notes: list[str] = []  # further lines of the summary
+        # How the records differ from an earlier heedful's for the same request. They enter the
+        # fingerprint, so that no run goes on with other data.
+        self.revisions: list[str] = []
         self.rows_read = 0
         self.rows_kept = 0
         self.first_record: dict[str, Any] = {}  # as it was read

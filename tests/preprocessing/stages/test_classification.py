@@ -1,8 +1,10 @@
+from collections import Counter
 from random import Random
 
 import pytest
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.stages.classification import ClassificationStage
 
 
@@ -148,3 +150,35 @@ def test_unknown_text_is_counted_in_characters(labelled, bert_entries, caplog):
     folder = labelled(f"{'a ' * 50}\tx\n{'ก' * 150}\ty\n", vocabulary=bert_entries("a"))
     assert folder.report["vocabularies"]["tokenizer.json"]["unknown_character_share"] == 0.75
     assert "75.0% of the characters" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("pair", [{}, {"text_pair": "other"}])
+def test_a_split_gives_each_class_its_share_and_leaves_each_in_training(
+    write, prepared, records, seed, pair
+):
+    labels = ["a"] * 140 + ["b"] * 39 + ["c"] * 20 + ["d"]
+    rows = "".join(f"t{n}\to{n}\t{label}\n" for n, label in enumerate(labels))
+    options = {"input": write("a.tsv", f"text\tother\tlabel\n{rows}"), "seed": seed, **pair}
+    folder = prepared(ClassificationStage, text="text", label="label", valid_size=0.5, **options)
+    found = Counter(record["label"] for record in records(folder, "valid"))
+    assert found == {"a": 70, "b": 20, "c": 10}
+
+
+def test_a_stratified_split_keeps_equal_texts_together_and_has_its_own_fingerprint(
+    write, prepared, records, monkeypatch
+):
+    rows = "".join(f"t{n // 2}\t{'abcde'[n // 40]}\n" for n in range(200))
+    options = {"input": write("a.tsv", f"text\tlabel\n{rows}"), "text": "text", "label": "label"}
+    folder = prepared(ClassificationStage, valid_size=20, **options)
+    valid = records(folder, "valid")
+    assert Counter(record["label"] for record in valid) == dict.fromkeys("abcde", 4)
+    assert set(Counter(record["texts"][0] for record in valid).values()) == {2}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ClassificationStage, "classes", lambda *_: None)
+        earlier = prepared(ClassificationStage, valid_size=20, **options)
+    assert records(earlier, "valid") != valid and earlier.fingerprint != folder.fingerprint
+    assert "up to date" in prepare(
+        ClassificationStage(out=str(earlier.path), valid_size=20, **options)
+    )
