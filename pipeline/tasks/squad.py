@@ -1,6 +1,7 @@
 """Finding the first and the last token of an answer."""
 
 import logging
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 log = logging.getLogger(__name__)
 
 _KEYS = ("exact_match", "f1")
+_THRESHOLDS = sorted((quarters / 4 for quarters in range(-60, 61)), key=abs)  # 0 wins a tie
 
 
 class Scored(NamedTuple):
@@ -32,6 +34,8 @@ class Scored(NamedTuple):
 
     version_1: tuple[float, float]
     version_2: tuple[float, float]
+    abstaining: tuple[float, float]  # with no answer in place of the best span
+    log_odds: float
     has_answer: bool
 
 
@@ -64,18 +68,25 @@ class SquadTask(LabelledTask):
         return loss, loss
 
     def eval_step(self, batch: list[Answered], final: bool) -> list[Scored]:
-        found = Answerer(self.model).predict(
-            [Query([each.question, each.context]) for each in batch]
-        )
+        queries = [Query([each.question, each.context]) for each in batch]
         results = []
-        for prediction, record in zip(found, batch, strict=True):
-            given = prediction["answer"], record.answers, record.context
-            scores = answer_scores(*given), answer_scores(*given, version_2=True)
-            results.append(Scored(*scores, bool(record.answers)))
+        for found, record in zip(Answerer(self.model).candidates(queries), batch, strict=True):
+            scores = partial(answer_scores, references=record.answers, context=record.context)
+            answer = found.span["answer"]
+            ways = scores(answer), scores(answer, version_2=True), scores("", version_2=True)
+            results.append(Scored(*ways, found.log_odds, bool(record.answers)))
         return results
 
+    def calibrate(self, results: list[Scored]) -> None:
+        _, answering, abstaining, log_odds, has_answer = map(np.array, zip(*results, strict=True))
+        if self.model.abstains and has_answer.any() and not has_answer.all():
+            gains = (answering - abstaining)[:, 1]
+            threshold = max(_THRESHOLDS, key=lambda each: gains[log_odds >= each].sum())
+            self.model.settings = self.model.settings | {"threshold": threshold}
+
     def metrics(self, results: list[Scored]) -> Scores:
-        first, second, has_answer = map(np.array, zip(*results, strict=True))
+        first, second, abstaining, log_odds, has_answer = map(np.array, zip(*results, strict=True))
+        second = np.where(log_odds[:, None] >= Answerer(self.model).threshold, second, abstaining)
         percent = 100 * (first if has_answer.all() and not self.model.abstains else second)
         scores = dict(zip(_KEYS, percent.mean(0).tolist(), strict=True))
         if not has_answer.all():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,12 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, questions_in, read_asked
 from heedful.preprocessing.tokenization.offsets import Pieces, pieces_of, trimmed
 from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindow, ContextWindows
+
+
+class Candidate(NamedTuple):
+    span: Prediction  # the likeliest
+    log_odds: float  # of that against [CLS], which stands for no answer
+    none: float  # the probability of [CLS]
 
 
 class Answerer(TaskPredictor):
@@ -26,8 +33,20 @@ class Answerer(TaskPredictor):
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         return [windows[0].ids for _, windows in self._windows(queries)]
 
-    @inferring
+    @property
+    def threshold(self) -> float:
+        """The log odds against [CLS] that a span must reach."""
+        return float(self.model.settings.get("threshold", 0)) if self.model.abstains else -math.inf
+
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        threshold, empty = self.threshold, {"answer": "", "start": 0, "end": 0}
+        return [
+            span if odds >= threshold else span | empty | {"score": none}
+            for span, odds, none in self.candidates(queries)
+        ]
+
+    @inferring
+    def candidates(self, queries: Sequence[Query]) -> list[Candidate]:
         max_answer: int = self.model.settings.get("max_answer", ANSWER_TOKENS)
         split = list(self._windows(queries))
         flat = [(n, window) for n, (_, windows) in enumerate(split) for window in windows]
@@ -45,14 +64,12 @@ class Answerer(TaskPredictor):
                     spans = split[n][0].spans
                     start, end = spans[window.start + first][0], spans[window.start + last][1]
                     best[n] = score, *trimmed(queries[n].texts[1], start, end)
-        if self.model.abstains:
-            pairs = zip(best, nothing, strict=True)
-            best = [(none, 0, 0) if none > span[0] else span for span, none in pairs]
-        return [
-            {"id": query.id, "answer": query.texts[1][start:end]}
-            | {"start": start, "end": end, "score": math.exp(score)}
-            for query, (score, start, end) in zip(queries, best, strict=True)
-        ]
+        found = []
+        for query, (score, start, end), none in zip(queries, best, nothing, strict=True):
+            span = {"id": query.id, "answer": query.texts[1][start:end]}
+            where = {"start": start, "end": end, "score": math.exp(score)}
+            found.append(Candidate(span | where, score - none, math.exp(none)))
+        return found
 
     def _windows(self, queries: Sequence[Query]) -> Iterator[tuple[Pieces, list[ContextWindow]]]:
         split = cache(partial(pieces_of, self.vocabulary))  # many questions share a context
