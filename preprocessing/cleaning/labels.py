@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.cells import Number
 from heedful.preprocessing.utils.text import printable
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -37,7 +38,7 @@ def as_number(label: str, *, decimal_comma: bool = False) -> float | None:
 def check_separator(mark: str, places: Mapping[str, str]) -> None:
     """Refuse real values, given with where each stands, in which `mark` may part thousands."""
     marked = [label for label in places if mark in label]
-    if not marked or not all(map(_THOUSANDS.fullmatch, marked)):
+    if not marked or not all(map(_THOUSANDS.fullmatch, marked)) or isinstance(marked[0], Number):
         return
     # A point is the usual mark, so it takes more: 1.250 beside 950 or 3,5, but not 3.125 beside 5.
     others = [label.lstrip("+-") for label in places if mark not in label]

@@ -22,7 +22,11 @@ class SpreadsheetError(str):
     """What a spreadsheet shows, such as #NAME?, in place of a value that it could not compute."""
 
 
-class JsonNumber(str):
+class Number(str):
+    """The text of what the file stores as a number, so its point is a decimal point."""
+
+
+class JsonNumber(Number):
     """A number of a JSON file, as it was written."""
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.arrow import read_arrow, read_parquet, read_saved_dataset
-from heedful.preprocessing.readers.cells import cell_text
+from heedful.preprocessing.readers.cells import Number, cell_text
 from heedful.preprocessing.readers.columns import is_position
 from heedful.preprocessing.readers.delimited import read_delimited
 from heedful.preprocessing.readers.excel import read_sheet
@@ -104,7 +104,9 @@ def text_rows(
                         "takes one. Keep one of them, or prepare with labels=multiple."
                     )
                 value = value[0] if value else None
-            cells.append(without_false_breaks(cell_text(value, name, file, line)).strip())
+            text = without_false_breaks(cell_text(value, name, file, line)).strip()
+            is_number = may_be_list and isinstance(value, Number | float)
+            cells.append(Number(text) if is_number else text)
         return Row(tuple(cells), file, line)
 
     return starmap(row, table.select(columns, header))

@@ -96,7 +96,7 @@ class ClassificationStage(TextStage):
             counts[label] += 1
             if label not in places:
                 places[label] = place(file, line)
-            yield record
+            yield record._replace(label=str(label))
         if counts:
             describe = self._describe_values if self._is_real(places) else self._describe_classes
             describe(draft, counts, places)
@@ -107,7 +107,7 @@ class ClassificationStage(TextStage):
         for record in self._read(pattern, account):
             texts, label, file, line = record
             if label in known:
-                yield record
+                yield record._replace(label=str(label))
             elif label in ("", _NO_GOLD_LABEL):
                 account.drop("no_label", file, line, texts=texts, label=label)
             elif not any(texts):  # as a spreadsheet's row of totals
@@ -116,7 +116,7 @@ class ClassificationStage(TextStage):
                 raise unknown_label(place(file, line), label, info["labels"])
             else:
                 value_of(label, values.setdefault(label, place(file, line)))
-                yield record
+                yield record._replace(label=str(label))
         check_separator(".", values)
 
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
@@ -182,7 +182,7 @@ class ClassificationStage(TextStage):
         if self.positive is not None:
             raise InputError("positive= names a class, and these labels are real values.")
         values = np.array([value_of(label, places[label]) for label in counts])
-        for mark in ",.":
+        for mark in "," if self.labels == "real" else ",.":
             check_separator(mark, places)
         if values.min() == values.max():
             raise InputError(f"Every label of {self.input} is {values[0]:g}: nothing to learn.")

@@ -182,3 +182,13 @@ def test_a_stratified_split_keeps_equal_texts_together_and_has_its_own_fingerpri
     assert "up to date" in prepare(
         ClassificationStage(out=str(earlier.path), valid_size=20, **options)
     )
+
+
+def test_a_point_is_decimal_in_a_stored_number_or_with_labels_real(
+    labelled, write, prepared, records
+):
+    lines = '{"text": "a", "label": 1.125}\n{"text": "b", "label": 12}\n'
+    files = {"input": write("a.jsonl", lines), "valid_input": write("b.jsonl", lines)}
+    stored = prepared(ClassificationStage, **files, text="text", label="label")
+    for folder in stored, labelled("a\t1.125\nb\t12\n", labels="real"):
+        assert [record["label"] for record in records(folder)] == [1.125, 12]
