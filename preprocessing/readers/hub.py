@@ -14,7 +14,7 @@ _ADDRESS = re.compile(rf"hf://datasets/(?P<name>[^/]+/[^/@]+)({REVISION})?/(?P<f
 
 def download(address: str) -> str:
     """Fetch what the address names, and return a glob for the local copies."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import HfApi, __version__, constants, snapshot_download
 
     parts = _ADDRESS.fullmatch(address.rstrip("/"))
     if parts is None:
@@ -24,6 +24,9 @@ def download(address: str) -> str:
         )
     patterns = [each + inside for each in _for_fnmatch(parts["files"]) for inside in ("", "/*")]
     try:
+        # Where the Hub is down, version 0 gives whatever part of the files is in its cache.
+        if __version__.startswith("0.") and not constants.HF_HUB_OFFLINE:
+            HfApi().dataset_info(parts["name"], revision=revision_of(parts))
         folder = snapshot_download(
             parts["name"], repo_type="dataset", revision=revision_of(parts), allow_patterns=patterns
         )

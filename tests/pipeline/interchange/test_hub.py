@@ -55,7 +55,8 @@ class Answer(BaseHTTPRequestHandler):
         commit, files = hub.revisions[name, unquote(revision)]
         if listing:
             tree = [{"type": "file", "path": each, "size": 1, "oid": each} for each in files]
-            answer = tree if path == "tree" else {"id": name, "sha": commit}
+            info = {"id": name, "sha": commit, "siblings": [{"rfilename": each} for each in files]}
+            answer = tree if path == "tree" else info
             return self.send(200, body=json.dumps(answer).encode())
         if path not in files:
             return self.send(404, None if hub.is_mirror else "EntryNotFound", commit)
@@ -195,3 +196,11 @@ def test_an_address_gives_the_files_that_the_same_glob_would(hub, revision):
     hub.faults["data/pretrain-0.tsv"] = "cut"
     with pytest.raises(InputError, match=r"Cannot fetch .*RemoteProtocolError"):
         find_files(f"{address}pre*")
+
+
+def test_a_partly_cached_data_set_is_refused_while_the_hub_is_down(hub):
+    hub.push("owner/pairs", {"a.tsv": "a", "b.tsv": "b"}, "v1")
+    find_files("hf://datasets/owner/pairs@v1/a.tsv")
+    hub.faults = dict.fromkeys(["v1", "revision", "b.tsv"], 503)
+    with pytest.raises(InputError, match="Cannot fetch"):
+        find_files("hf://datasets/owner/pairs@v1/*.tsv")
