@@ -69,7 +69,7 @@ class Model:
         """Let a BERT read inputs of another length than its data had."""
         if max_length is None:
             return
-        shortest = self.vocabulary.template.overhead(2) + 2
+        shortest = self.vocabulary.template.shortest_pair
         longest = self.head.bert.config.max_positions
         if not shortest <= max_length <= longest:
             raise InputError(f"max_length={max_length} must be between {shortest} and {longest:,}.")

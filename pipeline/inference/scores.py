@@ -9,6 +9,7 @@ from sacrebleu import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.text import THAI_TO_KHMER
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +17,7 @@ TOKENIZERS = ("13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none")  # wi
 RESAMPLES = 1_000
 RESAMPLED_LINES = 20_000_000  # sacreBLEU holds all resamples at once
 _HAN = re.compile("[\u3400-\u9fff]")
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff]")  # Thai to kana
+_UNSPACED = re.compile(f"[{THAI_TO_KHMER}\u3040-\u30ff]")  # Thai to kana
 _LETTER = re.compile(r"[^\W\d_]")
 
 

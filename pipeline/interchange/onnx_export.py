@@ -2,8 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.log_levels import at_log_level
 
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 OPSET = 20
@@ -58,7 +58,8 @@ def export_onnx(model: Model, out: Path) -> None:
     shape = {0: torch.export.Dim("batch"), 1: length}
     names = INPUTS if takes_segments(model) else INPUTS[:2]
     example = tuple(torch.full((2, 3), value, dtype=torch.int64) for value in (0, 1, 0))
-    with _quiet_exporter():
+    # The exporter lists the operators of other packages.
+    with at_log_level(logging.ERROR, "torch.onnx"), warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _Padded(network).eval(),
             example[: len(names)],
@@ -81,19 +82,6 @@ def files_of_onnx(folder: Path) -> list[str]:
         if b".bert.words.weight" in file.read(2**20):  # the nodes come first, and name the weights
             return files_of_huggingface(folder, [_GRAPH_FILE])
     return files_of_huggingface(folder, [])
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """It lists the operators of other packages."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
 
 
 def _drop_notes(message: Any) -> None:

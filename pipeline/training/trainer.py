@@ -22,6 +22,7 @@ from heedful.pipeline.training.recipe import Placement, Recipe
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import ShardedStrategy
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.log_levels import at_log_level
 
 _ADVICE_THAT_DOES_NOT_APPLY = (
     ".*does not have many workers",
@@ -82,18 +83,11 @@ def build_trainer(
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
-        with warnings.catch_warnings():
-            for message in _ADVICE_THAT_DOES_NOT_APPLY:
-                warnings.filterwarnings("ignore", message)
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+    quiet = at_log_level(logging.WARNING, "pytorch_lightning", "lightning_fabric")
+    with quiet, warnings.catch_warnings():
+        for message in _ADVICE_THAT_DOES_NOT_APPLY:
+            warnings.filterwarnings("ignore", message)
+        yield
 
 
 @contextmanager

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from heedful.preprocessing.readers.spans import Span
+from heedful.preprocessing.utils.text import THAI_TO_KHMER
 
 # Scripts that have no spaces between words: Thai, Lao, Burmese, Khmer, kana and Chinese.
 _UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    f"[{THAI_TO_KHMER}\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
     "\uff66-\uff9f\U00020000-\U000323af]"
 )
 _ZERO_WIDTH_SPACE = "\u200b"

@@ -8,8 +8,8 @@ from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.cells import cell_text, printed_value
 from heedful.preprocessing.readers.files import find_files, place
 from heedful.preprocessing.readers.formats import detect_format
-from heedful.preprocessing.readers.lines import read_lines, without_false_breaks
-from heedful.preprocessing.readers.tables import open_table
+from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.tables import clean_text, open_table
 
 
 class MultiLabelled(NamedTuple):
@@ -35,7 +35,7 @@ def read_label_lists(
         rows, file = table.select(columns, header), table.file
         account.add_layout(table.layout)
         for line, (*cells, value) in rows:
-            texts = [_clean(cell, "the text", file, line) for cell in cells]
+            texts = [clean_text(cell, "the text", file, line) for cell in cells]
             if value is None:
                 account.drop("no_label", file, line, texts=texts)
             else:
@@ -66,8 +66,4 @@ def _labels(value: Any, separator: str, file: str, line: int) -> list[str]:
             value = value.get("choices")
         if not isinstance(value, list):
             value = cell.split(separator)
-    return list(filter(None, (_clean(item, "label", file, line) for item in value)))
-
-
-def _clean(value: Any, name: str, file: str, line: int) -> str:
-    return without_false_breaks(cell_text(value, name, file, line)).strip()
+    return list(filter(None, (clean_text(item, "label", file, line) for item in value)))

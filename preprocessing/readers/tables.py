@@ -88,6 +88,11 @@ def open_table(
     )
 
 
+def clean_text(value: Any, name: str, file: str, line: int) -> str:
+    """`cell_text` with no outer spaces, and no character that only looks like a line break."""
+    return without_false_breaks(cell_text(value, name, file, line)).strip()
+
+
 def text_rows(
     table: Table, columns: Mapping[str, str], header: bool | None, listed: Collection[str] = ()
 ) -> Iterator[Row]:
@@ -104,7 +109,7 @@ def text_rows(
                         "takes one. Keep one of them, or prepare with labels=multiple."
                     )
                 value = value[0] if value else None
-            text = without_false_breaks(cell_text(value, name, file, line)).strip()
+            text = clean_text(value, name, file, line)
             is_number = may_be_list and isinstance(value, Number | float)
             cells.append(Number(text) if is_number else text)
         return Row(tuple(cells), file, line)

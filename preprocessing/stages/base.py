@@ -50,7 +50,7 @@ class Stage(ABC):
     file_settings: ClassVar[tuple[str, ...]] = ("input", "valid_input")  # hashed by content
     columns: ClassVar[tuple[str, ...]] = ()  # the settings that name one; `evaluate` takes them too
     lowercase_by_default: ClassVar[bool] = True
-    shortest_max_length: ClassVar[int] = BERT_SPECIALS.template.overhead(2) + 2
+    shortest_max_length: ClassVar[int] = BERT_SPECIALS.template.shortest_pair
 
     out: str | None = None
     input: str | None = None
@@ -147,7 +147,7 @@ class Stage(ABC):
                 f"vocabulary={self.vocabulary} is for translation. task={self.task} needs a BERT "
                 "vocabulary, with [CLS], [SEP] and [MASK]."
             )
-        shortest = self.given_vocabularies[0].template.overhead(2) + 2
+        shortest = self.given_vocabularies[0].template.shortest_pair
         self.check_range("max_length", shortest, MAX_LENGTH)
         return self.given_vocabularies[0]
 

@@ -64,7 +64,6 @@ def value_of(label: str, where: str = "") -> float:
 @dataclass(kw_only=True)
 class ClassificationStage(TextStage):
     task: ClassVar[str] = "classification"
-    columns: ClassVar[tuple[str, ...]] = ("text", "text_pair", "label")
     record_type: ClassVar[type] = Labelled
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [("texts", pa.list_(pa.string())), ("label", pa.string())]

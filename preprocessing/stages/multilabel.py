@@ -31,7 +31,6 @@ _ROWS_TO_JUDGE = 20
 @dataclass(kw_only=True)
 class MultiLabelStage(TextStage):
     task: ClassVar[str] = "multilabel"
-    columns: ClassVar[tuple[str, ...]] = ("text", "text_pair", "label")
     record_type: ClassVar[type] = MultiLabelled
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [(name, pa.list_(pa.string())) for name in ("texts", "labels")]

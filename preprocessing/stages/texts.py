@@ -23,6 +23,7 @@ _LABELS_SHOWN = 12
 class TextStage(LabelledStage):
     """Its records start with `texts`: one, or the two of a pair."""
 
+    columns: ClassVar[tuple[str, ...]] = ("text", "text_pair", "label")
     file_settings: ClassVar[tuple[str, ...]] = (*LabelledStage.file_settings, "label_names")
 
     text: str | None = None

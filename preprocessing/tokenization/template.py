@@ -33,6 +33,11 @@ class Template(Generic[Token]):
         """The special tokens in a record of one text or two."""
         return len(self.before) + len(self.between) * (texts - 1) + len(self.after)
 
+    @property
+    def shortest_pair(self) -> int:
+        """The length of a pair whose texts have one token each."""
+        return self.overhead(2) + 2
+
     def with_ids(self, id_of: Callable[[Token], int]) -> "Template[int]":
         before, between, after = (
             tuple(map(id_of, run)) for run in (self.before, self.between, self.after)

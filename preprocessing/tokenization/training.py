@@ -21,6 +21,7 @@ from heedful.preprocessing.tokenization.vocabulary import (
     WORD_MARK,
     Vocabulary,
 )
+from heedful.preprocessing.utils.text import THAI_TO_KHMER
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ _SMALLEST_SIZE_WITH_BYTES = 400
 _ESCAPED_WORD_MARK = "\ufdd0"  # a noncharacter, which Unicode sets aside for such internal use
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 CJK_CHARACTER = re.compile(f"[{_CJK}]")
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")  # Thai, Lao, Myanmar, Khmer
+_UNSPACED = re.compile(f"[{THAI_TO_KHMER}]")
 _LONGEST_WORD = 100  # WordPiece makes a longer one unknown, since its time grows with the cube
 _RUN = f".{{1,{_LONGEST_WORD}}}"
 _DIVIDE = pre_tokenizers.Split(Regex(rf"{_RUN}(?!\p{{M}})|{_RUN}"), "isolated")  # not before a mark

@@ -1,4 +1,7 @@
-"""Users' text on its way to a terminal or a page."""
+"""Facts about characters, and users' text on its way to a terminal or a page."""
+
+# Thai, Lao, Burmese and Khmer, which have no spaces between words, as ranges for a regex.
+THAI_TO_KHMER = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 
 
 def printable(text: str) -> str:
