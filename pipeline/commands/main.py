@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module, metadata
 
+from heedful.pipeline.commands.quick_start import importing_quickly
 from heedful.pipeline.commands.usage import COMMANDS, command_help, overview
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.termination import Terminated, cleaning_up_on_termination
@@ -65,10 +66,10 @@ def _dispatch(arguments: list[str]) -> int:
     else:
         from heedful.pipeline.commands.config import CommandLine, ShowConfig
 
-        try:  # only this command's module is imported: torch alone takes seconds
-            status = import_module(f"heedful.pipeline.commands.{verb}").run(
-                CommandLine(verb, overrides)
-            )
+        with importing_quickly():  # only this command's module: torch alone takes seconds
+            command = import_module(f"heedful.pipeline.commands.{verb}")
+        try:
+            status = command.run(CommandLine(verb, overrides))
         except ShowConfig as shown:
             print(shown, end="")
             return 0

@@ -10,6 +10,7 @@ from hydra.utils import instantiate
 
 from heedful.pipeline.commands.config import CommandLine, literal_keys
 from heedful.pipeline.commands.presets import read_preset, read_task, task_class
+from heedful.pipeline.commands.quick_start import importing_quickly
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.training.interrupted import Interrupted
 from heedful.pipeline.training.settings import Settings
@@ -39,8 +40,9 @@ def metrics_of(line: CommandLine) -> dict[str, Any] | None:
     prepared = PreparedFolder.open(line.values["data"])
     settings = _settings(line, prepared.task)
 
-    from heedful.pipeline.ops.hardware import tune_process
-    from heedful.pipeline.training.run import Run
+    with importing_quickly():
+        from heedful.pipeline.ops.hardware import tune_process
+        from heedful.pipeline.training.run import Run
 
     tune_process()
     training = Run(settings, task_class("task", prepared.task, settings.task["_target_"]), prepared)
