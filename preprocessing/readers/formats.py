@@ -14,7 +14,8 @@ from heedful.preprocessing.readers.files import (
 from heedful.preprocessing.readers.lines import open_text
 
 GRID_FORMATS = ("tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells, maybe with a header
-RECORD_FORMATS = ("jsonl", "json", "parquet", "arrow", "datasets", "tmx")  # named values
+MEMORY_FORMATS = ("tmx", "xliff")  # their columns are languages
+RECORD_FORMATS = ("jsonl", "json", "parquet", "arrow", "datasets", *MEMORY_FORMATS)  # named values
 TABLE_FORMATS = (*GRID_FORMATS, *RECORD_FORMATS)
 FORMATS = ("text", *TABLE_FORMATS, "wikiextractor", "wikitext", "conll", "conllu")
 
@@ -33,6 +34,7 @@ _EXTENSIONS = {
 }
 # People give either extension to either format, so the first lines have a say.
 _JSON_EXTENSIONS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_XLIFF_EXTENSIONS = (".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff")
 _SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
 _WAYS_OUT = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "Unpack it, and give its files."),
@@ -43,9 +45,8 @@ _PROLOG = r"(?:<[?!][^>]*>\s*)*"
 SEGMENT_MARKUP = re.compile(
     rf"{_PROLOG}<(mteval|srcset|refset|tstset|url>.*</url>|seg[ >]|doc [^>]*docid=)"
 )
-_EXPORT = "Export it as TMX, or as a table with a column for each language."
+_EXPORT = "Export it as TMX or XLIFF, or as a table with a column for each language."
 _NOT_READ = {
-    f"XLIFF. {_EXPORT}": re.compile(rf"{_PROLOG}<(\w+:)?xliff"),
     f"a gettext catalogue. {_EXPORT}": re.compile(r'(?:#[^\n]*\n\s*)*msg(id|ctxt) "'),
     "WMT's XML with several languages. Write out each side as lines, as wmt-unwrap does.": (
         re.compile(rf"{_PROLOG}<dataset[^>]*>\s*<(doc|collection) ")
@@ -58,6 +59,7 @@ _OPENINGS = {
     "jsonl": re.compile(r'\{ *"[^\n]*[^,[\s]\s*\n\{'),
     "json": re.compile(r'(\[\s*)?\{\s*"'),
     "tmx": re.compile(rf"{_PROLOG}<(!DOCTYPE )?tmx"),
+    "xliff": re.compile(rf"{_PROLOG}<(!DOCTYPE |\w+:)?xliff"),
     "wikiextractor": re.compile("<doc "),
     "wikitext": re.compile(r"= [^=\n][^\n]* =[ \t\r]*\n"),
     "conllu": re.compile(r"(#[^\n]*\n)*1(-\d+)?(\t[^\t\n]*){9}\n(2|1|\r?\n)"),
@@ -86,13 +88,15 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
         if start.startswith(signature):
             return name
     # XML states its own encoding, and its tags can be told in any that extends ASCII.
-    is_xml = suffix in (".xml", ".xlf", ".xliff")
+    is_xml = suffix in (".xml", *_XLIFF_EXTENSIONS)
     opening = checked_opening(path, encoding or ("latin-1" if is_xml else None))
     if SEGMENT_MARKUP.match(opening) and (not opening.startswith("<doc ") or "<seg" in opening):
         return "sgml"
     if is_xml:
-        return "tmx"
+        opening = opening.replace("\0", "").lstrip("\xff\xfe")  # UTF-16
     found = next((name for name, mark in _OPENINGS.items() if mark.match(opening)), None)
+    if is_xml and found not in MEMORY_FORMATS:
+        return "xliff" if suffix in _XLIFF_EXTENSIONS else "tmx"
     if suffix in _JSON_EXTENSIONS and found not in ("json", "jsonl"):
         return _JSON_EXTENSIONS[suffix]
     return found

@@ -15,6 +15,7 @@ from heedful.preprocessing.readers.columns import (
     locate,
     matches,
 )
+from heedful.preprocessing.readers.formats import MEMORY_FORMATS
 from heedful.preprocessing.readers.grid import Grid
 from heedful.preprocessing.readers.languages import common_language, is_language_name, language_of
 from heedful.preprocessing.readers.tables import Table
@@ -63,7 +64,7 @@ def pair_columns(
         )
     chosen = map(str, free)
     codes = [table.names[at].partition("-")[0] for at in free]
-    if table.layout.format == "tmx" and len(table.names) == len(set(codes)) == 2:
+    if table.layout.format in MEMORY_FORMATS and len(table.names) == len(set(codes)) == 2:
         chosen = map(str, codes)  # later units may be for another region
     return {setting: columns.get(setting) or next(chosen) for setting in given}, header
 
@@ -117,5 +118,5 @@ def _is_text(table: Table, position: int) -> bool:
     rising = len(ids) > 1 and all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(ids))
     is_key = first_present(_KEY_NAMES, first) or all("://" in cell for cell in cells)
     are_few = 0 < 10 * len(set(cells)) <= len(cells) and " " not in "".join(cells)
-    has_choice = len(table.names) > 2 and table.layout.format != "tmx"
+    has_choice = len(table.names) > 2 and table.layout.format not in MEMORY_FORMATS
     return not (rising or (is_key and are_keys(cells)) or (are_few and has_choice))

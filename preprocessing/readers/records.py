@@ -8,7 +8,7 @@ from typing import Any
 from heedful.preprocessing.readers.account import Layout
 from heedful.preprocessing.readers.columns import asked, is_position, listing, locate, matches
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.formats import HEAD_ROWS
+from heedful.preprocessing.readers.formats import HEAD_ROWS, MEMORY_FORMATS
 
 Entries = Iterator[tuple[int, dict[str, Any]]]  # a record's line or number, and its values
 
@@ -22,7 +22,7 @@ class Records:
         self.file = file
         self.layout = Layout(file=file, format=format)
         self.kept: list[str] = []
-        self._sparse = format == "tmx"  # a record may lack a column, which has no value there
+        self._sparse = format in MEMORY_FORMATS  # a record may lack a column
         self._rest = ((line, _flatten(values)) for line, values in entries)
         self._head = list(islice(self._rest, HEAD_ROWS))
         self.names = list(dict.fromkeys(name for _, values in self._head for name in values))

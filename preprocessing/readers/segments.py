@@ -35,10 +35,10 @@ def read_segments(
             head.append(next(lines, (0, "")))
         opening, lines = "\n".join(line for _, line in head), chain(head, lines)
     name, markup = str(path or "Standard input"), SEGMENT_MARKUP.match(opening)
-    if markup is None and opening.startswith(("<?xml", "<!DOCTYPE", "<tmx")):
+    if markup is None and opening.startswith(("<?xml", "<!DOCTYPE", "<tmx", "<xliff")):
         raise InputError(
-            f"{name} is XML, and not that of WMT or IWSLT. Give plain lines, or TMX as input= of "
-            "`prepare` or `evaluate`. For its bare lines, add format=text."
+            f"{name} is XML, and not that of WMT or IWSLT. Give plain lines, or TMX or XLIFF as "
+            "input= of `prepare` or `evaluate`. For its bare lines, add format=text."
         )
     if markup is None:
         return "text", lines

@@ -18,7 +18,8 @@ from heedful.preprocessing.readers.grid import Grid
 from heedful.preprocessing.readers.json_files import read_json, read_json_lines
 from heedful.preprocessing.readers.lines import without_false_breaks
 from heedful.preprocessing.readers.records import Records
-from heedful.preprocessing.readers.tmx import read_tmx
+from heedful.preprocessing.readers.tmx import TmxParser
+from heedful.preprocessing.readers.xliff import XliffParser
 
 Table = Grid | Records
 
@@ -76,7 +77,9 @@ def open_table(
         case "datasets":
             return Records(file, format, read_saved_dataset(path))
         case "tmx":
-            return Records(file, format, read_tmx(path, encoding))
+            return Records(file, format, TmxParser(path, encoding).entries())
+        case "xliff":
+            return Records(file, format, XliffParser(path, encoding).entries())
         case "sgml":
             raise InputError(
                 f"{path} holds the segments of one language, in WMT's or IWSLT's markup. Give it "

@@ -264,7 +264,7 @@ def test_format_text_keeps_markup(write):
     "content, message",
     [
         ("<srcset>\n<seg>a\n<seg>b</seg>\n", "line 2: <seg> and </seg> do not pair up"),
-        ('<?xml version="1.0"?>\n<xliff version="1.2">', "it is XLIFF.*TMX"),
+        ('<?xml version="1.0"?>\n<xliff version="1.2">', "XLIFF as input="),
         ('# A catalogue\nmsgid "Yes"\nmsgstr "Ja"\n', "gettext.*TMX"),
         ('<?xml version="1.0"?>\n<book>', "is XML.*format=text"),
     ],

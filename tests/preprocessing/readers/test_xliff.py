@@ -1,0 +1,95 @@
+from xml.sax.saxutils import escape
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.pairs import read_pairs
+
+TEXT = st.text("ab é你🦉<>&\"'", min_size=1).map(str.strip)
+
+
+def version_1(*units, languages='source-language="en-US" target-language="de"', header=""):
+    body = "".join(f'\n<trans-unit id="u">{unit}</trans-unit>' for unit in units)
+    return (
+        f'<xliff version="1.2" xmlns="urn:oasis:names:tc:xliff:document:1.2"><file {languages}>'
+        f"{header}<body><group>{body}</group></body></file></xliff>"
+    )
+
+
+def version_2(*units):
+    body = "".join(f'\n<unit id="u">{unit}</unit>' for unit in units)
+    return f'<xliff version="2.1" srcLang="en" trgLang="de"><file id="f">{body}</file></xliff>'
+
+
+def both(source, target):
+    return f"<source>{source}</source><target>{target}</target>"
+
+
+def sides(path, **columns):
+    return [(pair.source, pair.target) for pair in read_pairs(input=path, **columns)]
+
+
+@given(
+    st.lists(st.tuples(TEXT, TEXT), min_size=1),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["a.xlf", "a.sdlxliff", "a.xml"]),
+)
+def test_both_versions_come_back_as_written(write, pairs, encoding, name):
+    units = [both(escape(source), escape(target)) for source, target in pairs]
+    for content in version_1(*units), version_2(*(f"<segment>{u}</segment>" for u in units)):
+        found = read_pairs(input=write(name, content.encode(encoding)))
+        expected = [(*pair, line) for line, pair in enumerate(pairs, 2)]
+        assert [(pair.source, pair.target, pair.line) for pair in found] == expected
+
+
+def test_version_1_gives_the_segments_alone(write):
+    def marks(*texts):
+        return " ".join(f'<mrk mtype="seg" mid="{id_}">{text}</mrk>' for id_, text in texts)
+
+    content = version_1(
+        both(
+            '<g id="1">Hi</g> <x equiv-text="{{ name }}"/><x ctype="lb"/>there<x id="2"/>',
+            "<bpt>&lt;b></bpt>Hallo<ept>&lt;/b></ept> <ph>%s</ph><ph>&lt;br/></ph>du",
+        )
+        + f"<note>Not this</note><alt-trans>{both('Nor', 'this')}</alt-trans>",
+        f"<source>A. B. C.</source><seg-source>{marks((1, 'A.'), (2, 'B.'), (3, 'C.'))}"
+        f"</seg-source><target>{marks((3, 'Z.'), (1, 'X.'))}</target>",
+        '<source>New</source><target state="needs-translation">TODO</target>',
+        f"<source>Open</source><alt-trans>{both('Open', 'Guess')}</alt-trans>",
+        both("Tea", '<mrk mtype="x-sdl-deleted">Kaffee</mrk><mrk mtype="x-sdl-added">Tee</mrk>'),
+    )
+    assert sides(write("memory", content)) == [
+        ("Hi {{ name }} there", "Hallo %s du"),
+        *[("A.", "X."), ("B.", ""), ("C.", "Z."), ("New", ""), ("Open", ""), ("Tea", "Tee")],
+    ]
+
+
+def test_version_2_gives_the_segments_alone(write):
+    source = '<pc id="1">Hi</pc> <ph dataRef="d1"/><ph subType="xlf:lb"/><sc dataRef="d2"/>there'
+    content = version_2(
+        '<m:matches xmlns:m="m"><m:match><originalData><data id="d1">no</data></originalData>'
+        f"{both('Not', 'this')}</m:match></m:matches>"
+        '<originalData><data id="d1">{name}</data><data id="d2">[b]</data></originalData>'
+        f"<segment>{both(source, 'Hallo')}</segment><ignorable>{both('-', '-')}</ignorable>"
+        '<segment><source>A<cp hex="0001"/>b<ph/></source></segment>'
+    )
+    assert sides(write("a.xlf", content)) == [("Hi {name} there", "Hallo"), ("A b", "")]
+
+
+def test_languages_are_columns_and_a_folder_has_one_direction(write, tmp_path):
+    path = write("both/a.xlf", version_1(both("Yes", "Ja")))
+    assert sides(path, source_column="de", target_column="en") == [("Ja", "Yes")]
+    back = 'source-language="de-CH" target-language="en"'
+    write("both/b.xlf", version_1(both("Nein", "No"), languages=back))
+    assert sides(str(tmp_path / "both")) == [("Yes", "Ja"), ("No", "Nein")]
+    for languages in "", 'source-language="en"', 'source-language="en" target-language="en"':
+        assert sides(write("a.xlf", version_1(both("a", "b"), languages=languages))) == [("a", "b")]
+
+
+def test_an_embedded_document_may_have_any_size_and_a_unit_may_not(write):
+    header = f"<header><internal-file>{'a' * 18_000_000}</internal-file></header>"
+    assert sides(write("a.xlf", version_1(both("a", "b"), header=header))) == [("a", "b")]
+    with pytest.raises(InputError, match="line 2: a unit is longer than the limit"):
+        sides(write("a.xlf", version_1(header)))
