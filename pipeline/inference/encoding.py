@@ -9,6 +9,7 @@ from torch import Tensor
 
 from heedful.pipeline.inference.translation import Alignment
 from heedful.pipeline.model import Model, inferring
+from heedful.pipeline.networks.pooling import POOLINGS, pooled
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import filler_for
 from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
@@ -20,7 +21,6 @@ from heedful.preprocessing.tokenization.windows import start_of
 log = logging.getLogger(__name__)
 
 CPU_TOKENS, GPU_TOKENS = 2_048, 32_768  # in a batch
-POOLINGS = ("mean", "cls", "max")
 
 
 class TextEncoder:
@@ -83,7 +83,7 @@ class TextEncoder:
             inputs = to_device(EncoderInput.of(batch, segments, rows), self.model.device)
             states = self.bert(inputs)
             if rows is None:
-                states = _pooled(*pad(states, inputs.sequences), pooling)
+                states = pooled(*pad(states, inputs.sequences), pooling)
             vectors[chosen] = states.cpu()
         normalize = own.get("normalize") if normalize is None else normalize
         return torch.nn.functional.normalize(vectors) if normalize else vectors
@@ -117,13 +117,6 @@ class TextEncoder:
             chosen = sequences[first : first + count]
             segments = np.concatenate(list(map(self.vocabulary.template.segment_ids, chosen)))
             yield slice(first, first + count), Packed.from_lists(chosen), segments
-
-
-def _pooled(states: Tensor, padding: Tensor, pooling: str) -> Tensor:
-    """(B, D) from (B, S, D), without the (B, S) padding."""
-    if pooling == "max":
-        return states.masked_fill(padding[:, :, None], -torch.inf).amax(1)
-    return states.masked_fill(padding[:, :, None], 0).sum(1) / (~padding).sum(1)[:, None]
 
 
 def _rows(batch: Packed, positions: Sequence[Sequence[int]]) -> Ints:

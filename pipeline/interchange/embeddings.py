@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from heedful.pipeline.model import Model
-from heedful.pipeline.networks.bert import Bert
+from heedful.pipeline.networks.bert import Encoder
 from heedful.pipeline.networks.seq2seq import Embeddings
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
@@ -44,8 +44,8 @@ def _projector_config(prefixes: Iterable[str]) -> bytes:
 
 
 def _matrices(model: Model) -> dict[str, tuple[Tensor, Vocabulary]]:
-    found = next(m for m in model.network.modules() if isinstance(m, Bert | Embeddings))
-    if isinstance(found, Bert):
+    found = next(m for m in model.network.modules() if isinstance(m, Encoder | Embeddings))
+    if isinstance(found, Encoder):
         return {"": (found.words.weight[: len(model.vocabulary)], model.vocabulary)}
     if found.source is None:
         return {"": (found.target.weight, model.vocabulary)}

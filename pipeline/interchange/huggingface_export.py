@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors.torch import save
-from tokenizers import models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from torch import nn
 
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, stored_config
@@ -17,7 +17,7 @@ from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.tagging import TaggingHead
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.importing import ENTRIES_FILE, RULES_FILE
-from heedful.preprocessing.tokenization.roberta import FOR_WORDS
+from heedful.preprocessing.tokenization.modernbert import FOR_WORDS
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 
 _WEIGHTS_FILE = "model.safetensors"
@@ -28,7 +28,8 @@ def export_huggingface(model: Model, out: Path) -> None:
     head, weights = model.head, model.head.huggingface_weights()
     dialect = DIALECTS[model.architecture.family].for_classes([head.huggingface_class])
     skipped = dialect.first_position(model.vocabulary.pad_id)
-    weights[POSITIONS] = nn.functional.pad(weights[POSITIONS], (0, 0, skipped, 0))
+    if skipped:
+        weights[POSITIONS] = nn.functional.pad(weights[POSITIONS], (0, 0, skipped, 0))
     tensors = {
         dialect.from_bert(their_name(name, head)): weight.detach().cpu().contiguous()
         for name, weight in weights.items()
@@ -45,11 +46,13 @@ def write_tokenizer_and_config(model: Model, out: Path) -> None:
         "model_type": model.architecture.family,
         **model.head.huggingface_config(model.labels),
         **{theirs: getattr(encoder, ours) for ours, (theirs, _) in dialect.settings.items()},
-        **dialect.fixed,
+        **{key: value for key, value in dialect.fixed.items() if key not in dialect.flattened({})},
         dialect.dropouts[0]: encoder.dropout,
         "pad_token_id": vocabulary.pad_id,
         OUR_KEY: {model.task: model.settings},
     }
+    for start, end in dialect.framing_ids:
+        config |= {start: vocabulary.start_id, end: vocabulary.end_id}
     config["max_position_embeddings"] += dialect.first_position(vocabulary.pad_id)
     config["architectures"] = [
         dialect.class_prefix + name.removeprefix("Bert") for name in config["architectures"]
@@ -92,6 +95,12 @@ def _write_tokenizer(model: Model, out: Path) -> None:
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         **dict(zip(_SPECIAL_KEYS, vocabulary.specials.all, strict=True)),
     }
+    if vocabulary.spaces_words and isinstance(model.head, TaggingHead):
+        config |= {"add_prefix_space": True, FOR_WORDS: True}  # it saw a space before every word
+        if not vocabulary.is_roberta:  # the general class of transformers 5 reads the file alone
+            spacing = Tokenizer.from_str(vocabulary.tokenizer.to_str())
+            spacing.pre_tokenizer.add_prefix_space = True
+            (out / TOKENIZER_FILE).write_text(spacing.to_str(), encoding="utf-8")
     if markers := vocabulary.tokens(vocabulary.marker_ids):
         config["additional_special_tokens"] = markers
     (out / RULES_FILE).write_bytes(as_json(config))
@@ -118,7 +127,4 @@ def _roberta_rules(model: Model) -> dict[str, Any]:
         return rules | {"tokenizer_class": "PreTrainedTokenizerFast"}
     # RobertaTokenizer, too, is built anew, and has no normaliser.
     name = "RobertaTokenizer" if tokenizer.normalizer is None else "PreTrainedTokenizerFast"
-    rules |= {"tokenizer_class": name, "add_prefix_space": splitter.add_prefix_space}
-    if isinstance(model.head, TaggingHead):  # it has seen a space before every word
-        rules |= {"add_prefix_space": True, FOR_WORDS: True}
-    return rules
+    return rules | {"tokenizer_class": name, "add_prefix_space": splitter.add_prefix_space}

@@ -1,7 +1,7 @@
 """How transformers stores each family of encoders: its settings, and its names beside BERT's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,15 +14,19 @@ class Dialect:
     prefix: str  # of the encoder's tensors
     settings: Mapping[str, tuple[str, Any]]  # a field of our config: its key, and the default there
     fixed: Mapping[str, Any]  # settings for which we have only the published choice
-    dropouts: tuple[str, ...]  # besides the main one; the first is that of attention
+    dropouts: tuple[str, ...]  # besides the main one; an export sets the first to it too
     names: Mapping[str, str] = field(default_factory=dict)  # parts of BERT's names, and its own
-    classifier_names: Mapping[str, str] = field(default_factory=dict)
+    names_by_head: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     positions_follow_padding: bool = False
+    flattened: Callable[[dict[str, Any]], dict[str, Any]] = dict  # a config, with `settings`' keys
+    framing_ids: tuple[tuple[str, str], ...] = ()  # its keys for the ids of a text's start and end
 
     def for_classes(self, classes: list[str]) -> Self:
         """With the names of these classes of transformers."""
-        classifies = any(name.endswith("ForSequenceClassification") for name in classes)
-        return replace(self, names={**self.names, **self.classifier_names}) if classifies else self
+        for head, names in self.names_by_head.items():
+            if any(name.endswith(head) for name in classes):
+                return replace(self, names={**self.names, **names})
+        return self
 
     def from_bert(self, name: str) -> str:
         return _renamed(name, {"bert": self.prefix, **self.names})
@@ -70,7 +74,12 @@ _ROBERTA = replace(
         "cls.predictions.transform.dense": "lm_head.dense",
         "cls.predictions.transform.LayerNorm": "lm_head.layer_norm",
     },
-    classifier_names={"bert.pooler.dense": "classifier.dense", "classifier": "classifier.out_proj"},
+    names_by_head={
+        "ForSequenceClassification": {
+            "bert.pooler.dense": "classifier.dense",
+            "classifier": "classifier.out_proj",
+        }
+    },
     positions_follow_padding=True,
 )
 _DISTILBERT = Dialect(
@@ -102,7 +111,74 @@ _DISTILBERT = Dialect(
         "cls.predictions.bias": "vocab_projector.bias",
         "cls.predictions.decoder.weight": "vocab_projector.weight",
     },
-    classifier_names={"bert.pooler.dense": "pre_classifier"},
+    names_by_head={"ForSequenceClassification": {"bert.pooler.dense": "pre_classifier"}},
+)
+
+
+def _as_before_transformers_5(config: dict[str, Any]) -> dict[str, Any]:
+    """ModernBERT's settings under their first keys, which every release of transformers reads."""
+    flat: dict[str, Any] = {"layer_types": None, "rope_type": "default"}
+    if kinds := config.get("layer_types"):
+        every = [*kinds[1:], "full_attention"].index("full_attention") + 1
+        flat["global_attn_every_n_layers"] = every
+        if any((kind == "full_attention") != (n % every == 0) for n, kind in enumerate(kinds)):
+            flat["layer_types"] = "irregular"
+    for kind, key in ("full_attention", "global"), ("sliding_attention", "local"):
+        rotation = (config.get("rope_parameters") or {}).get(kind) or {}
+        rotation = rotation | (config.get("rope_scaling") or {})
+        if "rope_theta" in rotation:
+            flat[f"{key}_rope_theta"] = rotation["rope_theta"]
+        if (scaling := rotation.get("rope_type") or rotation.get("type")) not in (None, "default"):
+            flat["rope_type"] = scaling
+    if (config | flat).get("local_rope_theta", 0) is None:
+        flat["local_rope_theta"] = config.get("global_rope_theta", 160_000.0)
+    return config | flat
+
+
+_MODERNBERT = Dialect(
+    class_prefix="ModernBert",
+    prefix="model",
+    settings={
+        "vocab_size": ("vocab_size", 50_368),
+        "width": ("hidden_size", 768),
+        "heads": ("num_attention_heads", 12),
+        "feed_forward": ("intermediate_size", 1_152),
+        "layers": ("num_hidden_layers", 22),
+        "max_positions": ("max_position_embeddings", 8_192),
+        "dropout": ("attention_dropout", 0.0),
+        "norm_epsilon": ("norm_eps", 1e-5),
+        "window": ("local_attention", 128),
+        "global_every": ("global_attn_every_n_layers", 3),
+        "global_theta": ("global_rope_theta", 160_000.0),
+        "local_theta": ("local_rope_theta", 10_000.0),
+        "pooling": ("classifier_pooling", "cls"),
+    },
+    fixed={
+        **dict.fromkeys(("hidden_activation", "classifier_activation"), "gelu"),
+        **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), False),
+        "decoder_bias": True,
+        "layer_types": None,
+        "rope_type": "default",
+    },
+    dropouts=("classifier_dropout",),
+    names={
+        "bert.encoder.layer": "model.layers",
+        "word_embeddings": "tok_embeddings",
+        "bert.embeddings.LayerNorm": "model.embeddings.norm",
+        "attention_norm": "attn_norm",
+        "attention.project": "attn.Wqkv",
+        "attention.output.dense": "attn.Wo",
+        "feed_forward_norm": "mlp_norm",
+        "intermediate.dense": "mlp.Wi",
+        "output.dense": "mlp.Wo",
+        "cls.predictions.transform.dense": "head.dense",
+        "cls.predictions.transform.LayerNorm": "head.norm",
+        "cls.predictions.bias": "decoder.bias",
+        "cls.predictions.decoder.weight": "decoder.weight",
+    },
+    names_by_head={"ForQuestionAnswering": {"qa_outputs": "classifier"}},
+    flattened=_as_before_transformers_5,
+    framing_ids=(("cls_token_id", "sep_token_id"), ("bos_token_id", "eos_token_id")),
 )
 
 # By model_type.
@@ -111,4 +187,5 @@ DIALECTS = {
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, class_prefix="XLMRoberta", settings=_BERT.settings),
     "distilbert": _DISTILBERT,
+    "modernbert": _MODERNBERT,
 }

@@ -98,6 +98,7 @@ def is_our_export(config: dict[str, Any]) -> bool:
 def _encoder_config(name: str, family: str, config: dict[str, Any], skipped: int) -> BertConfig:
     """`skipped` rows of their table of positions come before the first token's."""
     dialect = DIALECTS[family]
+    config = dialect.flattened(config)
     for key, ours in dialect.fixed.items():
         if config.get(key, ours) != ours:
             raise InputError(
@@ -166,7 +167,9 @@ def _fill(network: Head, tensors: Tensors, dialect: Dialect, skipped: int, name:
                 f"config.json calls for {shape} of floating-point numbers."
             )
         weight.copy_(tensor[first:])
-    of_encoder = tuple(map(dialect.from_bert, ("bert.embeddings", "bert.encoder")))
+    of_encoder = tuple(
+        map(dialect.from_bert, ("bert.embeddings", "bert.encoder", "bert.encoder.layer"))
+    )
     if unknown := [key for key in tensors if key.startswith(of_encoder)]:
         raise InputError(
             f"{name} has the weight {min(unknown)}, which a BERT with its config.json does not."

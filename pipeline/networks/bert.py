@@ -19,6 +19,8 @@ INIT_STD = 0.02
 class BertConfig(NetworkConfig):
     learns_next_sentence: ClassVar[bool] = True
     pooler_activation: ClassVar[type[nn.Module]] = nn.Tanh
+    has_biases: ClassVar[bool] = True
+    transforms_for_every_task: ClassVar[bool] = False  # as BERT does for masked tokens alone
 
     heads: Count
     feed_forward: Count
@@ -32,13 +34,31 @@ class BertConfig(NetworkConfig):
     def activation_bytes(self) -> int:
         return transformer_activation_bytes(self.layers, self.width)
 
+    @property
+    def pools_by_mean(self) -> bool:
+        """Whether a text is the mean of its states, and not the state of [CLS]."""
+        return False
 
-class Bert(nn.Module):
-    """Figure 2: x = norm(word + segment + position embeddings), then L encoder blocks."""
+    def norm(self) -> nn.LayerNorm:
+        return nn.LayerNorm(self.width, eps=self.norm_epsilon, bias=self.has_biases)
+
+
+class Encoder(nn.Module):
+    """What a head sits on: `EncoderInput` to the (T, D) final states, or those of its `rows`."""
+
+    blocks: nn.ModuleList
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self.config = config
+        self.words = nn.Embedding(config.vocab_size, config.width)
+
+
+class Bert(Encoder):
+    """Figure 2: x = norm(word + segment + position embeddings), then L encoder blocks."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config)
         block = BlockConfig(
             width=config.width,
             heads=config.heads,
@@ -49,11 +69,10 @@ class Bert(nn.Module):
             pre_norm=False,
             norm_epsilon=config.norm_epsilon,
         )
-        self.words = nn.Embedding(config.vocab_size, config.width)
         self.positions = nn.Embedding(config.max_positions, config.width)
         types = config.segment_types
         self.segments = nn.Embedding(types, config.width) if types else None
-        self.norm = nn.LayerNorm(config.width, eps=config.norm_epsilon)
+        self.norm = config.norm()
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(EncoderBlock(block) for _ in range(config.layers))
         init_as_published(self)
@@ -61,7 +80,6 @@ class Bert(nn.Module):
             init_locally(self.positions, self.blocks, config.heads)
 
     def forward(self, inputs: EncoderInput) -> Tensor:
-        """The (T, D) final states, or those of `inputs.rows` alone."""
         tokens, segments, positions, layout, _, rows = inputs
         # Added in the order of the published code, since rounding grows through the layers.
         x: Tensor = self.words(tokens)
@@ -79,5 +97,5 @@ def init_as_published(network: nn.Module) -> None:
     for module in network.modules():
         if isinstance(module, nn.Linear | nn.Embedding):
             nn.init.trunc_normal_(module.weight, std=INIT_STD, a=-2 * INIT_STD, b=2 * INIT_STD)
-        if isinstance(module, nn.Linear):
+        if isinstance(module, nn.Linear) and module.bias is not None:
             nn.init.zeros_(module.bias)

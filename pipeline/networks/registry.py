@@ -13,6 +13,7 @@ from heedful.pipeline.networks.bert import Bert, BertConfig
 from heedful.pipeline.networks.bert_relatives import DistilBertConfig, RobertaConfig
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.heads.base import Head, HeadConfig
+from heedful.pipeline.networks.modernbert import ModernBert, ModernBertConfig
 from heedful.pipeline.networks.own import OwnConfig, build_own, is_class_path
 from heedful.pipeline.networks.recurrent import RecurrentConfig
 from heedful.pipeline.networks.recurrent_variants import recurrent_translator
@@ -33,6 +34,7 @@ FAMILIES = {
     "roberta": Family(RobertaConfig, Bert),
     "xlm-roberta": Family(RobertaConfig, Bert),
     "distilbert": Family(DistilBertConfig, Bert),
+    "modernbert": Family(ModernBertConfig, ModernBert),
 }
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from heedful.pipeline.ops.banded import attend_banded
 from heedful.pipeline.ops.buckets import Buckets, PaddingIndex
 from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.flash import attend_flash, flash_applies
@@ -39,10 +40,17 @@ class PaddedLayout(NamedTuple):
     """(B, S, H, d), as other runtimes expect it."""
 
     visible: Tensor  # (B, S) bool
+    reach: int | None = None
+
+    def within(self, reach: int | None) -> "PaddedLayout":
+        return PaddedLayout(self.visible, reach)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: Dropout) -> Tensor:
         q, k, v = (each.transpose(1, 2) for each in (query, key, value))
         mask = self.visible[:, None, None]
+        if self.reach is not None:  # padding sees itself, since a query that sees nothing is NaN
+            distances = _distances(query.size(1), query.device)
+            mask = mask & (distances <= self.reach) | (distances == 0)
         return scaled_dot_product_attention(q, k, v, mask, dropout.active_p).transpose(1, 2)
 
 
@@ -55,15 +63,30 @@ class PackedLayout(Movable):
     causal: bool = False
     # When given, each call appends the (H, queries, keys) weights of each sequence.
     record: list[Tensor] | None = None
+    reach: int | None = None  # in self-attention, the distance of the farthest key that is seen
     _buckets: dict[tuple[int, torch.device], Buckets] = field(default_factory=dict, init=False)
+
+    def within(self, reach: int | None) -> "PackedLayout":
+        if reach is None or self.keys.max_length <= reach + 1:
+            return self
+        return PackedLayout(self.queries, self.keys, record=self.record, reach=reach)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: Dropout) -> Tensor:
         if self.record is not None:
             return attend_plainly(query, key, value, self, dropout)
         if flash_applies(query):
             return attend_flash(
-                query, key, value, self.queries, self.keys, self.causal, dropout.active_p
+                query,
+                key,
+                value,
+                self.queries,
+                self.keys,
+                self.causal,
+                dropout.active_p,
+                self.reach,
             )
+        if self.reach is not None:
+            return attend_banded(query, key, value, self.keys, self.reach, dropout.active_p)
         if torch.compiler.is_compiling() or (not query.is_cpu and self._pads_cheaply):
             return _attend_padded(query, key, value, self, dropout.active_p)
         buckets = self._buckets_for(query.size(1), query.device)
@@ -87,6 +110,14 @@ class PackedLayout(Movable):
         return self._buckets[heads, device]
 
 
+EncoderLayout = PackedLayout | PaddedLayout
+
+
+def _distances(length: int, device: torch.device) -> Tensor:
+    places = torch.arange(length, device=device)
+    return (places[:, None] - places).abs()
+
+
 def attend_plainly(
     query: Tensor, key: Tensor, value: Tensor, layout: PackedLayout, dropout: Dropout
 ) -> Tensor:
@@ -99,6 +130,8 @@ def attend_plainly(
     outputs = []
     for q, k, v in zip(*(sequences(*each) for each in inputs), strict=True):
         bias = q.new_full((q.size(1), k.size(1)), -torch.inf if layout.causal else 0).triu(1)
+        if layout.reach is not None:
+            bias = bias.masked_fill(_distances(len(bias), bias.device) > layout.reach, -torch.inf)
         weights = attention_weights(q, k, bias)
         outputs.append(dropout(weights).to(v.dtype) @ v)
         if layout.record is not None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.ops.attention import Layout, PackedLayout, PaddedLayout
+from heedful.pipeline.ops.attention import EncoderLayout, PackedLayout, PaddedLayout
 from heedful.pipeline.ops.filler import NO_FILLER, DoesNotFit, Filler
 from heedful.pipeline.ops.packed import Bounds, Ints, Packed, as_indices
 
@@ -41,7 +41,7 @@ class EncoderInput(NamedTuple):
     tokens: Tensor  # (T,)
     segments: Tensor  # (T,)
     positions: Tensor  # (T,)
-    layout: Layout
+    layout: EncoderLayout
     sequences: Bounds  # those that the head gives an output for
     rows: Rows | None = None  # None is all
 

@@ -15,11 +15,19 @@ def flash_applies(query: Tensor) -> bool:
 
 
 def attend_flash(
-    query: Tensor, key: Tensor, value: Tensor, queries: Bounds, keys: Bounds, causal: bool, p: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    queries: Bounds,
+    keys: Bounds,
+    causal: bool,
+    p: float,
+    reach: int | None = None,
 ) -> Tensor:
+    window = {} if reach is None else {"window_size_left": reach, "window_size_right": reach}
     bounds = queries.offsets, keys.offsets, queries.max_length, keys.max_length
     output: Tensor = torch.ops.aten._flash_attention_forward(
-        query, key, value, *bounds, p, causal, False
+        query, key, value, *bounds, p, causal, False, **window
     )[0]
     return output
 

@@ -88,7 +88,7 @@ def _take_encoder_and_head(model: Model, init: Model) -> None:
         if (part := parts.get(name.partition(".")[0])) and part.by_label:
             weight = theirs.pop(name)
             theirs |= {} if rows is None else {name: weight[rows]}
-    had, has = len(theirs[_POSITIONS]), len(ours[_POSITIONS])
+    had, has = (len(each.get(_POSITIONS, ())) for each in (theirs, ours))
     if has > had:
         # Copies keep what heads have learnt about neighbours, which random rows would not.
         theirs[_POSITIONS] = theirs[_POSITIONS][torch.arange(has) % had]

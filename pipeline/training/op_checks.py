@@ -63,10 +63,10 @@ def _with_gradients(output: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _attention(
-    queries: list[int], keys: list[int], device: torch.device, fast: bool
+    queries: list[int], keys: list[int], device: torch.device, fast: bool, reach: int | None = None
 ) -> list[Tensor]:
     bounds = [Bounds.of(np.array(lengths), device) for lengths in (queries, keys)]
-    layout = attention.PackedLayout(bounds[0], bounds[1], causal=queries is keys)
+    layout = attention.PackedLayout(bounds[0], bounds[1], causal=queries is keys).within(reach)
     inputs = _inputs(device, *((sum(n), HEADS, WIDTH // HEADS) for n in (queries, keys, keys)))
     q, k, v = map(for_matmuls, inputs)
     if fast:
@@ -179,6 +179,7 @@ _CHECKS: dict[str, tuple[Check, float | None]] = {
     "causal attention, long": (partial(_attention, LONG, LONG), None),
     "cross-attention": (partial(_attention, LONG, LONG[::-1]), None),
     "cross-attention, uneven": (partial(_attention, UNEVEN, [*UNEVEN]), None),
+    "local attention": (partial(_attention, LONG, [*LONG], reach=16), None),
     "attention dropout": (_attention_dropout, HALF),
     "dropout": (_dropout, HALF),
     "cross-entropy": (_loss, None),

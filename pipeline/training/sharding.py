@@ -22,6 +22,7 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
+from heedful.pipeline.networks.modernbert import ModernBlock
 from heedful.pipeline.networks.transformer import DecoderBlock, EncoderBlock
 from heedful.pipeline.ops.hardware import HALVES
 from heedful.pipeline.training.ranks import RestartableDDP
@@ -131,4 +132,5 @@ class ShardedStrategy(RestartableDDP):
 
 
 def blocks_of(network: nn.Module) -> list[nn.Module]:
-    return [each for each in network.modules() if isinstance(each, EncoderBlock | DecoderBlock)]
+    kinds = EncoderBlock, DecoderBlock, ModernBlock
+    return [each for each in network.modules() if isinstance(each, kinds)]

@@ -75,7 +75,7 @@ class SentenceEncoder:
         for index, text in enumerate(texts):
             if not text.isascii() and _HAN.search(text):
                 of_text = starts[offsets[index] : offsets[index + 1]]
-                if self.vocabulary.is_roberta:
+                if self.vocabulary.marks_word_starts:
                     of_text |= self._chinese_character_starts(text)
                 of_text &= self._chinese_word_starts(text)
         return starts.astype(np.int8)
@@ -117,7 +117,7 @@ def continuing_pieces(vocabulary: Vocabulary) -> Array:
     continues = np.zeros(len(vocabulary), bool)
     mark = _BYTE_LEVEL_SPACE if vocabulary.is_byte_level else WORD_MARK
     for token, id_ in vocabulary.tokenizer.get_vocab().items():
-        if vocabulary.is_roberta:  # it marks the first piece of a word
+        if vocabulary.marks_word_starts:  # it marks the first piece of a word
             continues[id_] = not token.startswith((mark, *punctuation))
         else:
             continues[id_] = bool(prefix) and token != prefix and token.startswith(prefix)

@@ -11,6 +11,7 @@ ENCODERS = {
     "roberta": "RoBERTa",
     "xlm-roberta": "XLM-R",
     "distilbert": "DistilBERT",
+    "modernbert": "ModernBERT",
 }
 RELATIVES = ENCODERS.keys() - {"bert"}
 

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
 from heedful.preprocessing.readers.lines import read_raw_lines
-from heedful.preprocessing.tokenization import roberta
+from heedful.preprocessing.tokenization import modernbert, roberta
 from heedful.preprocessing.tokenization.added_tokens import with_added_tokens
 from heedful.preprocessing.tokenization.families import family_named_by
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS, Template
@@ -151,6 +151,9 @@ def _read(
             _apply_rules(vocabulary.tokenizer.normalizer, rules)
         if vocabulary.is_roberta:
             roberta.adapt(vocabulary, rules, files.name)
+        elif vocabulary.is_byte_level and of_model:
+            config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
+            modernbert.adapt(vocabulary.tokenizer, config, rules)
         return with_added_tokens(vocabulary, rules, read_rules(beside.get(_ADDED_FILE)), files.name)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(

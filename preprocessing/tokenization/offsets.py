@@ -22,7 +22,7 @@ class Pieces(NamedTuple):
 def pieces_of(vocabulary: Vocabulary, text: str) -> Pieces:
     """No span holds a space at either end, so that of a token for spaces alone is empty."""
     tokenizer = vocabulary.tokenizer
-    if not vocabulary.is_roberta:
+    if not vocabulary.marks_word_starts:
         return _pieces(tokenizer, text)
     # SentencePiece's normaliser shifts all offsets if it removes a text's first characters.
     normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
@@ -42,7 +42,7 @@ def words_of(vocabulary: Vocabulary, text: str) -> list[tuple[int, int]]:
 
     RoBERTa would make a word of a line break, and XLM-R would leave a full stop on a name.
     """
-    splitter = _word_splitter() if vocabulary.is_roberta else vocabulary.tokenizer
+    splitter = _word_splitter() if vocabulary.marks_word_starts else vocabulary.tokenizer
     _, spans, numbers = _pieces(splitter, text)
     words: dict[int | None, tuple[int, int]] = {}
     for number, (start, end) in zip(numbers, spans, strict=True):

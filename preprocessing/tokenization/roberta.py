@@ -8,12 +8,11 @@ from typing import Any
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.modernbert import FOR_WORDS
 from heedful.preprocessing.tokenization.template import ROBERTA_SPECIALS
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 PIECES_FILE, MERGES_FILE = "vocab.json", "merges.txt"
-# In an exported tokenizer_config.json: add_prefix_space is there for words that are already split.
-FOR_WORDS = "prefix_space_is_for_words"
 
 _CLASSES = ("Roberta", "XLMRoberta")
 _OPENS_A_SPECIAL = "<(?=(?:/?s|pad|unk|mask)>)"

@@ -13,6 +13,7 @@ import numpy as np
 from tokenizers import Tokenizer, decoders
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization import modernbert
 from heedful.preprocessing.tokenization.template import (
     BERT_SPECIALS,
     ROBERTA_SPECIALS,
@@ -44,7 +45,8 @@ class Vocabulary:
         self.specials = _specials_of(tokenizer)
         self.is_bert = self.specials.mask is not None  # or of a relative, such as RoBERTa
         self.is_roberta = self.specials is ROBERTA_SPECIALS  # or XLM-R's
-        self.is_byte_level = self.is_roberta and isinstance(tokenizer.decoder, decoders.ByteLevel)
+        self.is_byte_level = self.is_bert and isinstance(tokenizer.decoder, decoders.ByteLevel)
+        self.marks_word_starts = self.is_roberta or self.is_byte_level  # WordPiece marks the rest
         ids = {token: tokenizer.token_to_id(token) for token in self.specials.all}
         if missing := [token for token, id_ in ids.items() if id_ is None]:
             raise InputError(
@@ -124,7 +126,11 @@ class Vocabulary:
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         """The ids that each word has within a text."""
-        return self.encode(list(map(self.after_a_space, words)) if self.is_byte_level else words)
+        return self.encode(list(map(self.after_a_space, words)) if self.spaces_words else words)
+
+    @property
+    def spaces_words(self) -> bool:
+        return self.is_byte_level and (self.is_roberta or modernbert.spaces_words(self.tokenizer))
 
     def after_a_space(self, text: str) -> str:
         """For byte-level pieces, which hold the space before a word. An added token holds none."""

@@ -22,6 +22,10 @@ class TaskPredictor(TextEncoder, ABC):
         super().__init__(model)
         self.top = top  # how many candidates to give, where it gives several
 
+    def query_of(self, record: Any) -> Query:
+        """What a labelled record of the task's stage asks."""
+        return Query(record.texts)
+
     @abstractmethod
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         """One object of `heedful predict` for each query."""

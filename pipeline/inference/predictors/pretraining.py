@@ -69,7 +69,7 @@ class MaskFiller(TaskPredictor):
             {"token": token, "probability": probability}
             for token, probability in zip(tokens, probabilities.tolist(), strict=True)
         ]
-        if self.vocabulary.is_roberta:  # its tokens spell spaces and bytes in their own way
+        if self.vocabulary.marks_word_starts:  # its tokens spell spaces and bytes in their own way
             for filler, id_ in zip(fillers, ids.tolist(), strict=True):
                 filler["text"] = self.vocabulary.decode([id_])
         return fillers

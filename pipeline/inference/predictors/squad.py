@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +29,9 @@ class Answerer(TaskPredictor):
         if self.model.abstains is None and any(q.marked for q in questions_in(source) or ()):
             self.model.set_unanswerable(True)
         return read_asked(source)
+
+    def query_of(self, record: Any) -> Query:
+        return Query([record.question, record.context], id=record.id)
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         return [windows[0].ids for _, windows in self._windows(queries)]

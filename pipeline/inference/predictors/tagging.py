@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
+from typing import Any
 
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.model import inferring
@@ -23,6 +24,9 @@ class Tagger(TaskPredictor):
     def read(self, source: QuerySource) -> Iterator[Query]:
         source = replace(source, exact=self._knows_spans)
         return read_sentences(source.or_columns_of(self.model.settings), self.model.info["labels"])
+
+    def query_of(self, record: Any) -> Query:
+        return Query(record.words, is_split=True)
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         sentences = ([text[a:b] for a, b in spans] for text, spans in map(self._words, queries))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
-from heedful.pipeline.networks.bert import Bert
+from heedful.pipeline.networks.bert import Encoder, init_as_published
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
@@ -27,6 +27,10 @@ class Part(NamedTuple):
 
 POOLER = Part("pooler", "bert.pooler.dense")
 CLASSIFIER = Part("output layer", "classifier", by_label=True)
+TRANSFORM = {
+    "transform": Part("masked-LM head", "cls.predictions.transform.dense"),
+    "transform_norm": Part("masked-LM head", "cls.predictions.transform.LayerNorm"),
+}
 
 
 class Foreign(NamedTuple):
@@ -65,9 +69,26 @@ class Head(nn.Module):
     import_rank: ClassVar[int] = 0  # of the heads that a checkpoint has, the lowest is taken
     onnx_outputs: ClassVar[tuple[str, ...]] = ()  # none where it cannot be exported
 
-    def __init__(self, encoder: Bert, config: Any) -> None:
+    def __init__(self, encoder: Encoder, config: Any) -> None:
         super().__init__()
         self.bert, self.config = encoder, config
+        self.transform: nn.Linear | None = None
+
+    def add_transform(self) -> None:
+        """The parts of TRANSFORM, which are pretrained with the masked LM."""
+        encoder = self.bert.config
+        self.transform = nn.Linear(encoder.width, encoder.width, bias=encoder.has_biases)
+        self.transform_norm = encoder.norm()
+
+    def init_parts(self) -> None:
+        init_as_published(nn.ModuleList(part for part in self.children() if part is not self.bert))
+
+    def transformed(self, states: Tensor) -> Tensor:
+        """norm(gelu(W t)), in a head that has those parts."""
+        if self.transform is None:
+            return states
+        hidden: Tensor = self.transform_norm(nn.functional.gelu(self.transform(states)))
+        return hidden
 
     @classmethod
     def inputs(
@@ -81,8 +102,12 @@ class Head(nn.Module):
         """The rows of the encoder's output that the head reads. None is all."""
         return marked
 
-    def from_padded(self, states: Tensor) -> tuple[Tensor, ...]:
-        """The `onnx_outputs`, from (B, S, D) states."""
+    def from_padded(self, states: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
+        """The `onnx_outputs`, from (B, S, D) states and a (B, S) mask that is False at padding."""
+        raise NotImplementedError
+
+    def from_exported(self, outputs: list[Tensor], inputs: EncoderInput) -> Tensor:
+        """What `forward` gives, from the `onnx_outputs` of the same sequences."""
         raise NotImplementedError
 
     @property

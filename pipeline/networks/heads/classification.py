@@ -5,19 +5,21 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from heedful.pipeline.networks.bert import Bert, init_as_published
+from heedful.pipeline.networks.bert import Encoder
 from heedful.pipeline.networks.heads.base import (
     CLASSIFIER,
     POOLER,
+    TRANSFORM,
     Foreign,
     Head,
     HeadConfig,
     Imported,
     Part,
 )
+from heedful.pipeline.networks.pooling import pooled
 from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.encoder_input import EncoderInput
-from heedful.pipeline.ops.packed import Ints, Packed, starts_of
+from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of
 from heedful.pipeline.ops.precision import in_full_precision
 from heedful.pipeline.schema import Count
 
@@ -32,22 +34,28 @@ class ClassificationHeadConfig(HeadConfig):
 
 
 class ClassificationHead(Head):
-    """logits = W tanh(W' c), where c is the state of [CLS]. DistilBERT has ReLU for tanh."""
+    """logits = W tanh(W' c), where c is the state of [CLS]. DistilBERT has ReLU for tanh.
+
+    ModernBERT has logits = W norm(gelu(W' c)), where c may also be the mean of all states.
+    """
 
     name = task = "classification"
     config_type = ClassificationHeadConfig
     config: ClassificationHeadConfig
-    parts: ClassVar[dict[str, Part]] = {"pooler": POOLER, "classifier": CLASSIFIER}
+    parts: ClassVar[dict[str, Part]] = {**TRANSFORM, "pooler": POOLER, "classifier": CLASSIFIER}
     huggingface_class = "ForSequenceClassification"
     onnx_outputs = ("logits",)
 
-    def __init__(self, encoder: Bert, config: ClassificationHeadConfig) -> None:
+    def __init__(self, encoder: Encoder, config: ClassificationHeadConfig) -> None:
         super().__init__(encoder, config)
-        self.pooler = nn.Linear(encoder.config.width, encoder.config.width)
-        self.activation = encoder.config.pooler_activation()
+        if encoder.config.transforms_for_every_task:
+            self.add_transform()
+        else:
+            self.pooler = nn.Linear(encoder.config.width, encoder.config.width)
+            self.activation = encoder.config.pooler_activation()
         self.dropout = Dropout(encoder.config.dropout)
         self.classifier = nn.Linear(encoder.config.width, config.outputs)
-        init_as_published(nn.ModuleList([self.pooler, self.classifier]))
+        self.init_parts()
 
     @staticmethod
     def rows(batch: Packed, marked: Ints | None) -> Ints:
@@ -55,17 +63,25 @@ class ClassificationHead(Head):
 
     def forward(self, inputs: EncoderInput) -> Tensor:
         """(B, outputs); for regression, in standard units."""
-        return self.logits(self.bert(inputs))
+        if not self.bert.config.pools_by_mean:
+            return self.logits(self.bert(inputs))
+        states, padding = pad(self.bert(inputs._replace(rows=None)), inputs.sequences)
+        return self.logits(pooled(states, padding, "mean"))
 
-    def logits(self, first: Tensor) -> Tensor:
-        pooled = self.dropout(self.activation(in_full_precision(self.pooler, first)))
-        return in_full_precision(self.classifier, pooled)
+    def logits(self, texts: Tensor) -> Tensor:
+        if self.transform is None:
+            texts = self.activation(in_full_precision(self.pooler, texts))
+        return in_full_precision(self.classifier, self.dropout(self.transformed(texts)))
 
     def in_label_units(self, logits: Tensor) -> Tensor:
         return logits * self.config.deviation + self.config.mean
 
-    def from_padded(self, states: Tensor) -> tuple[Tensor, ...]:
-        return (self.in_label_units(self.logits(states[:, 0])),)
+    def from_padded(self, states: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
+        texts = pooled(states, ~visible, "mean" if self.bert.config.pools_by_mean else "cls")
+        return (self.in_label_units(self.logits(texts)),)
+
+    def from_exported(self, outputs: list[Tensor], inputs: EncoderInput) -> Tensor:
+        return (outputs[0] - self.config.mean) / self.config.deviation
 
     @classmethod
     def from_huggingface(cls, checkpoint: Foreign) -> Imported | None:

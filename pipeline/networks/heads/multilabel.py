@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from heedful.pipeline.networks.bert import Bert
+from heedful.pipeline.networks.bert import Encoder
 from heedful.pipeline.networks.heads.base import Foreign, Imported
 from heedful.pipeline.networks.heads.classification import (
     ClassificationHead,
@@ -20,7 +20,7 @@ class MultiLabelHead(ClassificationHead):
 
     name = task = "multilabel"
 
-    def __init__(self, encoder: Bert, config: ClassificationHeadConfig) -> None:
+    def __init__(self, encoder: Encoder, config: ClassificationHeadConfig) -> None:
         super().__init__(encoder, config)
         # About one label for a text. From p = 1/2, the first steps would go into saying no to all.
         nn.init.constant_(self.classifier.bias, -math.log(config.outputs))

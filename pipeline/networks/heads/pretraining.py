@@ -6,8 +6,16 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.networks.bert import Bert, init_as_published
-from heedful.pipeline.networks.heads.base import POOLER, Foreign, Head, HeadConfig, Imported, Part
+from heedful.pipeline.networks.bert import Encoder
+from heedful.pipeline.networks.heads.base import (
+    POOLER,
+    TRANSFORM,
+    Foreign,
+    Head,
+    HeadConfig,
+    Imported,
+    Part,
+)
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.packed import Ints, Packed, joined, starts_of
 
@@ -27,8 +35,7 @@ class PretrainingHead(Head):
     config_type = PretrainingHeadConfig
     config: PretrainingHeadConfig
     parts: ClassVar[dict[str, Part]] = {
-        "transform": Part("masked-LM head", "cls.predictions.transform.dense"),
-        "transform_norm": Part("masked-LM head", "cls.predictions.transform.LayerNorm"),
+        **TRANSFORM,
         "word_bias": Part("masked-LM head", "cls.predictions.bias"),
         "pooler": POOLER,
         "next_sentence": Part("next-sentence head", "cls.seq_relationship"),
@@ -36,15 +43,14 @@ class PretrainingHead(Head):
     huggingface_class = "ForPreTraining"
     import_rank = 1  # a fine-tuned checkpoint may still hold this head
 
-    def __init__(self, encoder: Bert, config: PretrainingHeadConfig) -> None:
+    def __init__(self, encoder: Encoder, config: PretrainingHeadConfig) -> None:
         super().__init__(encoder, config)
         width = encoder.config.width
-        self.transform = nn.Linear(width, width)
-        self.transform_norm = nn.LayerNorm(width, eps=encoder.config.norm_epsilon)
+        self.add_transform()
         self.word_bias = nn.Parameter(torch.zeros(encoder.config.vocab_size))
         self.pooler = nn.Linear(width, width)
         self.next_sentence = nn.Linear(width, 2)
-        init_as_published(nn.ModuleList([self.transform, self.pooler, self.next_sentence]))
+        self.init_parts()
         for name in self.idle_parts:  # they get no gradient, and DDP would wait for one
             self.get_submodule(name).requires_grad_(False)
 
@@ -57,8 +63,7 @@ class PretrainingHead(Head):
         """For each target what `word_logits` reads, and the (B, 2) next-sentence logits."""
         states, sequences = self.bert(inputs), len(inputs.sequences.offsets) - 1
         targets, first = states.split([len(states) - sequences, sequences])
-        transformed = self.transform_norm(nn.functional.gelu(self.transform(targets)))
-        return transformed, self.next_sentence(self.pooler(first).tanh())
+        return self.transformed(targets), self.next_sentence(self.pooler(first).tanh())
 
     def word_logits(self, transformed: Tensor) -> Tensor:
         return nn.functional.linear(transformed, self.bert.words.weight, self.word_bias)

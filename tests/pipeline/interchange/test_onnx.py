@@ -1,4 +1,6 @@
 import logging
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -7,7 +9,13 @@ import pytest
 import torch
 import transformers
 
-from heedful.pipeline.interchange.onnx_export import files_of_onnx
+from heedful.pipeline.commands.presets import task_class
+from heedful.pipeline.inference.agreement import disagreement
+from heedful.pipeline.inference.predictor import Predictor
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.interchange.onnx_export import INPUTS, _Padded, files_of_onnx
+from heedful.pipeline.interchange.onnx_runtime import run_by
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
 @pytest.mark.parametrize(
@@ -48,3 +56,64 @@ def test_a_graph_is_ours_by_the_names_of_its_weights(tmp_path, weight, is_ours):
     onnx.save(onnx.helper.make_model(graph), tmp_path / "model.onnx")
     (tmp_path / "config.json").write_text('{"heedful": {}}')
     assert ("model.onnx" in files_of_onnx(tmp_path)) == is_ours
+
+
+def test_a_masked_lm_is_exported_as_its_encoder_with_a_vector_for_each_text(
+    heedful, their_bert, tmp_path
+):
+    theirs, folder = their_bert("BertForMaskedLM", num_hidden_layers=1)
+    heedful("export", f"checkpoint={folder}", "format=onnx", f"out={tmp_path}/out")
+    texts = ["my cat", "the owl can see the dog"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    encoded = tokenizer(texts, padding=True, return_tensors="pt")
+    session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")
+    names = ["last_hidden_state", "sentence_embedding"]
+    states, vectors = session.run(names, {key: each.numpy() for key, each in encoded.items()})
+    np.testing.assert_allclose(states, theirs.bert(**encoded)[0].detach(), atol=1e-4)
+    np.testing.assert_allclose(vectors, Predictor.load(folder).embed(texts), atol=1e-4)
+
+
+def test_int8_reports_its_size_and_the_predictions_that_it_changed(
+    heedful, tuned, task_data, tmp_path
+):
+    run, out = tuned("classification"), tmp_path / "out"
+    said = heedful("export", f"checkpoint={run}", "format=onnx", "quantize=int8", f"out={out}")
+    assert "MatMulInteger" in {node.op_type for node in onnx.load(out / "model.onnx").graph.node}
+    assert "model.onnx" in files_of_onnx(out) and " MB, where the weights took " in said
+    changed, total = map(int, re.search(r"changes (\d+) of (\d+) predictions", said).groups())
+    assert changed <= total // 10 and total == len(
+        PreparedFolder.open(task_data("classification")).valid
+    )
+    exporting = "export", f"checkpoint={run}", f"out={tmp_path}/other"
+    assert "needs format=onnx" in heedful.refuses(*exporting, "format=huggingface", "quantize=int8")
+    assert "data= needs" in heedful.refuses(*exporting, "format=onnx", f"data={tmp_path}")
+
+
+@pytest.mark.parametrize("name", ["classification", "regression", "tagging", "squad"])
+def test_a_graph_stands_in_for_its_network_and_a_wrong_one_is_noticed(
+    tuned, task_data, monkeypatch, name
+):
+    model, data = load_model(tuned(name)), PreparedFolder.open(task_data(name))
+    records = task_class("prepare", data.task).stored_records(
+        data.valid, np.arange(len(data.valid))
+    )
+
+    class Session:  # exporting takes seconds, so torch runs what would be traced
+        def __init__(self, sign, *_, **__):
+            self.sign = sign
+
+        def get_inputs(self):
+            return [SimpleNamespace(name=name) for name in INPUTS]
+
+        def run(self, _, given):
+            outputs = _Padded(model)(*map(torch.from_numpy, given.values()))
+            return [self.sign * each.numpy() for each in outputs]
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    same, wrong = (
+        float(
+            re.search(r"(?:changes|by) (\S+)", disagreement(model, run_by(sign, model), records))[1]
+        )
+        for sign in (1, -1)
+    )
+    assert same < 1e-4 and wrong > 0.5

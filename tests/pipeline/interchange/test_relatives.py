@@ -1,16 +1,25 @@
-"""RoBERTa, XLM-R and DistilBERT, against small random models of transformers."""
+"""RoBERTa, XLM-R, DistilBERT and ModernBERT, against small random models of transformers."""
 
 import json
 import shutil
 from functools import cache
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 import transformers
-from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from torch.testing import assert_close
 
 from heedful.pipeline.inference.encoding import TextEncoder
@@ -26,7 +35,7 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.tokenization.importing import import_vocabulary
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
-FAMILIES = "Roberta", "XLMRoberta", "DistilBert"
+FAMILIES = "Roberta", "XLMRoberta", "ModernBert", "DistilBert"
 HEADS = "ForMaskedLM", "ForSequenceClassification", "ForQuestionAnswering", "ForTokenClassification"
 SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
 TEXTS = ["The small dog can see my cat.", " Café  你好\troute 7 😀 ", "a"]
@@ -34,9 +43,31 @@ POSITIONS = 48
 CPU = "trainer.accelerator=cpu", "trainer.precision=32-true"
 
 
+def modernbert_tokenizer(lines):
+    """As the published one: runs of spaces are tokens, and the special ones come last."""
+    made, alphabet = Tokenizer(models.BPE()), pre_tokenizers.ByteLevel.alphabet()
+    made.normalizer, made.decoder = normalizers.NFC(), decoders.ByteLevel()
+    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(vocab_size=400, initial_alphabet=alphabet, show_progress=False)
+    made.train_from_iterator(lines, trainer)
+    made.add_tokens(["  "])
+    names = {f"{name}_token": f"[{name.upper()}]" for name in ("unk", "cls", "sep", "pad", "mask")}
+    made.add_special_tokens([AddedToken(each, lstrip=each == "[MASK]") for each in names.values()])
+    ids = [(each, made.token_to_id(each)) for each in ("[CLS]", "[SEP]")]
+    made.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]", ids
+    )
+    inputs = ["input_ids", "attention_mask"]
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=made, model_input_names=inputs, **names
+    )
+
+
 def new_tokenizer(family, lines, entries):
     if family == "DistilBert":
         return transformers.DistilBertTokenizer({entry: n for n, entry in enumerate(entries)})
+    if family == "ModernBert":
+        return modernbert_tokenizer(lines)
     mask = AddedToken("<mask>", lstrip=True, special=True)
     options = {"special_tokens": [*SPECIALS, "<mask>"], "show_progress": False}
     if family == "Roberta":
@@ -68,6 +99,12 @@ def relative(texts, task_texts, tmp_path_factory):
         if family == "DistilBert":
             sizes = {"dim": 12, "n_heads": 3, "hidden_dim": 20, "n_layers": 2}
             sizes |= {"max_position_embeddings": POSITIONS}
+        elif family == "ModernBert":  # local layers, in the middle and last, see less than a text
+            sizes = {"hidden_size": 12, "num_attention_heads": 3, "intermediate_size": 20}
+            sizes |= {"num_hidden_layers": 4, "max_position_embeddings": POSITIONS}
+            sizes |= {"local_attention": 6, "global_attn_every_n_layers": 2, "local_rope_theta": 50}
+            sizes |= {"classifier_pooling": "mean", "pad_token_id": tokenizer.pad_token_id}
+            sizes |= {f"{name}_token_id": None for name in ("bos", "eos", "cls", "sep")}
         else:
             sizes = {"hidden_size": 12, "num_attention_heads": 3, "intermediate_size": 20}
             sizes |= {"num_hidden_layers": 2, "max_position_embeddings": POSITIONS + 2}
@@ -141,7 +178,8 @@ def test_a_bare_encoder_has_their_states_and_attention(relative, family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_tagger_reads_words_as_they_do_and_parts_them_from_punctuation(relative, family):
     theirs, _, folder = relative(family, "ForTokenClassification")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, add_prefix_space=True)
+    spacing = {} if family == "ModernBert" else {"add_prefix_space": True}  # which RoBERTa's needs
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **spacing)
     text, words = " Café,\nmy  😀 cat.", ["Café", ",", "my", "😀", "cat", "."]
     numbers = tokenizer(words, is_split_into_words=True).word_ids()
     best = outputs(theirs, tokenizer, words, is_split_into_words=True).logits[0].argmax(1).tolist()
@@ -170,7 +208,7 @@ def test_an_answer_is_the_span_that_their_logits_and_offsets_give(relative, fami
     assert ours["score"] == pytest.approx(score.item(), abs=1e-6)
 
 
-@pytest.mark.parametrize("family", FAMILIES[:2])
+@pytest.mark.parametrize("family", FAMILIES[:3])
 @pytest.mark.parametrize("answer", ["你好", "Café", "my cat", "dog"])
 def test_an_answer_is_marked_by_exactly_its_tokens(relative, family, answer):
     vocabulary = import_vocabulary(relative(family, "Model")[2])
@@ -204,7 +242,7 @@ def test_a_roberta_from_before_tokenizer_json_has_the_same_ids(relative, tmp_pat
         import_vocabulary(tmp_path)
 
 
-@pytest.mark.parametrize("family", FAMILIES[:2])
+@pytest.mark.parametrize("family", FAMILIES[:3])
 def test_sentences_join_to_the_ids_of_their_document_and_know_their_words(relative, family):
     _, tokenizer, folder = relative(family, "Model")
     vocabulary, document = import_vocabulary(folder), "My cat can see. The Cacao dog, a fly. We see"
@@ -220,7 +258,10 @@ def test_sentences_join_to_the_ids_of_their_document_and_know_their_words(relati
 
 @pytest.mark.parametrize(
     "family, head",
-    [*product(["Roberta", "DistilBert"], [*HEADS, "Model"]), ("XLMRoberta", HEADS[0])],
+    [
+        *product(["Roberta", "ModernBert", "DistilBert"], [*HEADS, "Model"]),
+        ("XLMRoberta", HEADS[0]),
+    ],
 )
 def test_an_export_is_the_model_that_was_imported(relative, tmp_path, family, head):
     original, _, folder = relative(family, head)
@@ -248,8 +289,9 @@ def test_an_export_is_the_model_that_was_imported(relative, tmp_path, family, he
     assert back.architecture == model.architecture
 
 
-def test_a_graph_takes_what_its_tokenizer_gives(relative, tmp_path):
-    theirs, _, folder = relative("DistilBert", "ForSequenceClassification")
+@pytest.mark.parametrize("family", FAMILIES[2:])
+def test_a_graph_takes_what_its_tokenizer_gives(relative, tmp_path, family):
+    theirs, _, folder = relative(family, "ForSequenceClassification")
     export_onnx(load_model(folder), tmp_path)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
     encoded = tokenizer(TEXTS, ["my cat"] * len(TEXTS), padding=True, return_tensors="pt")
@@ -259,7 +301,7 @@ def test_a_graph_takes_what_its_tokenizer_gives(relative, tmp_path):
     np.testing.assert_allclose(logits, theirs(**encoded).logits, atol=1e-4, strict=True)
 
 
-@pytest.mark.parametrize("family", ["Roberta", "DistilBert"])
+@pytest.mark.parametrize("family", ["Roberta", "ModernBert", "DistilBert"])
 def test_pretraining_goes_on_with_masked_tokens_alone(heedful, relative, texts, tmp_path, family):
     _, tokenizer, folder = relative(family, "ForMaskedLM")
     data, run = tmp_path / "data", tmp_path / "run"
@@ -292,6 +334,8 @@ def test_a_relative_learns_no_next_sentence_from_pairs(relative, instance_data):
         ("Roberta", "regression", "task=classification text=first text_pair=second label=score"),
         ("XLMRoberta", "tagging", "task=tagging"),
         ("DistilBert", "squad", "task=squad"),
+        ("ModernBert", "regression", "task=classification text=first text_pair=second label=score"),
+        ("ModernBert", "tagging", "task=tagging"),
     ],
 )
 def test_fine_tuning_starts_from_its_encoder(
@@ -305,6 +349,55 @@ def test_fine_tuning_starts_from_its_encoder(
     start, end = (load_model(each).head.bert.state_dict() for each in (folder, run))
     assert_close(end, start, atol=1e-3, rtol=0)
     assert not any(end[key].equal(start[key]) for key in start if key.endswith("weight"))
+    if (family, name) == ("ModernBert", "tagging"):  # words get their space, here and there
+        heedful("export", f"checkpoint={run}", "format=huggingface", f"out={tmp_path}/out")
+        words, original = ["my", "cat"], relative(family, "ForMaskedLM")[1]
+        spaced = original(" my cat").input_ids
+        exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+        assert exported(words, is_split_into_words=True).input_ids == spaced
+        for model in map(load_model, (run, tmp_path / "out")):
+            assert [*chain(*model.vocabulary.encode_words(words))] == spaced[1:-1]
+            assert model.vocabulary.encode(["my"]) == [original("my").input_ids[1:-1]]
+
+
+def test_a_modernbert_is_read_from_either_form_of_its_config(relative, tmp_path):
+    folder = shutil.copytree(relative("ModernBert", "ForSequenceClassification")[2], tmp_path / "m")
+    config, expected = json.loads((folder / "config.json").read_text()), load_model(folder)
+
+    def load(**changes):
+        (folder / "config.json").write_text(json.dumps(config | changes))
+        return load_model(folder)
+
+    first = {"layer_types": None, "rope_parameters": None, "global_attn_every_n_layers": 2}
+    assert load(**first, local_rope_theta=50).architecture == expected.architecture
+    assert load(**first, local_rope_theta=None).architecture.config.local_theta == 160_000
+    with pytest.raises(InputError, match="layer_types=irregular"):
+        load(layer_types=["sliding_attention", *["full_attention"] * 3])
+    with pytest.raises(InputError, match="rope_type=yarn"):
+        load(rope_scaling={"rope_type": "yarn", "factor": 2})
+
+
+def test_a_modernbert_has_their_gradients_with_the_first_token_and_a_global_last_layer(
+    relative, tmp_path
+):
+    _, tokenizer, folder = relative("ModernBert", "ForSequenceClassification")
+    changes = {
+        "classifier_pooling": "cls",
+        "layer_types": ["full_attention", *["sliding_attention"] * 2, "full_attention"],
+    }
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(folder, **changes)
+    theirs.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    model = load_model(tmp_path)
+    ((_, inputs),) = TextEncoder(model).batches(tokenizer(TEXTS).input_ids)
+    model.network(inputs).square().sum().backward()
+    theirs(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits.square().sum().backward()
+    assert_close(
+        model.head.bert.words.weight.grad,
+        theirs.get_input_embeddings().weight.grad,
+        atol=1e-4,
+        rtol=1e-4,
+    )
 
 
 def test_a_bert_with_the_vocabulary_of_xlm_r_has_one_segment(relative, their_bert):

@@ -25,5 +25,5 @@ class CountingHead(Head):
     def forward(self, inputs):
         return self.rate(self.bert(inputs))[:, 0]
 
-    def from_padded(self, states):
+    def from_padded(self, states, visible):
         return (self.rate(states[:, 0]),)
