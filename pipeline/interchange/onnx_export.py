@@ -58,9 +58,7 @@ class _Padded(nn.Module):
 def as_exported(model: Model) -> Model:
     """A head that has no graph, such as the masked LM, leaves the encoder alone."""
     if not isinstance(model.network, Head):
-        raise InputError(
-            f"format=onnx takes an encoder, and {model.origin} is a {model.task} model."
-        )
+        raise InputError(f"format=onnx takes a BERT, and {model.origin} is a {model.task} model.")
     if model.network.onnx_outputs:
         return model
     config = HeadlessConfig(pooler=False)
