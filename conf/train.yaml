@@ -22,12 +22,14 @@ defaults:
 data: ???                 # a prepared folder, which also sets the task
 out: ???                  # the run folder
 init: null                # a checkpoint to start from; it sets the architecture
+freeze: null              # keep the embeddings and the encoder's first N layers fixed
 overwrite: false          # start anew, whatever run out= holds
 seed: 0
 batch_tokens: null        # real tokens in a step over all ranks; target tokens in translation
 micro_batch_tokens: null  # most tokens in one forward pass of a rank; lower it to save memory
 average: 0.1              # the model is the weights' average over this share of the steps; 0 is off
 validate_every: null      # steps
+monitor: null             # the validation score that chooses the best model, such as f1 or loss
 patience: null            # stop after so many steps with no better validation score; null never
 checkpoint_every: null    # steps; null is every 10 minutes. Each validation saves too
 log_every: null           # steps between rows of metrics.csv

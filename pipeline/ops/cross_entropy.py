@@ -104,10 +104,10 @@ class _FusedLoss(torch.autograd.Function):
         x = _with_column(states, counts, dtype)
         matrix = _with_column(weight, bias, dtype, _spare_rows(weight))
         grad_states, losses = torch.empty_like(states), torch.empty_like(counts)
-        as_it_stands = x.is_cpu and not SUM_TRANSPOSED
-        grad_matrix = (
-            weight.new_zeros(matrix.shape).T if as_it_stands else weight.new_zeros(matrix.T.shape)
-        )
+        learns = ctx.needs_input_grad[1]  # of a fixed matrix, only the bias's column is summed
+        summed = x if learns else x[:, width:]
+        shape, as_it_stands = (summed.size(1), len(matrix)), x.is_cpu and not SUM_TRANSPOSED
+        grad_matrix = weight.new_zeros(shape[::-1]).T if as_it_stands else weight.new_zeros(shape)
         chunks = _chunks(states, weight)
         buffer = x.new_empty(len(x[chunks[0]]) if chunks else 0, len(matrix))
         with torch.autocast(states.device.type, enabled=False):
@@ -116,12 +116,12 @@ class _FusedLoss(torch.autograd.Function):
                 grad_logits, losses[rows] = _softmax_minus_target(logits, labels[rows], smoothing)
                 grad_states[rows] = grad_logits @ matrix[:, :width]
                 if grad_matrix.dtype == dtype:
-                    grad_matrix.addmm_(x[rows].T, grad_logits)
+                    grad_matrix.addmm_(summed[rows].T, grad_logits)
                 else:
-                    grad_matrix += x[rows].T @ grad_logits
+                    grad_matrix += summed[rows].T @ grad_logits
             grad_weight, grad_bias = (
-                grad_matrix[:width, :size].T.contiguous(),
-                grad_matrix[width, :size],
+                grad_matrix[:-ALIGNMENT, :size].T.contiguous(),
+                grad_matrix[-ALIGNMENT, :size],
             )
             plain = losses @ counts
             smoothed = plain.clone()
@@ -131,7 +131,8 @@ class _FusedLoss(torch.autograd.Function):
                 above = (states * (weight[labels] - mean)).sum(1) + bias[labels] - bias.mean()
                 smoothed.add_(above @ counts, alpha=smoothing)
                 grad_states.sub_(mean, alpha=smoothing)
-                grad_weight.sub_(states.sum(0), alpha=smoothing / size)
+                if learns:
+                    grad_weight.sub_(states.sum(0), alpha=smoothing / size)
                 grad_bias = grad_bias.sub(counts.sum(), alpha=smoothing / size)
         ctx.save_for_backward(grad_states.mul_(counts[:, None]), grad_weight, grad_bias)
         ctx.mark_non_differentiable(plain)
@@ -141,7 +142,8 @@ class _FusedLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise NotImplementedError("heedful's loss has no second derivative (create_graph)")
-        return *torch._foreach_mul(ctx.saved_tensors, scale), None, None
+        of_states, of_weight, of_bias = torch._foreach_mul(ctx.saved_tensors, scale)
+        return of_states, of_weight if ctx.needs_input_grad[1] else None, of_bias, None, None
 
 
 def _softmax_minus_target(

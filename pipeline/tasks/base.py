@@ -108,7 +108,14 @@ class Task(LightningModule, ABC):
     @property
     @abstractmethod
     def monitor(self) -> str:
-        """The score that chooses the best model. Only a loss is to be low."""
+        """The score that chooses the best model. Only a loss is to be low.
+
+        A stored run that names none goes on with this one, so a later rule goes in `monitor_for`.
+        """
+
+    def monitor_for(self, data: PreparedFolder) -> str:
+        """That of a new run on this data, unless `monitor=` is given. The run stores it."""
+        return self.monitor
 
     @classmethod
     @abstractmethod

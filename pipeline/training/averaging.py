@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import torch
@@ -28,7 +29,10 @@ class WeightAveraging(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
         if self.share:
-            self._weights = list(pl_module.parameters())
+            learns = [weight.requires_grad for weight in pl_module.parameters()]
+            self._weights = list(compress(pl_module.parameters(), learns))
+            if len(self._averages) == len(learns):  # a stored run may have those of fixed weights
+                self._averages = list(compress(self._averages, learns))
             loaded = (each.to(pl_module.device) for each in self._averages)
             averages = list(map(laid_out_like, self._weights, loaded)) or self._weights
             self._averages = [each.detach().clone() for each in averages]

@@ -21,17 +21,18 @@ class BestModel(Callback):
     state_key = "Selection"  # in stored checkpoints, whatever the class is called
 
     def __init__(
-        self, task: Task, path: Path, averaging: WeightAveraging, patience: int | None
+        self, task: Task, path: Path, averaging: WeightAveraging, monitor: str, patience: int | None
     ) -> None:
+        self.monitor = monitor
         self.task, self.path, self.averaging, self.patience = task, path, averaging, patience
         self.merit: list[float] = [-math.inf]
         self.best_step = 0
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        step, scores, monitor = trainer.global_step, self.task.scores, self.task.monitor
+        step, scores, monitor = trainer.global_step, self.task.scores, self.monitor
         merit: list[float] = [step]
         if scores:  # the loss settles a tie, as between two models with a BLEU of 0
-            sign = -1 if monitor == "loss" else 1
+            sign = -1 if monitor.endswith("loss") else 1
             merit = [sign * scores[monitor], -scores.get("loss", 0.0)]
         if merit > self.merit or not self.best_step:
             self.merit, self.best_step = merit, step

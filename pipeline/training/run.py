@@ -28,12 +28,14 @@ from heedful.pipeline.training.checkpoints import Checkpointing, read_checkpoint
 from heedful.pipeline.training.compiling import Compiling, compiles, compiles_statically
 from heedful.pipeline.training.curves import draw_curves
 from heedful.pipeline.training.data import RunData
+from heedful.pipeline.training.freezing import freeze
 from heedful.pipeline.training.metrics_log import MetricsLog
 from heedful.pipeline.training.new_model import architecture_for, new_model
 from heedful.pipeline.training.optimizers import LearningRateSchedule, build_optimizer
 from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
 from heedful.pipeline.training.run_folder import CONFIG_HEADING, RunFolder
+from heedful.pipeline.training.scoring import require_score
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import recompute_activations
 from heedful.pipeline.training.trainer import build_trainer, explaining_failures, quiet_lightning
@@ -72,8 +74,14 @@ class Run:
             self.done = self.earlier["run"]["ended"] and self.recipe.steps == steps
 
         model = new_model(task_type, prepared, self.recipe.architecture, init, given.seed)
+        if given.freeze is not None:
+            freeze(model.network, given.freeze)
         self.task = task_type(model, task_config, Fitting(self._optimizer, logs_metrics=False))
         self.parameters = sum(weight.numel() for weight in self.task.parameters())
+        if self.earlier is None:
+            self.monitor = given.monitor or self.task.monitor_for(prepared)
+        else:
+            self.monitor = stored.get("monitor") or self.task.monitor
         self.placement = Placement.of(given, self.recipe)
         asked = given.compile or given.cuda_graphs
         self.compiled = asked and compiles(model.network, self.placement.accelerator)
@@ -88,6 +96,8 @@ class Run:
             workers=self.placement.workers,
             static_length=model.max_length if static else None,
         )
+        if given.monitor and self.earlier is None and self.data.valid is not None:
+            require_score(self.task, self.data.valid, given.monitor)
 
     @property
     def unread(self) -> list[str]:
@@ -107,6 +117,7 @@ class Run:
         idle = [
             key for key in ("compile", "cuda_graphs") if getattr(given, key) and not self.compiled
         ]
+        idle += ["monitor"] * (self.data.valid is None)
         return [*idle, *(f"{group}.{key}" for group, keys in groups.items() for key in keys)]
 
     @quiet_lightning()
@@ -128,10 +139,10 @@ class Run:
         metrics = MetricsLog(
             self.task, self.data, folder.metrics_csv, recipe.log_every, progress.show
         )
-        best = BestModel(self.task, folder.model, averaging, settings.patience)
+        best = BestModel(self.task, folder.model, averaging, self.monitor, settings.patience)
         identity = {
             "given": as_dict(settings),
-            "resolved": filled_in(settings, recipe, self.placement),
+            "resolved": self._resolved,
             "fingerprint": self.prepared.fingerprint,
         }
         saving = Checkpointing(folder.checkpoint, settings.checkpoint_every, identity, metrics)
@@ -163,6 +174,10 @@ class Run:
                 self._finish(trainer.strategy.root_device)
             return dict(json.loads(folder.metrics_json.read_text(encoding="utf-8")))
 
+    @property
+    def _resolved(self) -> dict[str, Any]:
+        return filled_in(self.settings, self.recipe, self.placement) | {"monitor": self.monitor}
+
     def _optimizer(self, task: Task) -> Optimizer:
         return build_optimizer(
             task.network,
@@ -184,9 +199,7 @@ class Run:
         settings, folder = self.settings, self.folder
         if trainer.is_global_zero:
             config = f"{CONFIG_HEADING}, with the nulls filled in.\n" + yaml.safe_dump(
-                filled_in(settings, self.recipe, self.placement),
-                sort_keys=False,
-                allow_unicode=True,
+                self._resolved, sort_keys=False, allow_unicode=True
             )
             if self.earlier is None:
                 folder.start_anew(settings.overwrite, config)
@@ -206,6 +219,11 @@ class Run:
             f"epochs) with {self.settings.optimizer.name}, on {trainer.world_size} x "
             f"{placement.accelerator} in {placement.precision}."
         )
+        if self.settings.freeze is not None:
+            fixed = sum(each.numel() for each in self.task.parameters() if not each.requires_grad)
+            log.info(f"{fixed:,} of the parameters stay fixed.")
+            if self.settings.init is None:
+                log.warning("Without init=, freeze= keeps those weights at their random start.")
         if self.earlier is not None:
             log.info(f"Going on from step {self.earlier['global_step']:,}.")
 
@@ -217,7 +235,7 @@ class Run:
         if self.data.valid is not None:
             model = load_on_device(self.folder.model, device)
             scores = type(self.task)(model).score_split(self.prepared, self.data.valid.split)
-        draw_curves(rows, self.task.monitor, self.folder.curves)
+        draw_curves(rows, self.monitor, self.folder.curves)
         metrics = scores | {
             "train_loss": rows[-1]["train_loss"],
             "steps": checkpoint["global_step"],

@@ -83,12 +83,14 @@ class Settings:
     data: str
     out: str
     init: str | None = None
+    freeze: Annotated[int, Range(0)] | None = None
     overwrite: bool = False
     seed: Annotated[int, Range(0, 2**63 - 1)] = 0
     batch_tokens: Count | None = None
     micro_batch_tokens: Count | None = None
     average: Share = 0.1
     validate_every: Count | None = None
+    monitor: str | None = None
     patience: Count | None = None
     checkpoint_every: Count | None = None
     log_every: Count | None = None

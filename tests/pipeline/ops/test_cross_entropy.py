@@ -22,6 +22,9 @@ def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(
     plain = cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
     found, expected = ([y, *torch.autograd.grad(0.3 * y, inputs)] for y in (ours, plain))
     torch.testing.assert_close(found, expected)
+    states, weight, bias = inputs
+    fixed = losses.linear_cross_entropy(states, weight.detach(), bias, labels, smoothing)[0]
+    torch.testing.assert_close(torch.autograd.grad(0.3 * fixed, (states, bias)), expected[1::2])
     each, correct = losses.label_scores(*inputs, labels)
     torch.testing.assert_close(each, cross_entropy(logits, labels, reduction="none"))
     torch.testing.assert_close(unsmoothed, each.sum())
