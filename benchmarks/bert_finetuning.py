@@ -2,11 +2,12 @@
 
     python benchmarks/bert_finetuning.py DATA sst2 mrpc stsb squad wnut17 --seeds 3
 
-DATA holds sst2/, mrpc/, stsb/, squad-v1.1/ and wnut17/, with the file names below. Both sides train
-on the whole training file, keep their last model and are scored once on the held-out file, so
-neither chooses a model by it. Both train in the same precision, with the same malloc settings.
-Time is the CPU time of this process from raw files to a trained model, or with a GPU the time on
-the wall clock. Prints a JSON object for each run. The peer needs transformers and accelerate.
+DATA holds sst2/, mrpc/, stsb/, squad-v1.1/, wnut17/ and goemotions/, with the file names below. The
+last has no peer, and chooses its threshold on a part of the training file. Otherwise both sides
+train on the whole training file, keep their last model and are scored once on the held-out file, so
+neither chooses a model by it. Both train in the same precision, with the same malloc settings. Time
+is the CPU time of this process from raw files to a trained model, or with a GPU the time on the
+wall clock. Prints a JSON object for each run. The peer needs transformers and accelerate.
 """
 
 import argparse
@@ -57,6 +58,12 @@ DATA_SETS = {
         "squad", "squad-v1.1/train-subset-v1.1.json.gz", "squad-v1.1/dev-v1.1.json.gz", {}
     ),
     "wnut17": DataSet("tagging", "wnut17/wnut17train.conll", "wnut17/emerging.test.annotated", {}),
+    "goemotions": DataSet(
+        "classification",
+        "goemotions/train.tsv.gz",
+        "goemotions/dev.tsv.gz",
+        {"text": "0", "label": "1", "header": "false", "labels": "multiple"},
+    ),
 }
 
 clock: Callable[[], float] = time.perf_counter if torch.cuda.is_available() else time.process_time
@@ -74,7 +81,12 @@ def ours(
 ) -> dict[str, Any]:
     began = clock()
     command(
-        *("prepare", f"task={data.task}", f"input={options.data / data.train}", "valid_size=0"),
+        *(
+            "prepare",
+            f"task={data.task}",
+            f"input={options.data / data.train}",
+        ),
+        *["valid_size=0"] * ("labels" not in data.columns),  # a threshold needs validation data
         *(f"{key}={column}" for key, column in data.columns.items()),
         *(f"vocabulary={options.model}", f"out={work / 'data'}"),
     )
@@ -132,7 +144,11 @@ def main() -> None:
             for side in options.sides:
                 with tempfile.TemporaryDirectory() as work:
                     figures = SIDES[side](options, DATA_SETS[name], seed, Path(work))
-                rounded = {key: round(value, 2) for key, value in figures.items()}
+                rounded = {
+                    key: round(value, 2)
+                    for key, value in figures.items()
+                    if isinstance(value, float)
+                }
                 print(json.dumps({"set": name, "side": side, "seed": seed} | rounded), flush=True)
 
 

@@ -174,7 +174,7 @@ class Squad(Peer):
             n, spans = encoded["overflow_to_sample_mapping"][window], encoded["offset_mapping"]
             answer = questions[n]["context"][spans[window][first][0] : spans[window][last][1]]
             best[n] = max(best[n], (sums.max(), answer))
-        given, wanted = [], []
+        self.answers, given, wanted = [answer for _, answer in best], [], []
         for asked, (_, answer) in zip(questions, best, strict=True):
             references = [each["text"] for each in asked["answers"]]
             given.append({"id": asked["id"], "prediction_text": answer})
