@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,12 @@ from heedful.pipeline.ops.packed import Packed, pad
 from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls, side_by_side
 from heedful.pipeline.schema import Count
 
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "swish": nn.SiLU,
+    "gelu": nn.GELU,
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(TranslatorConfig):
@@ -32,6 +38,10 @@ class TransformerConfig(TranslatorConfig):
     decoder_layers: Count
     pre_norm: bool = True
     tied: bool = True
+    # Where Marian's models may differ from the paper.
+    activation: Literal["relu", "swish", "gelu"] = "relu"
+    sines_first: bool = False
+    scaled_embeddings: bool = True
 
     @property
     def activation_bytes(self) -> int:
@@ -172,12 +182,16 @@ class DecoderBlock(nn.Module):
         return self.around_feed_forward.after(x, self.feed_forward(hidden))
 
 
-def positional_encoding(length: int, like: Tensor) -> Tensor:
-    """Section 3.5: PE(p, 2i) = sin(p / 10000^(2i / D)), and PE(p, 2i + 1) is its cosine."""
+def positional_encoding(length: int, like: Tensor, sines_first: bool = False) -> Tensor:
+    """Section 3.5: PE(p, 2i) = sin(p / 10000^(2i / D)), and PE(p, 2i + 1) is its cosine.
+
+    With `sines_first`, all the cosines follow all the sines.
+    """
     width = like.size(-1)
     arange = partial(torch.arange, device=like.device, dtype=like.dtype)
     angles = arange(length)[:, None] * 10_000 ** (arange(0, width, 2) / -width)
-    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
+    waves = torch.stack([angles.sin(), angles.cos()], 1 if sines_first else 2)
+    return waves.flatten(1)[:, :width]
 
 
 class TransformerState(NamedTuple):
@@ -201,11 +215,13 @@ class Transformer(Seq2Seq[TransformerState]):
             tied=config.tied,
         )
         self.config = config
+        if not config.scaled_embeddings:
+            self.embeddings.scale = 1.0
         block = BlockConfig(
             width=config.width,
             heads=config.heads,
             feed_forward=config.feed_forward,
-            activation=partial(nn.ReLU, inplace=True),
+            activation=_ACTIVATIONS[config.activation],
             dropout=config.dropout,
             attention_dropout=0.0,
             pre_norm=config.pre_norm,
@@ -240,7 +256,7 @@ class Transformer(Seq2Seq[TransformerState]):
         return memory
 
     def _encoding(self, length: int) -> Tensor:
-        return positional_encoding(length, self.embeddings.target.weight)
+        return positional_encoding(length, self.embeddings.target.weight, self.config.sines_first)
 
     # Search: the same decoder, a token at a time.
 

@@ -115,8 +115,17 @@ class _RobertaSpecials(SpecialTokens):
         return replace(super().template, between=(self.end, self.end), second_segment=0)
 
 
+class _MarianSourceSpecials(SpecialTokens):
+    @property
+    def template(self) -> Template[str]:
+        """Only the decoder reads the start token."""
+        return replace(super().template, before=())
+
+
 BERT_SPECIALS = SpecialTokens(pad="[PAD]", unk="[UNK]", start="[CLS]", end="[SEP]", mask="[MASK]")
 ROBERTA_SPECIALS = _RobertaSpecials(
     pad="<pad>", unk="<unk>", start="<s>", end="</s>", mask="<mask>"
 )
 TRANSLATION_SPECIALS = SpecialTokens(pad="<pad>", unk="<unk>", start="<start>", end="<end>")
+MARIAN_TARGET = SpecialTokens(pad="<pad>", unk="<unk>", start="<pad>", end="</s>")
+MARIAN_SOURCE = _MarianSourceSpecials(**vars(MARIAN_TARGET))
