@@ -1,7 +1,7 @@
 """The largest input that we take. Each limit is far above real data; docs/inputs.md lists them."""
 
 MAX_LINE_CHARACTERS = 16_000_000  # also of a table's row: one record may hold a whole book
-MAX_SENTENCE_CHARACTERS = 100_000  # one side of a pair, or one text of a labelled record
+MAX_SENTENCE_CHARACTERS = 100_000  # a side of a pair, or what is read of a text to classify
 MAX_JSON_CHARACTERS = 256_000_000  # a file that is one JSON value has to be held in memory
 MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
 MAX_SHEET_ROWS = 1_048_576  # Excel's own limit

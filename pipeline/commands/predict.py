@@ -5,7 +5,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from heedful.pipeline.commands.config import CommandLine
@@ -19,6 +18,7 @@ from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.queries import Query, QuerySource
 from heedful.preprocessing.storage.writing import reporting_failure_to_write
@@ -77,12 +77,23 @@ def run(line: CommandLine) -> None:
         writing_results(settings.output) as write,
         attention_folder(settings.attention, live) as pictures,
     ):
-        while chunk := list(islice(queries, min(at_once, sys.maxsize))):
+        while chunk := _next_chunk(queries, at_once):
             predictions = _predictions(reader, chunk, settings)
             if pictures is not None:
                 quietly = [query._replace(where="") for query in chunk]
                 pictures.add(map(reader.attention, reader.encode(quietly)))
             write(map(with_kept, predictions, (query.kept for query in chunk)))
+
+
+def _next_chunk(queries: Iterator[Query], most: int) -> list[Query]:
+    """Fewer where they are long, so that memory holds about one line of the greatest length."""
+    chunk, characters = [], 0
+    for query in queries:
+        chunk.append(query)
+        characters += sum(map(len, query.texts))
+        if len(chunk) == most or characters > MAX_LINE_CHARACTERS:
+            break
+    return chunk
 
 
 def _check(settings: Settings) -> None:

@@ -27,7 +27,7 @@ from heedful.preprocessing.readers.tables import read_table
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.stages.labelled import Info
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
-from heedful.preprocessing.stages.texts import TextStage, check_length, counted
+from heedful.preprocessing.stages.texts import TextStage, counted
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
 from heedful.preprocessing.utils.arrays import Array
@@ -157,8 +157,7 @@ class ClassificationStage(TextStage):
             account=account,
             listed=["label"],
         ):
-            check_length(texts, file, line)
-            yield Labelled(texts, label, file, line)
+            yield Labelled(self.starts(texts), label, file, line)
 
     def _is_real(self, places: dict[str, str]) -> bool:
         if self.labels != "auto":

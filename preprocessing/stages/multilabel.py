@@ -18,7 +18,7 @@ from heedful.preprocessing.readers.label_lists import (
     read_label_names,
 )
 from heedful.preprocessing.stages.labelled import Info
-from heedful.preprocessing.stages.texts import TextStage, check_length, counted
+from heedful.preprocessing.stages.texts import TextStage, counted
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
 
@@ -118,7 +118,6 @@ class MultiLabelStage(TextStage):
             encoding=self.encoding,
             account=account,
         ):
-            check_length(texts, file, line)
             if names is not None and (unknown := [each for each in labels if each not in named]):
                 raise InputError(
                     f"{place(file, line)}: the label {unknown[0][:40]!r} is not one of the "
@@ -126,4 +125,4 @@ class MultiLabelStage(TextStage):
                     "label=, label_separator= and label_names=."
                 )
             distinct = dict.fromkeys(named.get(label, label) for label in labels)
-            yield MultiLabelled(texts, list(distinct), file, line)
+            yield MultiLabelled(self.starts(texts), list(distinct), file, line)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.readers.columns import listing
-from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
 from heedful.preprocessing.readers.tables import open_table
 from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage, R
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.windows import encode_starts, start_of
 
 _LABELS_SHOWN = 12
 
@@ -42,13 +42,17 @@ class TextStage(LabelledStage):
         return list(record.texts)
 
     def encode(self, vocabulary: Vocabulary, info: Info, records: list[R]) -> Encoded:
-        sides = map(vocabulary.encode, zip(*(record.texts for record in records), strict=True))
+        starts = encode_starts(vocabulary, [record.texts for record in records], self.max_length)
         encoded = Encoded()
-        for target, *parts in zip(self.targets(info, records), *sides, strict=True):
+        for target, (parts, _) in zip(self.targets(info, records), starts, strict=True):
             ids, cut = vocabulary.template.fit(parts, self.max_length)
             encoded.add(ids, target)
             encoded.changed["records_cut_to_max_length"] += cut
         return encoded
+
+    def starts(self, texts: list[str]) -> list[str]:
+        """What is kept of a row as it is read."""
+        return [start_of(text, self.max_length) for text in texts]
 
     def named_columns(self, pattern: str) -> dict[str, str]:
         """Those of the texts, and last that of the labels."""
@@ -64,15 +68,6 @@ class TextStage(LabelledStage):
         if len(set(columns.values())) < len(columns):
             raise InputError(f"{'=, '.join(columns)}= must each name a column of its own.")
         return columns
-
-
-def check_length(texts: list[str], file: str, line: int) -> None:
-    if max(map(len, texts)) > MAX_SENTENCE_CHARACTERS:
-        raise InputError(
-            f"{place(file, line)}: the text is longer than the limit of "
-            f"{MAX_SENTENCE_CHARACTERS:,} characters. Shorten it: BERT reads only the "
-            "first max_length tokens."
-        )
 
 
 def counted(labels: list[str], counts: Counter[str]) -> str:

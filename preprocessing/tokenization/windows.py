@@ -12,6 +12,9 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 # The default limits, as in BERT's own SQuAD script.
 WINDOW_TOKENS, QUESTION_TOKENS, ANSWER_TOKENS = 384, 64, 30
+_SPARE_TOKENS = (
+    128  # a cut changes only the last few, or the 100 pieces of WordPiece's longest word
+)
 
 
 class ContextWindow(NamedTuple):
@@ -87,6 +90,32 @@ def word_windows(vocabulary: Vocabulary, words: Sequence[str], max_length: int) 
 def start_of(text: str, tokens: int) -> str:
     """More than enough for so many tokens. Encoding takes 200 bytes for each character."""
     return text[: max(MAX_SENTENCE_CHARACTERS, 20 * tokens)]
+
+
+def encode_starts(
+    vocabulary: Vocabulary, records: Sequence[Sequence[str]], tokens: int
+) -> list[tuple[list[list[int]], bool]]:
+    """For each text or pair, ids that are right for the first `tokens`, and whether they are all.
+
+    The rest of a long text costs nothing.
+    """
+    first = 6 * (tokens + _SPARE_TOKENS)  # characters
+    rows = iter(vocabulary.encode([text[:first] for texts in records for text in texts]))
+    found = []
+    for texts in records:
+        parts, size = [next(rows) for _ in texts], first
+        starts = [start_of(text, tokens) for text in texts]
+        while cut := [at for at, start in enumerate(starts) if len(start) > size]:
+            # Of a pair, the text with more tokens gets an odd one, so the shorter is read whole.
+            whole = [len(part) for at, part in enumerate(parts) if at not in cut]
+            needed = _SPARE_TOKENS + max([tokens, *whole])
+            if len(cut) == 1 and len(parts[cut[0]]) >= needed:
+                break
+            size *= 4
+            for at in cut:
+                (parts[at],) = vocabulary.encode([starts[at][:size]])
+        found.append((parts, not cut and starts == list(texts)))
+    return found
 
 
 def _bounds(length: int, room: int, stride: int) -> list[tuple[int, int]]:

@@ -1,0 +1,44 @@
+from random import Random
+
+import pytest
+
+from heedful.preprocessing.stages.classification import ClassificationStage
+from heedful.preprocessing.stages.multilabel import MultiLabelStage
+from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.windows import encode_starts
+
+
+@pytest.fixture
+def entries(bert_entries):
+    return bert_entries("a", "##a", "b", "##b", "ab", "你")
+
+
+def test_reading_only_the_start_gives_the_record_of_the_whole(entries):
+    vocabulary, random = import_vocabulary(entries), Random(0)
+    parts = ["a ", "ab ", "abba", "你", " " * 300, "\u200b" * 90, "b" * 99, "b" * 400 + " "]
+    for _ in range(60):
+        kinds = random.sample(parts, 3)
+        sizes = random.choices([2, 40, 400], k=random.choice([1, 2]))
+        texts = ["".join(random.choices(kinds, k=size))[:20_000] for size in sizes]
+        ((found, is_all),) = encode_starts(vocabulary, [texts], 16)
+        whole = vocabulary.encode(texts)
+        assert vocabulary.template.fit(found, 16) == vocabulary.template.fit(whole, 16)
+        assert found == whole or not is_all
+
+
+def test_the_rest_of_a_long_text_is_never_encoded(entries, monkeypatch):
+    vocabulary, seen = import_vocabulary(entries), []
+    encode = vocabulary.encode
+    monkeypatch.setattr(vocabulary, "encode", lambda texts: seen.extend(texts) or encode(texts))
+    encode_starts(vocabulary, [["ab " * 1_000_000], ["a b", "你" * 1_000_000]], 128)
+    assert sum(map(len, seen)) < 4_000
+
+
+@pytest.mark.parametrize("stage", [ClassificationStage, MultiLabelStage])
+def test_a_long_text_is_cut_and_counted(stage, entries, write, prepared, records):
+    path = write("a.tsv", f"text\tlabel\nb {'a ' * 500_000}\tx\nab\ty\n")
+    settings = {"text": "text", "label": "label", "vocabulary": entries, "max_length": 6}
+    folder = prepared(stage, input=path, valid_input=path, **settings)
+    assert records(folder)[0]["tokens"] == ["[CLS]", "b", "a", "a", "a", "[SEP]"]
+    assert folder.report["changed"] == {"records_cut_to_max_length": 1}
+    assert len(records(folder, "valid")[0]["texts"][0]) == 100_000
