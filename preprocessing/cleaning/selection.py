@@ -1,12 +1,15 @@
-"""Choosing records by 64-bit hashes of their text: repeats, a validation split, a sample."""
+"""Choosing records by 64-bit hashes of their text: repeats, a validation split, a sample.
+
+A corpus may have a billion records, so whatever needs several arrays goes a block at a time.
+"""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from heedful.preprocessing.utils.arrays import Array, random_bits
+from heedful.preprocessing.utils.arrays import Array, blocks_of, index_type, random_bits
 
 DEFAULT_VALID_SHARE = 0.05
 DEFAULT_VALID_RECORDS = 2_000
@@ -24,10 +27,9 @@ def document_key(text: str) -> int:
 
 def repeats(keys: Array) -> Array:
     """True where a key has occurred before."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
     repeated = np.zeros(len(keys), bool)
-    repeated[order[1:]] = ordered[1:] == ordered[:-1]
+    for later, _ in _recurrences(keys):
+        repeated[later] = True
     return repeated
 
 
@@ -52,16 +54,43 @@ def choose_validation(keys: Sequence[Array], count: int, seed: int) -> Array:
 
     `keys` has an array of `text_key`s for each text column.
     """
-    groups = linked_groups(keys)
-    sizes = np.bincount(groups, minlength=len(groups)).astype(np.int32)
-    candidates = np.flatnonzero((sizes > 0) & (sizes <= count)).astype(np.int32)
-    order = np.argsort(random_bits(keys[0][candidates], seed), kind="stable")
+    return choose_groups(linked_groups(keys), keys[0], count, seed)
+
+
+def choose_groups(groups: Array, keys: Array, count: int, seed: int) -> Array:
+    """`choose_validation`, given the `linked_groups` and the keys that decide their order."""
+    sizes = np.zeros_like(groups)
+    for block in blocks_of(len(groups)):
+        np.add.at(sizes, groups[block], sizes.dtype.type(1))
+    candidates = (
+        block.start + np.flatnonzero((sizes[block] > 0) & (sizes[block] <= count))
+        for block in blocks_of(len(groups))
+    )
     chosen = np.zeros(len(groups), bool)
-    for group in candidates[order[: 4 * count]].tolist():
+    for group in draw(((each, keys[each]) for each in candidates), 4 * count, seed).tolist():
         if sizes[group] <= count:
             chosen[group] = True
             count -= sizes[group]
     return chosen[groups]
+
+
+def draw(blocks: Iterable[tuple[Array, Array]], count: int, seed: int) -> Array:
+    """The first `count` of many indices, in the random order that their keys and the seed give."""
+    held = [(np.zeros(0, np.int64), np.zeros(0, np.uint64))]
+    highest = np.uint64(2**64 - 1)
+
+    def lowest() -> tuple[Array, Array]:
+        indices, bits = map(np.concatenate, zip(*held, strict=True))
+        order = np.argsort(bits, kind="stable")[:count]
+        return indices[order], bits[order]
+
+    for indices, keys in blocks if count else ():
+        bits = random_bits(keys, seed)
+        held.append((indices[bits <= highest], bits[bits <= highest]))
+        if sum(len(each) for each, _ in held) > 2 * count:
+            held = [lowest()]
+            highest = held[0][1][-1]
+    return lowest()[0]
 
 
 def is_stratified(chosen: Array, classes: Array) -> bool:
@@ -112,27 +141,52 @@ def _quotas(totals: Array, count: int) -> Array:
     return np.asarray(quotas)
 
 
-def linked_groups(keys: Sequence[Array]) -> Array:
-    """For each record, the first record that a chain of shared texts links it to."""
-    groups = np.arange(len(keys[0]), dtype=np.int32)
-    columns = [_first_with_same_key(column) for column in keys]
-    while True:
-        before = groups
-        for first in columns:
-            lowest = groups.copy()
-            np.minimum.at(lowest, first, groups)
-            groups = lowest[first]
-        np.minimum.at(groups, before, groups.copy())  # lets long chains close in a few rounds
-        groups = groups[groups]
-        if np.array_equal(groups, before):
-            return groups
+def linked_groups(keys: Iterable[Array]) -> Array:
+    """For each record, the first record that a chain of shared texts links it to.
+
+    It holds one column of `keys` at a time.
+    """
+    parents = np.zeros(0, np.int32)  # a forest, in which each points to an earlier one or itself
+    for column in keys:
+        if not len(parents):
+            parents = np.arange(len(column), dtype=index_type(len(column)))
+        for one, other in _recurrences(column):
+            while len(one):
+                one, other = _roots(parents, one), _roots(parents, other)
+                apart = one != other
+                one, other = np.maximum(one, other)[apart], np.minimum(one, other)[apart]
+                np.minimum.at(parents, one, other)
+        del column
+    for block in blocks_of(len(parents)):
+        _roots(parents, block)
+    return parents
 
 
-def _first_with_same_key(keys: Array) -> Array:
-    order = np.argsort(keys, kind="stable").astype(np.int32)
-    ordered = keys[order]
-    run_start = np.arange(len(keys), dtype=np.int32)
-    run_start[1:][ordered[1:] == ordered[:-1]] = 0
-    first = np.empty_like(order)
-    first[order] = order[np.maximum.accumulate(run_start)]
-    return first
+def _roots(parents: Array, records: Array | slice) -> Array:
+    """The records then point straight to them."""
+    while not np.array_equal(found := parents[parents[records]], parents[records]):
+        parents[records] = found
+    return found
+
+
+def _recurrences(keys: Array) -> Iterator[tuple[Array, Array]]:
+    """In blocks: the records whose key has occurred before, and where it first did."""
+    # An index takes the place of each key's low bits. Sorting that is many times faster than
+    # `argsort`, and leaves only neighbours with the same high bits to be compared in full.
+    low = np.uint64(2 ** len(keys).bit_length() - 1)
+    packed = keys.astype(np.uint64)
+    packed &= ~low
+    for block in blocks_of(len(keys)):
+        packed[block] |= np.arange(block.start, block.stop, dtype=np.uint64)
+    packed.sort()
+    start = 0
+    for block in blocks_of(len(keys)):
+        stop = int(np.searchsorted(packed, packed[block.stop - 1] | low, side="right"))
+        run, start = packed[start:stop], stop
+        alike = np.flatnonzero((run[1:] ^ run[:-1]) <= low)
+        suspect = np.zeros(len(run), bool)
+        suspect[alike] = suspect[alike + 1] = True
+        records = (run[suspect] & low).astype(np.int64)
+        _, first, inverse = np.unique(keys[records], return_index=True, return_inverse=True)
+        firsts = records[first][inverse]
+        yield records[records != firsts], firsts[records != firsts]

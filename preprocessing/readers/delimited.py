@@ -14,7 +14,7 @@ from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
 from heedful.preprocessing.readers.columns import has_all, listing
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 from heedful.preprocessing.readers.grid import Rows, is_filled
-from heedful.preprocessing.readers.lines import read_lines, read_raw_lines
+from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines, read_raw_lines
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +41,17 @@ def read_delimited(
     if format == "tsv":
         warn_of_quotes(path, head)
     if format in ("text", "tsv"):
-        lines = enumerate(read_lines(path, encoding), 1)
-        splits = -1 if format == "tsv" else 0
-        return format, ((n, line.split("\t", splits) if line else []) for n, line in lines)
+        return format, line_rows(path, format, encoding)
     forced = {"comma": ",", "semicolon": ";"}.get(format)
     separator = forced or _choose_separator(path, head, names) or ","
     return "csv", _read_csv(path, encoding, separator, exact)
+
+
+def line_rows(path: Path, format: str, encoding: str | None, stretch: Stretch = WHOLE) -> Rows:
+    """Of TSV, or of text, which has one cell on each line."""
+    lines = enumerate(read_lines(path, encoding, stretch), stretch.first)
+    splits = -1 if format == "tsv" else 0
+    return ((number, line.split("\t", splits) if line else []) for number, line in lines)
 
 
 def warn_of_quotes(path: Path, head: list[str]) -> None:

@@ -1,7 +1,8 @@
 """Documents for pretraining: plain text, WikiExtractor output, WikiText, or a table's column."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +12,14 @@ from heedful.preprocessing.readers.account import Account, Layout
 from heedful.preprocessing.readers.columns import first_present, listing
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
-from heedful.preprocessing.readers.lines import read_lines
-from heedful.preprocessing.readers.tables import Table, open_table, text_rows
+from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines
+from heedful.preprocessing.readers.tables import (
+    Table,
+    has_a_row_on_each_line,
+    narrow,
+    open_table,
+    text_rows,
+)
 
 PART_CHARACTERS = 500_000
 
@@ -44,23 +51,55 @@ def read_documents(
     account: Account | None = None,
 ) -> Iterator[Document]:
     """Every document. The end of a file ends one, and in a table each row is one."""
-    account = account or Account()
+    reader = DocumentReader(text=text, format=format, header=header, encoding=encoding)
     for path in find_files(pattern):
-        found = detect_format(path, format, encoding)
-        if found in ("wikiextractor", "wikitext", "text") or (found is None and text is None):
-            layout = {"wikiextractor": _wikiextractor, "wikitext": _wikitext}.get(
-                found or "", _plain
-            )
-            account.add_layout(Layout(file=str(path), format=found or "text"))
-            yield from _gather(layout(path, encoding), str(path))
-        else:
-            table = open_table(path, found, encoding, [text or "text"])
-            yield from _from_table(table, text, header, account)
+        layout, documents = reader.open([path], [WHOLE], ())
+        (account or Account()).add_layout(layout)
+        yield from documents
+
+
+@dataclass(frozen=True, kw_only=True)
+class DocumentReader:
+    """A `stretches.Reader`, of one file at a time."""
+
+    text: str | None
+    format: str | None
+    header: bool | None
+    encoding: str | None
+
+    def open(
+        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[Layout]
+    ) -> tuple[Layout, Iterator[Document]]:
+        (path,), (stretch,) = files, stretches
+        found = self._format_of(path)
+        if found and found in _PROSE:
+            lines = _PROSE[found](path, self.encoding, stretch)
+            documents = _gather(lines, str(path), continued=stretch.starts_in_document)
+            return Layout(file=str(path), format=found), documents
+        table = open_table(path, found, self.encoding, [self.text or "text"])
+        narrow(table, self.encoding, stretch)
+        return _from_table(table, self.text, self.header)
+
+    def has_lines(self, files: Sequence[Path]) -> bool:
+        found, columns = self._format_of(files[0]), [self.text or "text"]
+        return found in _PROSE or has_a_row_on_each_line(files[0], found, self.encoding, columns)
+
+    def first_opening(self, path: Path, stretch: Stretch) -> int | None:
+        if (found := self._format_of(path) or "") not in _PROSE:
+            return stretch.first
+        # A heading is told by its neighbours, which the lines at the ends lack.
+        ends = (stretch.first, stretch.last)
+        lines = _PROSE[found](path, self.encoding, stretch)
+        return next((number for number, line in lines if line is None and number not in ends), None)
+
+    def _format_of(self, path: Path) -> str | None:
+        found = detect_format(path, self.format, self.encoding)
+        return "text" if found is None and self.text is None else found
 
 
 def _from_table(
-    table: Table, column: str | None, header: bool | None, account: Account
-) -> Iterator[Document]:
+    table: Table, column: str | None, header: bool | None
+) -> tuple[Layout, Iterator[Document]]:
     if column is None and header is not False:
         column = first_present(_USUAL_NAMES, table.names)
     if column is None and len(table.names) > 1:
@@ -69,19 +108,24 @@ def _from_table(
             "documents with text=, by name or by position."
         )
     rows = text_rows(table, {"text": column or "0"}, header)
-    account.add_layout(table.layout)
     is_extracted = table.layout.format in ("json", "jsonl") and {*table.names} >= _EXTRACTED_KEYS
-    for (text,), file, line in rows:
-        text = _unescaped(text) if is_extracted else text
-        if text:
-            yield from _gather(((line, each) for each in text.split("\n")), file)
-        else:
-            yield Document("", file, line, False)  # for the stage to account for
+
+    def documents() -> Iterator[Document]:
+        for (text,), file, line in rows:
+            text = _unescaped(text) if is_extracted else text
+            if text:
+                yield from _gather(((line, each) for each in text.split("\n")), file)
+            else:
+                yield Document("", file, line, False)  # for the stage to account for
+
+    return table.layout, documents()
 
 
-def _gather(lines: Iterable[tuple[int, str | None]], file: str) -> Iterator[Document]:
+def _gather(
+    lines: Iterable[tuple[int, str | None]], file: str, *, continued: bool = False
+) -> Iterator[Document]:
     paragraphs: list[str] = []
-    characters, first_line, continued = 0, 0, False
+    characters = first_line = 0
     for number, line in chain(lines, [(0, None)]):
         if paragraphs and (line is None or characters >= PART_CHARACTERS):
             yield Document("\n".join(paragraphs), file, first_line, continued)
@@ -94,21 +138,21 @@ def _gather(lines: Iterable[tuple[int, str | None]], file: str) -> Iterator[Docu
             characters += len(line)
 
 
-def _plain(path: Path, encoding: str | None) -> _Lines:
-    for number, line in enumerate(read_lines(path, encoding), 1):
+def _plain(path: Path, encoding: str | None, stretch: Stretch) -> _Lines:
+    for number, line in enumerate(read_lines(path, encoding, stretch), stretch.first):
         yield number, line.strip() or None
 
 
-def _wikiextractor(path: Path, encoding: str | None) -> _Lines:
+def _wikiextractor(path: Path, encoding: str | None, stretch: Stretch) -> _Lines:
     """`<doc ...>` to `</doc>`. It looks like XML but is not, and blank lines part paragraphs."""
     opened_at = None
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    for number, line in enumerate(read_lines(path, encoding, stretch), stretch.first):
         if line.startswith("<doc ") or line.rstrip() == "</doc>":
             opened_at = number if line.startswith("<doc ") else None
             yield number, None
         else:
             yield number, _unescaped(line)
-    if opened_at is not None:
+    if opened_at is not None and stretch.last is None:
         raise InputError(
             f"{path}, line {opened_at:,}: this <doc> has no </doc>, so the file was cut short. "
             "Copy or extract it again, or close the article."
@@ -120,14 +164,17 @@ def _unescaped(text: str) -> str:
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
-def _wikitext(path: Path, encoding: str | None) -> _Lines:
+def _wikitext(path: Path, encoding: str | None, stretch: Stretch) -> _Lines:
     """` = Title = ` between blank lines opens an article. Headings stay, without their marks."""
     previous = ""
-    lines = pairwise(chain(read_lines(path, encoding), [""]))
-    for number, (line, following) in enumerate(lines, 1):
+    lines = pairwise(chain(read_lines(path, encoding, stretch), [""]))
+    for number, (line, following) in enumerate(lines, stretch.first):
         stands_alone = not previous.strip() and not following.strip()
         heading = _WIKITEXT_HEADING.fullmatch(line) if stands_alone and len(line) < 1_000 else None
         if heading and heading[1] == "= ":
             yield number, None
         yield number, heading[2] if heading else line
         previous = line
+
+
+_PROSE = {"text": _plain, "wikiextractor": _wikiextractor, "wikitext": _wikitext}

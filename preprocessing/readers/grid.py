@@ -65,6 +65,10 @@ class Grid:
         rows = (cells for line, cells in self._head if line > self._first[0])
         return ["".join(cells[position : position + 1]) for cells in rows]
 
+    def narrow(self, rows: Rows) -> None:
+        """Have `select` give only these of its rows. The header is still that of the whole."""
+        self._rows = _filled(rows)
+
     def select(
         self, columns: Mapping[str, str], header: bool | None, keep: Sequence[str] = ()
     ) -> Rows:

@@ -8,7 +8,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_JSON_CHARACTERS, MAX_JSON_DENSITY, MAX_NESTING
 from heedful.preprocessing.readers.cells import JsonNumber
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.lines import open_text, read_raw_lines
+from heedful.preprocessing.readers.lines import WHOLE, Stretch, open_text, read_raw_lines
 from heedful.preprocessing.readers.records import Entries
 
 _DECODER = json.JSONDecoder(
@@ -16,8 +16,8 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def read_json_lines(path: Path, encoding: str | None) -> Entries:
-    for number, line in enumerate(read_raw_lines(path, encoding), 1):
+def read_json_lines(path: Path, encoding: str | None, stretch: Stretch = WHOLE) -> Entries:
+    for number, line in enumerate(read_raw_lines(path, encoding, stretch), stretch.first):
         if line := line.strip():
             yield number, _as_record(_parse(line, path, number), path, number)
 

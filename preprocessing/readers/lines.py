@@ -3,9 +3,12 @@
 import io
 import re
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
@@ -14,9 +17,24 @@ from heedful.preprocessing.readers.files import open_bytes
 _FALSE_BREAK = re.compile("[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
 
 
-def read_lines(path: str | Path | None, encoding: str | None = None) -> Iterator[str]:
+class Stretch(NamedTuple):
+    """The lines `first` to `last` of a plain file, which follow `skip` line feeds from `offset`."""
+
+    offset: int = 0
+    skip: int = 0
+    first: int = 1
+    last: int | None = None
+    starts_in_document: bool = False
+
+
+WHOLE = Stretch()
+
+
+def read_lines(
+    path: str | Path | None, encoding: str | None = None, stretch: Stretch = WHOLE
+) -> Iterator[str]:
     """Every line without its ending, blank ones too. `None` is standard input, read as it comes."""
-    for line in read_raw_lines(path, encoding):
+    for line in read_raw_lines(path, encoding, stretch):
         yield without_false_breaks(line.rstrip("\r\n"))
 
 
@@ -24,12 +42,17 @@ def without_false_breaks(text: str) -> str:
     return text if text.isprintable() else _FALSE_BREAK.sub(" ", text.replace("\r\n", "\n"))
 
 
-def read_raw_lines(path: str | Path | None, encoding: str | None = None) -> Iterator[str]:
+def read_raw_lines(
+    path: str | Path | None, encoding: str | None = None, stretch: Stretch = WHOLE
+) -> Iterator[str]:
     """Every line as written, for formats with their own rules about what is inside a line."""
     name = path or "standard input"
     with open_text(path, encoding) as text:
-        number = 0
-        while line := text.readline(MAX_LINE_CHARACTERS + 1):
+        if stretch.skip:
+            text.buffer.seek(stretch.offset)
+            deque(islice(text.buffer, stretch.skip), maxlen=0)
+        number, last = stretch.first - 1, stretch.last
+        while number != last and (line := text.readline(MAX_LINE_CHARACTERS + 1)):
             number += 1
             if line[-1] != "\n":
                 if number == 1 and "\r" in line.rstrip("\r"):

@@ -23,13 +23,18 @@ class Records:
         self.layout = Layout(file=file, format=format)
         self.kept: list[str] = []
         self._sparse = format in MEMORY_FORMATS  # a record may lack a column
-        self._rest = ((line, _flatten(values)) for line, values in entries)
-        self._head = list(islice(self._rest, HEAD_ROWS))
+        self.narrow(entries)
+        self._head = list(islice(self._entries, HEAD_ROWS))
+        self._entries = chain(self._head, self._entries)
         self.names = list(dict.fromkeys(name for _, values in self._head for name in values))
 
     def sample(self, position: int) -> list[str]:
         values = (record.get(self.names[position]) for _, record in self._head)
         return [str(value) for value in values if value is not None]
+
+    def narrow(self, entries: Entries) -> None:
+        """Have `select` give only these of its records."""
+        self._entries: Entries = ((line, _flatten(values)) for line, values in entries)
 
     def select(
         self, columns: Mapping[str, str], header: bool | None, keep: Sequence[str] = ()
@@ -58,7 +63,7 @@ class Records:
         names: list[str] | None = None
         keys: list[str | None] = []
         never_seen = dict.fromkeys(wanted)
-        for line, values in chain(self._head, self._rest):
+        for line, values in self._entries:
             if list(values) != names:
                 names, keys = list(values), []
                 for setting, column in wanted:

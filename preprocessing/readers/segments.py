@@ -9,7 +9,7 @@ from pathlib import Path
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
 from heedful.preprocessing.readers.formats import HEAD_ROWS, SEGMENT_MARKUP, checked_opening
-from heedful.preprocessing.readers.lines import read_lines
+from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines
 
 Segments = Iterator[tuple[int, str]]  # the line that each starts on, and its text
 
@@ -21,10 +21,13 @@ _ABOUT_A_TALK = re.compile(
 
 
 def read_segments(
-    path: Path | None, format: str | None = None, encoding: str | None = None
+    path: Path | None,
+    format: str | None = None,
+    encoding: str | None = None,
+    stretch: Stretch = WHOLE,
 ) -> tuple[str, Segments]:
     """The format and every segment, blank ones too. `None` is standard input, read as it comes."""
-    lines: Segments = enumerate(read_lines(path, encoding), 1)
+    lines: Segments = enumerate(read_lines(path, encoding, stretch), stretch.first)
     if format == "text":
         return format, lines
     if path is not None and path.is_file():

@@ -10,13 +10,13 @@ from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.arrow import read_arrow, read_parquet, read_saved_dataset
 from heedful.preprocessing.readers.cells import Number, cell_text
 from heedful.preprocessing.readers.columns import is_position
-from heedful.preprocessing.readers.delimited import read_delimited
+from heedful.preprocessing.readers.delimited import line_rows, read_delimited
 from heedful.preprocessing.readers.excel import read_sheet
 from heedful.preprocessing.readers.files import find_files, place
 from heedful.preprocessing.readers.formats import detect_format
 from heedful.preprocessing.readers.grid import Grid
 from heedful.preprocessing.readers.json_files import read_json, read_json_lines
-from heedful.preprocessing.readers.lines import without_false_breaks
+from heedful.preprocessing.readers.lines import WHOLE, Stretch, without_false_breaks
 from heedful.preprocessing.readers.records import Records
 from heedful.preprocessing.readers.tmx import TmxParser
 from heedful.preprocessing.readers.xliff import XliffParser
@@ -89,6 +89,25 @@ def open_table(
         f"{path} is read as {format}, and this task needs a table. If it is one, name its "
         "format, as in format=tsv."
     )
+
+
+def has_a_row_on_each_line(
+    path: Path, format: str | None, encoding: str | None, columns: Iterable[str | None]
+) -> bool:
+    """In CSV, only a reading from the start tells whether a line feed is within quotes."""
+    if format is None:
+        format = open_table(path, format, encoding, columns).layout.format
+    return format in ("text", "tsv", "jsonl")
+
+
+def narrow(table: Table, encoding: str | None, stretch: Stretch) -> None:
+    """Have a table give only the rows of a stretch. For a part, it needs a row on each line."""
+    if stretch == WHOLE:
+        return
+    if isinstance(table, Grid):
+        table.narrow(line_rows(Path(table.file), table.layout.format, encoding, stretch))
+    else:
+        table.narrow(read_json_lines(Path(table.file), encoding, stretch))
 
 
 def clean_text(value: Any, name: str, file: str, line: int) -> str:

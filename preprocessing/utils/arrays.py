@@ -1,11 +1,23 @@
 """Small numpy tools for rows of unequal length, held as flat values and a length for each row."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+
+_BLOCK = 2**14
+
+
+def blocks_of(size: int) -> Iterator[slice]:
+    """Slices of a long array, whose temporary arrays fit the processor's cache."""
+    return (slice(start, min(size, start + _BLOCK)) for start in range(0, size, _BLOCK))
+
+
+def index_type(size: int) -> type[np.signedinteger[Any]]:
+    return np.int32 if size < 2**31 else np.int64
 
 
 def offsets_of(lengths: Array) -> Array:
