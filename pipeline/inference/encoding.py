@@ -16,7 +16,7 @@ from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
-from heedful.preprocessing.tokenization.windows import start_of
+from heedful.preprocessing.tokenization.windows import encode_starts, start_of
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,13 @@ class TextEncoder:
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         """The input for each query, or its first window."""
-        return [self.fit(query, self.vocabulary.encode(self.starts(query))) for query in queries]
+        found = encode_starts(self.vocabulary, [query.texts for query in queries], self.max_length)
+        return [self.fit(query, *each) for query, each in zip(queries, found, strict=True)]
 
     def starts(self, query: Query) -> list[str]:
         return [start_of(text, self.max_length) for text in query.texts]
 
-    def fit(self, query: Query, parts: list[list[int]]) -> list[int]:
+    def fit(self, query: Query, parts: list[list[int]], are_all: bool = True) -> list[int]:
         lacks_segment = (
             self.bert.config.segment_types == self.vocabulary.template.second_segment == 1
         )
@@ -48,7 +49,7 @@ class TextEncoder:
             raise InputError(f"{query.where} has {len(parts)} texts, which this model cannot read.")
         ids, cut = self.vocabulary.template.fit(parts, self.max_length)
         size = f"{sum(map(len, parts)):,} tokens"
-        if self.starts(query) != query.texts:
+        if not are_all or self.starts(query) != query.texts:
             cut, size = True, f"{sum(map(len, query.texts)):,} characters"
         if cut and query.where:
             log.warning(
