@@ -16,6 +16,7 @@ from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.squad import unanswerable_setting
 from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.tokenization.extending import extends
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -82,12 +83,13 @@ class Model:
                 "`heedful train init=`, or embed text with `heedful predict embed=true`."
             )
 
-    def require_vocabulary_of(self, data: PreparedFolder) -> None:
+    def require_vocabulary_of(self, data: PreparedFolder, *, or_more: bool = False) -> None:
+        """`or_more` allows the words that `add_tokens=` adds."""
         for ours, theirs in (
             (self.vocabulary, data.vocabulary),
             (self.target_vocabulary, data.target_vocabulary),
         ):
-            if ours.fingerprint != theirs.fingerprint:
+            if not (extends(theirs, ours) if or_more else ours.fingerprint == theirs.fingerprint):
                 raise InputError(
                     f"The vocabulary of {data.path} ({len(theirs):,} tokens) is not that of "
                     f"{self.origin} ({len(ours):,} tokens), so the same ids mean other tokens. "

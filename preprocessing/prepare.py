@@ -56,7 +56,7 @@ def _describe_request(stage: Stage) -> dict[str, Any]:
         as_before = field.metadata.get("later") and request[field.name] == field.default
         if as_before or field.name in _SETTINGS_WITHOUT_EFFECT:
             del request[field.name]
-    for name in stage.file_settings:
+    for name in (*stage.file_settings, "add_tokens"):
         if request.get(name) is not None:
             request[name] = [_hash_file(file) for file in find_files(request[name])]
     if stage.vocabulary is not None:
@@ -102,7 +102,7 @@ def _replaced_files(stage: Stage, request: dict[str, Any], out: Path) -> list[st
     _is_up_to_date(stage, request, out)  # another command may have written it meanwhile
     replaced = {out.resolve() / name for name in ours}
     replaced |= {file.parent for file in replaced}  # as saved data sets, these are inputs too
-    for name in stage.file_settings:
+    for name in (*stage.file_settings, "add_tokens"):
         pattern = getattr(stage, name)
         if pattern and ours and any(file.resolve() in replaced for file in find_files(pattern)):
             raise InputError(f"{name}={pattern} is a part of out=, which would be replaced.")

@@ -15,7 +15,12 @@ from heedful.pipeline.networks.transformer import (
     positional_encoding,
 )
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.tokenization.template import BERT_SPECIALS, TRANSLATION_SPECIALS
+from heedful.preprocessing.tokenization.marian import SPLITTER_FILES, MarianVocabulary
+from heedful.preprocessing.tokenization.template import (
+    BERT_SPECIALS,
+    MARIAN_TARGET,
+    TRANSLATION_SPECIALS,
+)
 from heedful.preprocessing.tokenization.vocabulary import TARGET_TOKENIZER_FILE, TOKENIZER_FILE
 
 POSITIONS = 1_024  # the longest input that CTranslate2 takes by default
@@ -30,12 +35,13 @@ def export_ctranslate2(model: Model, out: Path) -> None:
             f"{model.architecture.name} network."
         )
     try:
-        from ctranslate2.specs import TransformerSpec
+        from ctranslate2.specs import Activation, TransformerSpec
     except ImportError:
         raise InputError("This export needs: pip install 'heedful[ctranslate2]'") from None
     layers = network.config.encoder_layers, network.config.decoder_layers
+    activation = Activation[network.config.activation.upper()]
     spec = TransformerSpec.from_config(
-        layers, network.config.heads, pre_norm=network.config.pre_norm
+        layers, network.config.heads, pre_norm=network.config.pre_norm, activation=activation
     )
     with torch.no_grad():
         _set_weights(spec, model, network)
@@ -45,24 +51,29 @@ def export_ctranslate2(model: Model, out: Path) -> None:
     config = spec.config
     config.bos_token, config.eos_token = target.tokens([target.start_id, target.end_id])
     config.decoder_start_token, config.unk_token = target.tokens([target.start_id, target.unk_id])
-    config.add_source_bos = config.add_source_eos = True
+    config.add_source_bos, config.add_source_eos = bool(source.template.before), True
     spec.validate()
     spec.optimize()
     spec.save(str(out))
     source.save(out / TOKENIZER_FILE)
     if target is not source:
         target.save(out / TARGET_TOKENIZER_FILE)
+    for name, side in zip(SPLITTER_FILES, (source, target), strict=True):
+        if isinstance(side, MarianVocabulary):  # for programs that split with sentencepiece
+            (out / name).write_bytes(side.splitter)
 
 
 def files_of_ctranslate2(folder: Path) -> list[str]:
     """What this export wrote in a folder. CTranslate2's own converters use other start tokens."""
     config, starts = stored_config(folder), (TRANSLATION_SPECIALS.start, BERT_SPECIALS.start)
     framed = config.get("add_source_bos") and config.get("decoder_start_token") in starts
-    if not (framed and (folder / TOKENIZER_FILE).is_file()):
+    is_marian = config.get("decoder_start_token") == MARIAN_TARGET.start
+    if not ((framed or is_marian) and (folder / TOKENIZER_FILE).is_file()):
         return []
     two = ["source_vocabulary.json", "target_vocabulary.json", TARGET_TOKENIZER_FILE]
     vocabularies = ["shared_vocabulary.json", *(two if (folder / two[0]).is_file() else ())]
-    return [CONFIG_FILE, "model.bin", TOKENIZER_FILE, *vocabularies]
+    vocabularies += [TARGET_TOKENIZER_FILE, *SPLITTER_FILES] if is_marian else []
+    return [CONFIG_FILE, "model.bin", TOKENIZER_FILE, *dict.fromkeys(vocabularies)]
 
 
 def _set_weights(spec: Any, model: Model, network: Transformer) -> None:
@@ -72,12 +83,14 @@ def _set_weights(spec: Any, model: Model, network: Transformer) -> None:
     spec.decoder.projection.weight = _array(embeddings.output_weight)
     spec.decoder.projection.bias = _array(embeddings.output_bias)
     spec.decoder.projection.bias[[vocabulary.pad_id, vocabulary.start_id]] = NEVER
-    # CTranslate2's own encoding has all sines first, where ours interleaves them with the cosines.
-    positions = positional_encoding(max(POSITIONS, model.max_length), embeddings.output_weight)
+    # CTranslate2's own encoding has all sines first, where ours may interleave them with cosines.
+    length = max(POSITIONS, model.max_length)
+    positions = positional_encoding(length, embeddings.output_weight, network.config.sines_first)
     for side, blocks, norm in (
         (spec.encoder, network.encoder, network.encoder_norm),
         (spec.decoder, network.decoder, network.decoder_norm),
     ):
+        side.scale_embeddings = network.config.scaled_embeddings
         side.position_encodings.encodings = _array(positions)
         if isinstance(norm, nn.LayerNorm):
             _set_norm(side, norm)

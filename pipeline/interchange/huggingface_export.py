@@ -13,8 +13,10 @@ from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, store
 from heedful.pipeline.interchange.huggingface_families import DIALECTS, POSITIONS
 from heedful.pipeline.interchange.huggingface_import import is_our_export
 from heedful.pipeline.interchange.huggingface_names import OUR_KEY, their_name
+from heedful.pipeline.interchange.marian_export import export_marian, files_of_marian
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.tagging import TaggingHead
+from heedful.pipeline.networks.seq2seq import Seq2Seq
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.importing import ENTRIES_FILE, RULES_FILE
 from heedful.preprocessing.tokenization.modernbert import FOR_WORDS
@@ -25,6 +27,9 @@ _SPECIAL_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token
 
 
 def export_huggingface(model: Model, out: Path) -> None:
+    if isinstance(model.network, Seq2Seq):
+        export_marian(model, out)
+        return
     head, weights = model.head, model.head.huggingface_weights()
     dialect = DIALECTS[model.architecture.family].for_classes([head.huggingface_class])
     skipped = dialect.first_position(model.vocabulary.pad_id)
@@ -69,6 +74,8 @@ def files_of_huggingface(folder: Path, weights: Iterable[str] = (_WEIGHTS_FILE,)
     """What this export wrote in a folder, or with other `weights` that to ONNX."""
     if not is_our_export(stored_config(folder)):
         return []
+    if files := files_of_marian(folder):
+        return files
     files = [CONFIG_FILE, TOKENIZER_FILE, RULES_FILE, *weights]
     with suppress(OSError, InputError):  # an older export has none, and a user may have added one
         if (folder / ENTRIES_FILE).read_bytes() == _entries(

@@ -48,7 +48,7 @@ def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     dialect = DIALECTS[family].for_classes(config.get("architectures") or [])
     skipped = dialect.first_position(config.get("pad_token_id", 1))
     encoder = _encoder_config(name, family, config, skipped)
-    tensors = _untangled(_read_tensors(files), dialect)
+    tensors = _untangled(read_tensors(files), dialect)
     as_berts = {berts: each for key, each in tensors.items() if (berts := dialect.to_bert(key))}
     head, imported = _head(Foreign(config, as_berts))
     architecture = Architecture(family, encoder, head, imported.config)
@@ -113,7 +113,7 @@ def _encoder_config(name: str, family: str, config: dict[str, Any], skipped: int
     return encoder
 
 
-def _read_tensors(files: ModelFiles) -> Tensors:
+def read_tensors(files: ModelFiles) -> Tensors:
     file = files.first(*_WEIGHT_FILES)
     if file.suffix != ".json":
         return _read_file(file)

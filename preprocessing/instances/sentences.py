@@ -121,6 +121,8 @@ def continuing_pieces(vocabulary: Vocabulary) -> Array:
             continues[id_] = not token.startswith((mark, *punctuation))
         else:
             continues[id_] = bool(prefix) and token != prefix and token.startswith(prefix)
+    added = vocabulary.tokenizer.get_added_tokens_decoder().items()
+    continues[[id_ for id_, token in added if token.single_word and token.lstrip]] = False
     if not continues.any():
         raise InputError(
             "whole_word=true needs a vocabulary that marks word boundaries, as WordPiece does "

@@ -56,6 +56,8 @@ def summarize(report: dict[str, Any]) -> str:
         )
     for name, vocabulary in report["vocabularies"].items():
         line = f"Vocabulary ({name}): {vocabulary['size']:,} entries"
+        if fit := vocabulary.get("tokens_per_word"):
+            line += f", {fit:.2f} tokens a word"
         if (share := vocabulary.get("unknown_character_share")) is not None:
             line += f", {share:.2%} of the training text's characters unknown"
         lines.append(line)
@@ -105,6 +107,7 @@ def _coverage(vocabulary: Vocabulary, counts: Array, characters: Counter[str]) -
         "size": len(vocabulary),
         "entries_used": int(np.count_nonzero(ordinary)),
         "tokens": tokens,
+        "tokens_per_word": characters["tokens"] / max(characters["words"], 1),
         "unknown_share": unknown / max(tokens, 1),
         "unknown_character_share": characters["unknown"] / max(characters["all"], 1),
         "share_covered_by_top": {str(rank): float(covered[rank - 1]) for rank in ranks if rank},

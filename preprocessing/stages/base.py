@@ -15,6 +15,7 @@ from heedful.preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
 from heedful.preprocessing.readers.formats import check_format
 from heedful.preprocessing.readers.languages import language_code
 from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.tokenization.extending import extended, read_words
 from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 from heedful.preprocessing.tokenization.training import train_wordpiece
@@ -61,6 +62,7 @@ class Stage(ABC):
     language: str | None = later_setting(None)  # of the text that is split into sentences
     vocabulary: str | None = None
     vocab_size: int | None = None
+    add_tokens: str | None = later_setting(None)
     lowercase: bool | None = None
     strip_accents: bool | None = None
     max_length: int = 128
@@ -122,21 +124,28 @@ class Stage(ABC):
         """What `vocabulary=` names: none, one, or one for the source and one for the target."""
         if self.vocabulary is None:
             return []
-        return import_vocabularies(
+        found = import_vocabularies(
             self.vocabulary, lowercase=self.lowercase, strip_accents=self.strip_accents
         )
+        return list(map(self._with_new_words, found))
+
+    def _with_new_words(self, vocabulary: Vocabulary) -> Vocabulary:
+        if self.add_tokens is None:
+            return vocabulary
+        return extended(vocabulary, read_words(self.add_tokens, self.encoding))
 
     def train_vocabulary(
         self, trainer: Callable[..., Vocabulary], texts: Iterable[str], words: int
     ) -> Vocabulary:
         with status("Training the vocabulary"):
-            return trainer(
+            trained = trainer(
                 texts,
                 size=self.vocab_size,
                 words=words,
                 lowercase=self.lowercase_by_default if self.lowercase is None else self.lowercase,
                 strip_accents=bool(self.strip_accents),
             )
+        return self._with_new_words(trained)
 
     def bert_vocabulary(self, texts: Iterable[str], words: int) -> Vocabulary:
         """The given vocabulary, or WordPiece trained on `texts` from a corpus of `words` words."""

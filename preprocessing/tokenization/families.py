@@ -21,10 +21,9 @@ def encoder_family(name: str, config: Mapping[str, Any]) -> str:
     # The configs that Google published predate model_type.
     family = str(config.get("model_type", "bert" if "type_vocab_size" in config else "unnamed"))
     if family not in ENCODERS:
-        *others, last = ENCODERS.values()
         raise InputError(
             f"{name} is not a model folder that heedful wrote, and not a BERT: its model_type is "
-            f"{family}. Only {', '.join(others)} and {last} can be imported."
+            f"{family}. Only {', '.join(ENCODERS.values())} and Marian can be imported."
         )
     return family
 

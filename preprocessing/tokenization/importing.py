@@ -13,6 +13,12 @@ from heedful.preprocessing.readers.lines import read_raw_lines
 from heedful.preprocessing.tokenization import modernbert, roberta
 from heedful.preprocessing.tokenization.added_tokens import with_added_tokens
 from heedful.preprocessing.tokenization.families import family_named_by
+from heedful.preprocessing.tokenization.marian import (
+    MODEL_TYPE,
+    SPLITTER_FILES,
+    MarianVocabulary,
+    marian_vocabularies,
+)
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS, Template
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
@@ -44,15 +50,9 @@ def import_vocabularies(
     if path.is_file():
         found = [_read(path, ModelFiles(path.parent), lowercase, strip_accents, of_model=False)]
     else:
-        files = _locate(str(name))
-        config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
-        family = family_named_by(files.name, config)
-        file = files.first(*_VOCABULARY_FILES)
-        found = [_read(file, files, lowercase, strip_accents, of_model=True)]
-        found[0].family = family
-        if path.is_dir() or not found[0].is_bert:  # a BERT on the Hub is spared the request
-            for target in files.optional(TARGET_TOKENIZER_FILE).values():
-                found.append(with_added_tokens(Vocabulary.load(target), {}, {}, str(target)))
+        found = _of_model(_locate(str(name)), lowercase, strip_accents)
+    if len(found) == 1 and isinstance(found[0], MarianVocabulary):
+        raise InputError(f"{name} is one side of a Marian vocabulary. Give the folder with both.")
     for option, asked in (("lowercase", lowercase), ("strip_accents", strip_accents)):
         if asked is not None and asked != getattr(found[0], option):
             raise InputError(
@@ -70,6 +70,27 @@ def import_vocabulary(
 
 def vocabulary_of(files: ModelFiles) -> Vocabulary:
     return _read(files.first(*_VOCABULARY_FILES), files, None, None, of_model=True)
+
+
+def marian_of(files: ModelFiles) -> list[MarianVocabulary]:
+    rules = read_rules(files.optional(RULES_FILE).get(RULES_FILE))
+    older = {} if "added_tokens_decoder" in rules else files.optional(_ADDED_FILE)
+    return marian_vocabularies(files, rules, read_rules(older.get(_ADDED_FILE)))
+
+
+def _of_model(
+    files: ModelFiles, lowercase: bool | None, strip_accents: bool | None
+) -> list[Vocabulary]:
+    config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
+    if config.get("model_type") == MODEL_TYPE:
+        return [*marian_of(files)]
+    family = family_named_by(files.name, config)
+    found = [_read(files.first(*_VOCABULARY_FILES), files, lowercase, strip_accents, of_model=True)]
+    found[0].family = family
+    if not (isinstance(files, HubFiles) and found[0].is_bert):  # which is spared the request
+        for target in files.optional(TARGET_TOKENIZER_FILE).values():
+            found.append(with_added_tokens(Vocabulary.load(target), {}, {}, str(target)))
+    return found
 
 
 def bert_tokenizer(
@@ -106,7 +127,7 @@ def _locate(name: str) -> ModelFiles:
     if not path.is_dir():
         return HubFiles(name, "vocabulary")
     for files in map(ModelFiles, (path, path / "model")):
-        if files.optional(*_VOCABULARY_FILES):
+        if files.optional(*_VOCABULARY_FILES, *SPLITTER_FILES):
             return files
     family_named_by(name, read_rules(ModelFiles(path).optional(_CONFIG_FILE).get(_CONFIG_FILE)))
     raise InputError(f"The folder {name} holds no {TOKENIZER_FILE} and no {ENTRIES_FILE}.")

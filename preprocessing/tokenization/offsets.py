@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from heedful.preprocessing.tokenization.marian import MarianVocabulary
+from heedful.preprocessing.tokenization.training import count_words
 from heedful.preprocessing.tokenization.vocabulary import WORD_MARK, Vocabulary
+
+_SAMPLED, _SAMPLED_OF_A_TEXT = 10_000, 2_000  # characters
 
 
 class Pieces(NamedTuple):
@@ -22,6 +26,9 @@ class Pieces(NamedTuple):
 def pieces_of(vocabulary: Vocabulary, text: str) -> Pieces:
     """No span holds a space at either end, so that of a token for spaces alone is empty."""
     tokenizer = vocabulary.tokenizer
+    if isinstance(vocabulary, MarianVocabulary):
+        spans = [trimmed(text, *span) for span in vocabulary.spans(text)]
+        return Pieces(vocabulary.encode([text])[0], spans, [None] * len(spans))
     if not vocabulary.marks_word_starts:
         return _pieces(tokenizer, text)
     # SentencePiece's normaliser shifts all offsets if it removes a text's first characters.
@@ -78,9 +85,13 @@ def count_characters(vocabulary: Vocabulary, texts: Sequence[str], unknown: bool
     """Those other than spaces: "all", and the "unknown" ones if the texts have such a token.
 
     A count of tokens would hide much, since one unknown token may stand for a whole sentence.
+    "words" and "tokens" are those of an even sample of the texts.
     """
     text = " ".join(texts)
     counts = Counter(all=len(text) - text.count(" "))
+    sample = [each[:_SAMPLED_OF_A_TEXT] for each in texts[:: 1 + len(text) // _SAMPLED]]
+    counts.update(words=sum(map(count_words, sample)))
+    counts.update(tokens=len(vocabulary.encode_flat(sample)[0]))
     words = Counter(text.split(" ") if unknown else ())
     for (word, count), ids in zip(words.items(), vocabulary.encode(list(words)), strict=True):
         if ids == [vocabulary.unk_id]:

@@ -44,6 +44,11 @@ def count_words(text: str) -> int:
     return len((text if text.isascii() else CJK_CHARACTER.sub(" x ", text)).split())
 
 
+def is_unspaced(word: str) -> bool:
+    """Whether it has a script that is written without spaces."""
+    return bool(CJK_CHARACTER.search(word) or _UNSPACED.search(word))
+
+
 def default_size(words: int) -> int:
     """A vocabulary size that suits a corpus of so many words."""
     return min(LARGEST_DEFAULT_SIZE, _round_up(8 * math.sqrt(words) - 32))

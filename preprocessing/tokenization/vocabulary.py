@@ -24,6 +24,7 @@ from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 TOKENIZER_FILE = "tokenizer.json"
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"
+SENTENCEPIECE_KEY = "sentencepiece"  # which only the file of a Marian vocabulary starts with
 WORD_MARK = "▁"
 UNKNOWN_MARK = "⁇"  # "<unk>" would earn BLEU for "<", "unk" and ">" in a reference
 
@@ -37,12 +38,17 @@ class Vocabulary:
 
     family: str | None = None  # of the network that `vocabulary=` took it from; not stored
 
-    def __init__(self, tokenizer: Tokenizer, name: str = "The vocabulary") -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        name: str = "The vocabulary",
+        specials: SpecialTokens | None = None,
+    ) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # not kept in the file
         self.tokenizer = tokenizer
-        self.specials = _specials_of(tokenizer)
+        self.specials = specials or _specials_of(tokenizer)
         self.is_bert = self.specials.mask is not None  # or of a relative, such as RoBERTa
         self.is_roberta = self.specials is ROBERTA_SPECIALS  # or XLM-R's
         self.is_byte_level = self.is_bert and isinstance(tokenizer.decoder, decoders.ByteLevel)
@@ -54,18 +60,21 @@ class Vocabulary:
                 f"{' '.join(BERT_SPECIALS.all)}, or {' '.join(ROBERTA_SPECIALS.all)}, or for "
                 f"translation {' '.join(TRANSLATION_SPECIALS.all)}."
             )
-        self.special_ids = [id_ for id_ in ids.values() if id_ is not None]
+        self.special_ids: list[int] = [ids[token] for token in self.specials.all]
         self.pad_id, self.unk_id, self.start_id, self.end_id = self.special_ids[:4]
-        self.template = self.specials.template.with_ids(
-            dict(zip(ids, self.special_ids, strict=True)).__getitem__
-        )
+        self.template = self.specials.template.with_ids(ids.__getitem__)
         self._size: int = tokenizer.get_vocab_size()
         self._word_ids = _WordCache(tokenizer)
 
     @classmethod
     def load(cls, path: str | Path) -> "Vocabulary":
         try:
-            tokenizer = Tokenizer.from_str(Path(path).read_text(encoding="utf-8-sig"))
+            text = Path(path).read_text(encoding="utf-8-sig")
+            if text.lstrip("{ \r\n\t").startswith(f'"{SENTENCEPIECE_KEY}"'):
+                from heedful.preprocessing.tokenization.marian import MarianVocabulary
+
+                return MarianVocabulary.from_str(text, str(path))
+            tokenizer = Tokenizer.from_str(text)
         except Exception as error:  # tokenizers raises nothing more exact
             raise InputError(f"Cannot read {path} as a tokenizer.json: {error}") from error
         return cls(tokenizer, str(path))
@@ -85,7 +94,14 @@ class Vocabulary:
         return vocabulary
 
     def save(self, path: str | Path) -> None:
-        Path(path).write_text(self.tokenizer.to_str(), encoding="utf-8")
+        Path(path).write_text(self.to_str(), encoding="utf-8")
+
+    def to_str(self) -> str:
+        return str(self.tokenizer.to_str())
+
+    def shares_ids_with(self, other: "Vocabulary") -> bool:
+        """Whether one matrix can embed both."""
+        return self is other
 
     def __len__(self) -> int:
         return self._size
@@ -112,11 +128,11 @@ class Vocabulary:
 
     @property
     def lowercase(self) -> bool:
-        return self._normalize("A") == "a"
+        return self.normalized("A") == "a"
 
     @property
     def strip_accents(self) -> bool:
-        return self._normalize("é") == "e"
+        return self.normalized("é") == "e"
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with no special tokens added."""
@@ -163,7 +179,7 @@ class Vocabulary:
     def tokens(self, ids: Sequence[int] | Array) -> list[str]:
         return [self.tokenizer.id_to_token(int(id_)) or "" for id_ in ids]
 
-    def _normalize(self, text: str) -> str:
+    def normalized(self, text: str) -> str:
         normalizer = self.tokenizer.normalizer
         return str(normalizer.normalize_str(text)).strip() if normalizer else text
 
