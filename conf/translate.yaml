@@ -2,15 +2,22 @@
 #   heedful translate checkpoint=runs/en-de input=news.en output=news.de
 #   echo "A dog runs." | heedful translate checkpoint=runs/en-de attention=pictures
 #   heedful translate checkpoint=runs/en-de input=news.en n_best=3
+#   heedful translate checkpoint=runs/de-en input=more.de output=more.en sample=true seed=1
 #   heedful translate checkpoint=runs/en-de input=crawl.en target=crawl.de
 
-checkpoint: ???      # a run folder or a model folder
+checkpoint: ???      # a run folder, a model folder or a CTranslate2 export
 input: null          # null reads standard input
 output: null         # null writes standard output; .csv, .tsv and .jsonl give source and translation
 beam: 5
 n_best: null         # print so many translations with their scores, as JSON Lines
 length_penalty: 1.0  # a score is the log probability / length ** length_penalty
 length_ratio: 2.0    # a translation has at most length_ratio * source tokens + 10
+sample: false        # draw each token at random, as back-translation wants, in place of search
+seed: 0              # of the samples
+temperature: 1.0     # below 1, samples keep closer to the likeliest tokens
+split: true          # translate the sentences of a line one by one
+protect: true        # keep tags, placeholders, addresses, emoji and capitals; check the numbers
+language: null       # whose rules split sentences; null is that of the model's sources
 target: null         # score these given translations of the input, as JSON Lines
 attention: null      # a folder that gets a heat map and the weights of each line
 lines_at_once: null  # read before answering: 2,000, or 1 on a terminal

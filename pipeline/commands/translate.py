@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 from heedful.pipeline.commands.config import CommandLine
 from heedful.pipeline.commands.output import refuse_to_replace
 from heedful.pipeline.commands.results import Result, check_output_name, writing_results
+from heedful.pipeline.inference.exported import engine_of
 from heedful.pipeline.inference.pictures import AttentionFolder, attention_folder
+from heedful.pipeline.inference.texts import Handling, TextTranslator
 from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
@@ -34,6 +36,12 @@ class Settings:
     n_best: int | None
     length_penalty: float
     length_ratio: float
+    sample: bool
+    seed: int
+    temperature: float
+    split: bool
+    protect: bool
+    language: str | None
     target: str | None
     attention: str | None
     lines_at_once: int | None
@@ -46,17 +54,20 @@ class Settings:
 @sharing_cores()
 def run(line: CommandLine) -> None:
     settings = line.settings(Settings)
-    search = Search(
-        beam=settings.beam if "beam" in line.values else max(settings.beam, settings.n_best or 1),
-        n_best=1 if settings.n_best is None else settings.n_best,
+    search = Search.of(
+        beam=settings.beam if "beam" in line.values or settings.beam != Search.beam else None,
+        n_best=settings.n_best,
         length_penalty=settings.length_penalty,
         length_ratio=settings.length_ratio,
+        sample=settings.sample,
+        seed=settings.seed,
+        temperature=settings.temperature,
     )
     _check(settings)
     tune_process()
-    translator = TranslationEngine(
-        load_on_device(settings.checkpoint, settings.device, settings.precision)
-    )
+    engine = engine_of(load_on_device(settings.checkpoint, settings.device, settings.precision))
+    handling = Handling(split=settings.split, protect=settings.protect, language=settings.language)
+    translator = TextTranslator(engine, handling)
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else LINES_AT_ONCE)
     live = settings.input is None and at_once == 1
@@ -68,7 +79,7 @@ def run(line: CommandLine) -> None:
         if settings.target is None:
             results = _translations(translator, settings, search, at_once, pictures)
         else:
-            results = _pair_scores(translator, settings, at_once, pictures)
+            results = _pair_scores(engine, settings, search, at_once, pictures)
         for chunk in results:
             write(chunk)
 
@@ -78,6 +89,8 @@ def _check(settings: Settings) -> None:
         raise InputError(f"lines_at_once={settings.lines_at_once} must be at least 1.")
     if settings.target is not None and settings.input is None:
         raise InputError("target= scores given pairs, so it needs their sources as input=FILE.")
+    if settings.target is not None and settings.sample:
+        raise InputError("target= scores given translations, so sample=true has none to draw.")
     if settings.format not in (None, "text"):
         raise InputError(f"format={settings.format}: `heedful translate` takes only format=text.")
     inputs = [settings.input] if settings.target is None else [settings.input, settings.target]
@@ -86,7 +99,7 @@ def _check(settings: Settings) -> None:
 
 
 def _translations(
-    translator: TranslationEngine,
+    translator: TextTranslator,
     settings: Settings,
     search: Search,
     at_once: int,
@@ -98,22 +111,22 @@ def _translations(
         for file in files
         for number, text in read_segments(file, settings.format, settings.encoding)[1]
     )
-    for chunk in _chunks(lines, at_once):
-        sources = translator.encode([text for text, _ in chunk], [origin for _, origin in chunk])
-        found = translator.search(sources, search)
+    for index, chunk in enumerate(_chunks(lines, at_once)):
+        texts, origins = zip(*chunk, strict=True)
+        found = translator.translate(texts, search, origins, first=index * at_once)
         if pictures is not None:
-            pictures.add(map(translator.align, sources, (best[0].ids for best in found)))
+            pictures.add(map(translator.align, (best[0] for best in found), origins))
         if settings.n_best is None:
-            pairs = zip(chunk, found, strict=True)
-            yield [{"source": text, "translation": best[0].text} for (text, _), best in pairs]
+            pairs = zip(texts, found, strict=True)
+            yield [{"source": text, "translation": best[0].text} for text, best in pairs]
         else:
-            lists = ([{"text": text, "score": score} for text, score, _ in best] for best in found)
-            yield [{"translations": each} for each in lists]
+            yield [{"translations": [each.as_dict() for each in best]} for best in found]
 
 
 def _pair_scores(
     translator: TranslationEngine,
     settings: Settings,
+    search: Search,
     at_once: int,
     pictures: AttentionFolder | None,
 ) -> Iterator[list[Result]]:
@@ -129,12 +142,7 @@ def _pair_scores(
         targets = translator.encode([pair.target for pair in chunk], origins, target=True)
         if pictures is not None:
             pictures.add(map(translator.align, sources, targets))
-        scores = translator.score(sources, targets)
-        yield [
-            {"score": total / tokens**settings.length_penalty}
-            | {"log_probability": total, "tokens": tokens}
-            for total, tokens in scores
-        ]
+        yield [each.as_dict(search) for each in translator.score(sources, targets)]
 
 
 def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

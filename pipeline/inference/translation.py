@@ -1,4 +1,4 @@
-"""Text in, text out, with either translator."""
+"""Sentences in, sentences out, with either translator."""
 
 import logging
 import unicodedata
@@ -8,21 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heedful.pipeline.inference.search import beam_search
+from heedful.pipeline.inference.sampling import sample
+from heedful.pipeline.inference.search import Hypothesis, beam_search
 from heedful.pipeline.model import Model, inferring
-from heedful.pipeline.networks.seq2seq import Seq2Seq
+from heedful.pipeline.networks.seq2seq import ALIGNING_LAYER, Seq2Seq
 from heedful.pipeline.ops.cross_entropy import label_scores
 from heedful.pipeline.ops.packed import Packed, starts_of
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import start_of
+from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 
 CPU_TOKENS, GPU_TOKENS = 16_384, 65_536  # source tokens times hypotheses in a batch
 EXTRA_TOKENS = 10  # so that the limit leaves a short sentence room
 WIDEST_BEAM = 10_000
+
+Seed = tuple[int, ...]  # with that of the search, all that a sentence's sample follows from
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,20 @@ class Search:
     n_best: int = 1
     length_penalty: float = 1.0
     length_ratio: float = 2.0
+    sample: bool = False  # then `n_best` is the number of samples
+    seed: int = 0
+    temperature: float = 1.0
+
+    @classmethod
+    def of(cls, *, beam: int | None, n_best: int | None, **others: Any) -> "Search":
+        """From a user's settings. Unless they give the beam, it is wide enough for `n_best`."""
+        if others.get("sample"):
+            if beam not in (None, 1):
+                log.warning(f"beam={beam} has no effect with sample=true.")
+            beam = None
+        n_best = 1 if n_best is None else n_best
+        beam = min(WIDEST_BEAM, max(cls.beam, n_best)) if beam is None else beam
+        return cls(beam=beam, n_best=n_best, **others)
 
     def __post_init__(self) -> None:
         if not 1 <= self.beam <= WIDEST_BEAM:
@@ -41,6 +59,12 @@ class Search:
             raise InputError(f"length_penalty={self.length_penalty} must be between 0 and 10.")
         if not 0 < self.length_ratio <= 100:
             raise InputError(f"length_ratio={self.length_ratio} must be above 0 and at most 100.")
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"seed={self.seed} must be between 0 and {2**63 - 1:,}.")
+        if not 0.01 <= self.temperature <= 100:
+            raise InputError(f"temperature={self.temperature} must be between 0.01 and 100.")
+        if self.temperature != 1 and not self.sample:
+            raise InputError(f"temperature={self.temperature} needs sample=true.")
 
 
 class Origin(NamedTuple):
@@ -48,6 +72,9 @@ class Origin(NamedTuple):
 
     file: str
     line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line:,}"
 
 
 class Translation(NamedTuple):
@@ -59,6 +86,9 @@ class Translation(NamedTuple):
 class PairScore(NamedTuple):
     log_probability: float
     tokens: int  # of the target, with <end>
+
+    def as_dict(self, search: Search) -> dict[str, Any]:
+        return {"score": self.log_probability / self.tokens**search.length_penalty} | self._asdict()
 
 
 class Alignment(NamedTuple):
@@ -76,43 +106,38 @@ class TranslationEngine:
         self.max_length = model.max_length
 
     def encode(
-        self, texts: Sequence[str], origins: Sequence[Origin] = (), *, target: bool = False
+        self, texts: Sequence[str], origins: Sequence[Origin | None] = (), *, target: bool = False
     ) -> list[list[int]]:
         """Framed ids, cut to the model's limit with a warning if `origins` says where from."""
         vocabulary = self._vocabulary(target)
         room = self.max_length - vocabulary.template.overhead(1)
         starts = [start_of(text, room) for text in texts]
-        rows = vocabulary.encode(["" if _is_blank(text) else text for text in starts])
+        rows = vocabulary.encode(["" if is_blank(text) else text for text in starts])
         for row, text, start, origin in zip(rows, texts, starts, origins, strict=False):
-            if len(row) > room or start != text:
+            if origin and (len(row) > room or start != text):
                 size = f"{len(row):,} tokens" if start == text else f"{len(text):,} characters"
                 log.warning(
-                    f"{origin.file}, line {origin.line:,}: the {'target' if target else 'source'} "
-                    f"has {size}, and only the first {room:,} tokens fit the model's limit."
+                    f"{origin}: the {'target' if target else 'source'} has {size}, "
+                    f"and only the first {room:,} tokens fit the model's limit."
                 )
         return [vocabulary.template.frame(row[:room]) for row in rows]
 
     @inferring
-    def search(self, sources: Sequence[list[int]], search: Search) -> list[list[Translation]]:
-        """The best translations of each encoded source. That of a blank one is blank."""
+    def search(
+        self, sources: Sequence[list[int]], search: Search, seeds: Sequence[Seed] = ()
+    ) -> list[list[Translation]]:
+        """The best translations of each encoded source, or samples. A blank one's is blank."""
         vocabulary = self.model.target_vocabulary
         start, end = vocabulary.start_id, vocabulary.end_id
         results = [[Translation("", 0.0, [start, end])] for _ in sources]
         specials = self.model.vocabulary.template.overhead(1)
         lengths = {row: len(ids) for row, ids in enumerate(sources) if len(ids) > specials}
-        for rows in self._batches(lengths, search.beam):
+        seeds = seeds or [(row,) for row in range(len(sources))]
+        for rows in self._batches(lengths, search.n_best if search.sample else search.beam):
             wanted = (search.length_ratio * (lengths[row] - specials) for row in rows)
-            found = beam_search(
-                self.network,
-                self._packed(sources, rows),
-                limits=[min(int(limit) + EXTRA_TOKENS, self.max_length - 1) for limit in wanted],
-                start=start,
-                end=end,
-                banned=[vocabulary.pad_id, start],
-                beam=search.beam,
-                n_best=search.n_best,
-                length_penalty=search.length_penalty,
-            )
+            limits = [min(int(limit) + EXTRA_TOKENS, self.max_length - 1) for limit in wanted]
+            batch = [sources[row] for row in rows]
+            found = self._searched(batch, limits, search, [seeds[row] for row in rows])
             for row, hypotheses in zip(rows, found, strict=True):
                 results[row] = [
                     Translation(vocabulary.decode(ids), score, [start, *ids, *[end] * finished])
@@ -147,6 +172,40 @@ class TranslationEngine:
             weights.float().cpu().numpy(),
         )
 
+    def attention(self, source: list[int], target: list[int]) -> Array:
+        """The (target, source) weights that say what came from where, without special tokens."""
+        template, rows = self.model.vocabulary.template, len(self._written(target))
+        columns = len(source) - template.overhead(1)
+        if type(self.network).alignment is Seq2Seq.alignment:  # a user's network may have none
+            places = ((np.arange(size) + 0.5) / size for size in (rows, columns))
+            return np.exp(-columns * np.abs(np.subtract.outer(*places)))
+        layers = self.align(source, target).weights
+        weights: Array = layers[max(ALIGNING_LAYER, -len(layers))].mean(0)
+        return weights[:rows, len(template.before) :][:, :columns]
+
+    def _written(self, target: list[int]) -> list[int]:
+        return target[1 : len(target) - (target[-1] == self.model.target_vocabulary.end_id)]
+
+    def _searched(
+        self, sources: list[list[int]], limits: list[int], search: Search, seeds: list[Seed]
+    ) -> list[list[Hypothesis]]:
+        vocabulary, draws = self.model.target_vocabulary, search.n_best if search.sample else 1
+        rows = [row for row in range(len(sources)) for _ in range(draws)]
+        source = self._packed(sources, rows)
+        options: dict[str, Any] = {
+            "limits": [limits[row] for row in rows],
+            "start": vocabulary.start_id,
+            "end": vocabulary.end_id,
+            "banned": [vocabulary.pad_id, vocabulary.start_id],
+            "length_penalty": search.length_penalty,
+        }
+        if not search.sample:
+            options |= {"beam": search.beam, "n_best": search.n_best}
+            return beam_search(self.network, source, **options)
+        options["seeds"] = [(search.seed, *seed, draw) for seed in seeds for draw in range(draws)]
+        drawn = sample(self.network, source, temperature=search.temperature, **options)
+        return [drawn[first : first + draws] for first in range(0, len(drawn), draws)]
+
     def _vocabulary(self, target: bool) -> Vocabulary:
         return self.model.target_vocabulary if target else self.model.vocabulary
 
@@ -165,6 +224,6 @@ class TranslationEngine:
             first += count
 
 
-def _is_blank(text: str) -> bool:
+def is_blank(text: str) -> bool:
     """Whether the text has only spaces and characters that show nothing, such as U+200B."""
     return all(c.isspace() or unicodedata.category(c) in ("Cc", "Cf") for c in text)

@@ -2,21 +2,36 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, TypedDict, Unpack, overload
 
 import torch
 
-from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
+from heedful.pipeline.inference.exported import engine_of
+from heedful.pipeline.inference.texts import Handling, TextTranslator
+from heedful.pipeline.inference.translation import Origin, Search
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.model import Model
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 
 
+class Options(TypedDict, total=False):
+    beam: int | None
+    length_penalty: float
+    length_ratio: float
+    sample: bool
+    seed: int
+    temperature: float
+    split: bool
+    protect: bool
+    language: str | None
+
+
 class Translator:
     """Either kind of translator. Make one with `Translator.load`."""
 
     def __init__(self, model: Model) -> None:
-        self._engine = TranslationEngine(model)
+        self._engine = engine_of(model)
 
     @classmethod
     def load(
@@ -26,21 +41,69 @@ class Translator:
         device: str | torch.device | None = None,
         precision: Precision | None = None,
     ) -> "Translator":
-        """A run folder or a model folder. With no `device`, it runs on the GPU if there is one."""
+        """Any `checkpoint=` of `heedful translate`. With no `device`, it takes a GPU if any."""
         return cls(load_on_device(path, device, precision))
 
+    @overload
     def translate(
+        self, texts: Iterable[str], *, n_best: None = None, **options: Unpack[Options]
+    ) -> list[str]: ...
+
+    @overload
+    def translate(
+        self, texts: Iterable[str], *, n_best: int, **options: Unpack[Options]
+    ) -> list[list[dict[str, Any]]]: ...
+
+    def translate(  # type: ignore[misc]
         self,
         texts: Iterable[str],
         *,
-        beam: int = Search.beam,
+        n_best: int | None = None,
+        beam: int | None = None,
         length_penalty: float = Search.length_penalty,
-    ) -> list[str]:
-        """For each text, the line that `heedful translate` prints."""
-        lines = list(texts)
-        if isinstance(texts, str) or not all(isinstance(line, str) for line in lines):
-            raise InputError("Give a list of texts, even for one.")
-        origins = [Origin("The input", number + 1) for number in range(len(lines))]
-        search = Search(beam=beam, length_penalty=length_penalty)
-        found = self._engine.search(self._engine.encode(lines, origins), search)
-        return [best[0].text for best in found]
+        length_ratio: float = Search.length_ratio,
+        sample: bool = Search.sample,
+        seed: int = Search.seed,
+        temperature: float = Search.temperature,
+        split: bool = Handling.split,
+        protect: bool = Handling.protect,
+        language: str | None = Handling.language,
+    ) -> list[str] | list[list[dict[str, Any]]]:
+        """For each text what `heedful translate` prints: a text, or `n_best` with their scores."""
+        search = Search.of(
+            beam=beam,
+            n_best=n_best,
+            length_penalty=length_penalty,
+            length_ratio=length_ratio,
+            sample=sample,
+            seed=seed,
+            temperature=temperature,
+        )
+        handling = Handling(split=split, protect=protect, language=language)
+        lines, origins = _listed(texts)
+        found = TextTranslator(self._engine, handling).translate(lines, search, origins)
+        if n_best is None:
+            return [best[0].text for best in found]
+        return [[each.as_dict() for each in best] for best in found]
+
+    def score(
+        self,
+        texts: Iterable[str],
+        translations: Iterable[str],
+        *,
+        length_penalty: float = Search.length_penalty,
+    ) -> list[dict[str, Any]]:
+        """For each pair, the object that `heedful translate target=` prints."""
+        (sources, origins), (targets, _) = _listed(texts), _listed(translations)
+        if len(sources) != len(targets):
+            raise InputError(f"There are {len(sources):,} texts and {len(targets):,} translations.")
+        engine, search = self._engine, Search(length_penalty=length_penalty)
+        ids = engine.encode(sources, origins), engine.encode(targets, origins, target=True)
+        return [each.as_dict(search) for each in engine.score(*ids)]
+
+
+def _listed(texts: Iterable[str]) -> tuple[list[str], list[Origin]]:
+    lines = list(texts)
+    if isinstance(texts, str) or not all(isinstance(line, str) for line in lines):
+        raise InputError("Give a list of texts, even for one.")
+    return lines, [Origin("The input", number + 1) for number in range(len(lines))]

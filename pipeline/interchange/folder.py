@@ -1,6 +1,8 @@
 """The model folder: config.json, model.safetensors and tokenizer.json."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,8 @@ from torch import Tensor
 
 from heedful.pipeline.interchange.bounded_build import build_for
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, stored_config
+from heedful.pipeline.interchange.ctranslate2_export import files_of_ctranslate2
+from heedful.pipeline.interchange.ctranslate2_import import import_ctranslate2
 from heedful.pipeline.interchange.huggingface_import import import_bert
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
@@ -87,9 +91,12 @@ def files_of_model(path: Path) -> list[str]:
 def load_on_device(
     checkpoint: str | Path, device: str | torch.device | None, precision: Precision | None = None
 ) -> Model:
-    """With no `device`, or "auto", on the GPU if there is one."""
+    """For inference, so also a CTranslate2 export. No `device`, or "auto", takes a GPU if any."""
     chosen = chosen_device(device)
     require_precision(precision, chosen)
+    if files_of_ctranslate2(folder := Path(checkpoint).expanduser()):
+        with _reporting_damage(folder):
+            return import_ctranslate2(folder, chosen, precision)
     model = replace(load_model(checkpoint), precision=precision)
     try:
         model.network.to(chosen)
@@ -107,18 +114,27 @@ def load_model(checkpoint: str | Path) -> Model:
     """Ours or a Hugging Face BERT, from a folder or the Hub: on the CPU, in evaluation mode."""
     files = _locate(checkpoint)
     file = files.first(CONFIG_FILE)
-    try:
+    if files_of_ctranslate2(file.parent):
+        raise InputError(
+            f"{files.name} is a CTranslate2 export, which only `translate` and `evaluate` run, "
+            "from a folder. Give the model that it was exported from."
+        )
+    with _reporting_damage(files.name):
         config = json.loads(file.read_text(encoding="utf-8-sig"))
         is_ours = "format_version" in config
         model = _read_model(files, file, config) if is_ours else import_bert(files, config)
         _check_parts_agree(model)
+    return model
+
+
+@contextmanager
+def _reporting_damage(folder: str | Path) -> Iterator[None]:
+    try:
+        yield
     except _DAMAGE as error:
         cause = " ".join(str(error).split())[:300]
         cause = f"{cause} is missing" if isinstance(error, KeyError) else cause
-        raise InputError(
-            f"The model folder {files.name} is damaged ({cause}). Restore it."
-        ) from error
-    return model
+        raise InputError(f"The model folder {folder} is damaged ({cause}). Restore it.") from error
 
 
 def _read_model(files: ModelFiles, config_file: Path, config: dict[str, Any]) -> Model:

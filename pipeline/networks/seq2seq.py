@@ -15,6 +15,8 @@ from heedful.preprocessing.errors import InputError
 
 State = TypeVar("State")
 
+ALIGNING_LAYER = -2  # of `alignment`: the mean of its heads says best what came from where
+
 
 @dataclass(frozen=True, kw_only=True)
 class TranslatorConfig(NetworkConfig):

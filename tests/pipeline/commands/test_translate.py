@@ -2,11 +2,14 @@ import gzip
 import json
 import os
 import pty
+import re
 import subprocess
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
+
+from heedful import Translator
 
 both = pytest.mark.parametrize("model", ["transformer", "gru"])
 
@@ -120,3 +123,68 @@ def test_only_the_start_of_an_endless_line_is_encoded(translate):
     lines, warning = translate("gru", "dog " * 100_000)
     assert "has 400,000 characters" in warning
     assert lines == translate("gru", "dog " * 200)[0]
+
+
+@both
+def test_a_paragraph_is_its_sentences_and_a_number_is_copied(translate, model):
+    sentences = ["The dog sees my cat.", "Today the kings love the small cow.", "We laugh."]
+    text = "\n".join([" ".join(sentences), sentences[1].upper(), "12 345", *sentences]) + "\n"
+    (paragraph, capitals, number, *alone), _ = translate(model, text)
+    assert paragraph == " ".join(alone) and number == "12 345"
+    assert capitals.isupper() and capitals.lower() == alone[1].lower()
+    before, _ = translate(model, text, "split=false", "protect=false")
+    assert before[0] != paragraph and before[2] != number and before[3:] == alone
+
+
+@both
+def test_markup_changes_nothing_else_and_a_lost_number_is_named(translate, model):
+    text = "The <b>dog</b> sees 🦉 my cat.\nThe dog sees my cat.\n{name} sees 4711 cats.\n"
+    (marked, plain, named), warning = translate(model, text)
+    assert re.fullmatch(r".*<b>\w.*</b>.*🦉.*", marked) and named.count("{name}") == 1
+    assert re.sub("</?b>| 🦉|🦉 ", "", marked) == plain
+    assert warning.count("line") == 1 and "in.txt, line 3" in warning and "4711" in warning
+
+
+def test_a_paragraph_has_one_score_and_one_picture(translate, tmp_path):
+    text = "The dog sees my cat. We laugh.\nThe dog sees my cat.\nWe laugh.\n"
+    printed, _ = translate("gru", text, "n_best=2", "length_penalty=0")
+    whole, one, other = (json.loads(line)["translations"] for line in printed)
+    sums = sorted((a["score"] + b["score"] for a in one for b in other), reverse=True)
+    assert [each["score"] for each in whole] == pytest.approx(sums[:2], abs=1e-4)
+    translate("gru", text.partition("\n")[0], f"attention={tmp_path}/maps")
+    content = json.loads((tmp_path / "maps/1.json").read_text(encoding="utf-8"))
+    weights = np.array(content["weights"])[0, 0]
+    row, column = (content[side].index("<end>") + 1 for side in ("target", "source"))
+    np.testing.assert_allclose(weights[:row, :column].sum(1), 1, atol=1e-3)
+    np.testing.assert_allclose(weights[row:, column:].sum(1), 1, atol=1e-3)
+
+
+@both
+def test_a_sample_follows_from_the_seed_and_the_line(translate, trained, model):
+    lines = ["The dog sees my cat.", "We laugh. My cat sees the small dog."] * 3
+    text = "\n".join(lines) + "\n"
+    drawn, _ = translate(model, text, "sample=true", "seed=3")
+    assert len(set(drawn)) > 2
+    assert translate(model, text, "sample=true", "seed=3", "lines_at_once=4")[0] == drawn
+    translator = Translator.load(trained(model))
+    assert translator.translate(lines, sample=True, seed=3) == drawn
+    assert translator.translate(["Dog.", *lines[1:]], sample=True, seed=3)[1:] == drawn[1:]
+    assert translator.translate(lines, sample=True, seed=4) != drawn
+    several = translator.translate(lines, sample=True, seed=3, n_best=7)
+    assert [(len(each), each[0]["text"]) for each in several] == [(7, each) for each in drawn]
+
+
+def test_python_gives_the_commands_scores(translate, trained, tmp_path):
+    translator, source = Translator.load(trained("gru")), "The dog sees my cat."
+    (found,) = translator.translate([source], n_best=6)
+    assert [json.dumps({"translations": found}, ensure_ascii=False)] == translate(
+        "gru", source, "n_best=6"
+    )[0]
+    (pair,) = translator.score([source], [found[0]["text"]])
+    assert pair["score"] == pytest.approx(found[0]["score"], abs=1e-4)
+
+
+@pytest.mark.parametrize("setting", ["language=Elvish", "seed=-1", "temperature=0.5"])
+def test_a_setting_that_cannot_work_is_refused(heedful, trained, texts, setting):
+    command = "translate", f"checkpoint={trained('gru')}", f"input={texts}/test.en"
+    assert setting in heedful.refuses(*command, setting)

@@ -3,7 +3,9 @@ from itertools import product
 
 import pytest
 import torch
+from scipy.stats import chisquare
 
+from heedful.pipeline.inference.sampling import sample
 from heedful.pipeline.inference.search import beam_search
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.packed import Packed
@@ -95,3 +97,17 @@ def test_a_longer_hypothesis_that_wins_after_the_penalty_is_waited_for():
     assert (longer.tokens, shorter.tokens) == ([3, 4, 5, 6], [2])
     assert (longer.score, shorter.score) == pytest.approx((math.log(0.4) / 5, math.log(0.6) / 2))
     assert search(chain, [[2]], [9], beam=2, length_penalty=1)[0] == [longer]
+
+
+@pytest.mark.parametrize("temperature", [1, 0.5])
+def test_samples_come_as_often_as_the_model_says(temperature):
+    first = torch.tensor([0.1, 0.1, 0.4, 0.2, 0.1, 0.06, 0.04])
+    chain = Chain([first.tolist(), *[[0, 0.5, 0, 0, 0, 0, 0.5]] * 6])
+    count, rules = 3_000, {"start": START, "end": END, "banned": [0], "temperature": temperature}
+    seeds = [(row,) for row in range(count)]
+    drawn = sample(chain, Packed.from_lists([[2]]), limits=[2] * count, seeds=seeds, **rules)
+    odds = first[2:].double() ** (1 / temperature)
+    seen = [sum(each.tokens[0] == word for each in drawn) for word in range(2, 7)]
+    assert chisquare(seen, odds / odds.sum() * count).pvalue > 0.01
+    assert {(len(each.tokens), each.finished) for each in drawn} == {(1, True), (2, False)}
+    assert drawn[0].score == pytest.approx(math.log(first[drawn[0].tokens[0]] * 0.5) / 2)

@@ -1,0 +1,112 @@
+"""A sentence as a model is used to it: in ordinary case, and without its protected spans."""
+
+import re
+from typing import NamedTuple
+
+from heedful.pipeline.inference.protected import UNSPACED, Kind, Span
+from heedful.pipeline.inference.sentences import Sentence
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+
+# Stand-ins, which a model reads as a number or a name, and is likely to copy.
+_NUMBERS, _NAMES = ("12", "20", "30", "15", "18", "25"), ("X", "Y", "Z", "Q", "J", "K")
+_COUNTS = re.compile(r"%[^A-Za-z]*l*[diuf]|(?i:count|num|total|amount)|\{n\}|:[^}]*[df]\}")
+_WORD = re.compile(r"[^\W\d_]+")
+_BEFORE_NO_SPACE = re.compile(r"[.,;:!?)…]+(\s|$)")
+_IN_A_WORD = rf"[^\W{UNSPACED}]"
+_ENDS_IN_A_WORD = re.compile(rf"{_IN_A_WORD}$")
+
+
+class Mark(NamedTuple):
+    span: Span
+    at: int  # in the reading's text
+    spaced: tuple[bool, bool]  # whether the source has a space before it, and after it
+
+
+class Reading(NamedTuple):
+    text: str
+    marks: list[Mark]  # the spans that were taken out
+    stand_ins: dict[str, Mark]  # the words that were put in the place of others
+    in_capitals: bool = False
+
+    def found_in(self, translation: str) -> list[re.Match[str]] | None:
+        """The stand-ins, if each is there once, and those that must keep their order do."""
+        found = list(_as_words(*self.stand_ins).finditer(translation)) if self.stand_ins else []
+        words = [each[0] for each in found]
+        ordered = [word for word, mark in self.stand_ins.items() if mark.span.is_positional]
+        whole = sorted(words) == sorted(self.stand_ins)
+        return found if whole and [word for word in words if word in ordered] == ordered else None
+
+
+def readings_of(sentence: Sentence, vocabulary: Vocabulary, language: str | None) -> list[Reading]:
+    """One with no spans, and where some have a word's place, another with stand-ins for those."""
+    parts = sentence.parts
+    plain = "".join(parts)
+    in_capitals = plain.isupper() and sum(map(str.isupper, plain)) > 1
+    if in_capitals:
+        parts = _in_ordinary_case(parts, vocabulary, language)
+    readings = [_reading(sentence, parts, {}, in_capitals)]
+    if stand_ins := _stand_ins(sentence.spans, " ".join(parts)):
+        readings.append(_reading(sentence, parts, stand_ins, in_capitals))
+    return readings
+
+
+def capitals(text: str) -> str:
+    return text.replace("ß", "ẞ").upper()  # SS would make one word of Maße and Masse
+
+
+def _reading(
+    sentence: Sentence, parts: list[str], words: dict[Span, str], in_capitals: bool
+) -> Reading:
+    text, marks, stand_ins = parts[0], [], {}
+    for span, after in zip(sentence.spans, parts[1:], strict=True):
+        sides = sentence.text[span.start - 1 : span.start], sentence.text[span.end : span.end + 1]
+        spaced = sides[0].isspace(), sides[1].isspace()
+        if span in words:
+            text += " " * bool(_ENDS_IN_A_WORD.search(text[-1:]))
+            stand_ins[words[span]] = Mark(span, len(text), spaced)
+            text += words[span]
+        else:
+            if _BEFORE_NO_SPACE.match(after):
+                text, last = text.rstrip(), len(marks)
+                while last and marks[last - 1].at > len(text):
+                    last -= 1
+                marks[last:] = [mark._replace(at=len(text)) for mark in marks[last:]]
+            marks.append(Mark(span, len(text), spaced))
+        parts_words = span.kind in (Kind.WORD, Kind.POINT)  # as <br> does, and <b> does not
+        if parts_words and _ENDS_IN_A_WORD.search(text[-1:]) and re.match(_IN_A_WORD, after):
+            text += " "
+        text += after
+    return Reading(text, marks, stand_ins, in_capitals)
+
+
+def _stand_ins(spans: list[Span], text: str) -> dict[Span, str]:
+    """For all spans that have a word's place, or for none."""
+    if not (wanting := [span for span in spans if span.kind is Kind.WORD]):
+        return {}
+    taken = set(_as_words(*_NUMBERS, *_NAMES).findall(text))
+    numbers, names = ((each for each in kind if each not in taken) for kind in (_NUMBERS, _NAMES))
+    words = {span: next(numbers if _COUNTS.search(span.text) else names, "") for span in wanting}
+    return words if all(words.values()) else {}
+
+
+def _as_words(*words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!{_IN_A_WORD})(?:{'|'.join(words)})(?!{_IN_A_WORD})")
+
+
+def _in_ordinary_case(parts: list[str], vocabulary: Vocabulary, language: str | None) -> list[str]:
+    """Each word in the case that takes the fewest tokens, since a vocabulary has what is common."""
+    is_first = True
+
+    def recased(found: re.Match[str]) -> str:
+        nonlocal is_first
+        word = found[0].replace("İ", "i").lower()
+        forms = [word, found[0][0] + word[1:], found[0]]
+        if is_first or (word == "i" and language in (None, "en")):
+            del forms[0]
+        elif found.string[found.start() - 1 : found.start()] in ("'", "’"):
+            return word
+        is_first = False
+        sizes = [(vocabulary.unk_id in ids, len(ids)) for ids in vocabulary.encode(forms)]
+        return forms[sizes.index(min(sizes))]
+
+    return [_WORD.sub(recased, part) for part in parts]

@@ -1,0 +1,224 @@
+"""What surrounds the search, with a stand-in for the model whose alignment is known."""
+
+import re
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from heedful.pipeline.inference.number_check import lacking_numbers
+from heedful.pipeline.inference.protected import find_spans
+from heedful.pipeline.inference.texts import Handling, TextTranslator
+from heedful.pipeline.inference.translation import Origin, Search, Translation
+
+quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+
+WORDS = {
+    "the": "le",
+    "red": "rouge",
+    "cat": "chat",
+    "sees": "voit",
+    "dog": "chien",
+    "runs": "court",
+}
+WORDS |= {"street": "Straße", "好": "good", "。": ".", "good": "好。", "7": "sept"}
+
+
+class Glossary:
+    """A vocabulary and an engine. It goes word by word, and puts `red` after its noun."""
+
+    unk_id = -1
+
+    def __init__(self, drops="", language=None):
+        self.tokens, self.drops, self.read = [], drops.split(), []
+        vocabulary = SimpleNamespace(encode=self._ids, decode=self._text, unk_id=-1)
+        self.model = SimpleNamespace(
+            vocabulary=vocabulary,
+            target_vocabulary=vocabulary,
+            info={},
+            settings={"language": language},
+        )
+
+    def _ids(self, texts):
+        rows = [re.findall(r" ?(?:>>\w+<<|[^\W好]+|\S)", f" {text}") for text in texts]
+        return [[self._id(token) for token in row] for row in rows]
+
+    def _id(self, token):
+        if token not in self.tokens:
+            self.tokens.append(token)
+        return self.tokens.index(token)
+
+    def _text(self, ids):
+        return "".join(self.tokens[each] for each in ids if each >= 0).strip()
+
+    def _order(self, source):
+        words = [self.tokens[each].strip() for each in source]
+        order = [at for at, word in enumerate(words) if word not in self.drops and ">>" not in word]
+        for place in range(len(order) - 1):
+            if words[order[place]] == "red" and words[order[place + 1]] in ("cat", "dog"):
+                order[place], order[place + 1] = order[place + 1], order[place]
+        return order
+
+    def encode(self, texts, origins=()):
+        self.read += [text.strip() for text in texts]
+        return self._ids(texts)
+
+    def search(self, sources, search, seeds):
+        def translated(token):
+            word = WORDS.get(token.strip().lower(), token.strip())
+            return self._id(" " * token.startswith(" ") + word)
+
+        found = []
+        for source in sources:
+            ids = [-1, *(translated(self.tokens[source[at]]) for at in self._order(source)), -1]
+            ranks = range(search.n_best)
+            scores = [-1 - rank**2 / len(ids) for rank in ranks]
+            found.append([Translation(self._text(ids) + "!" * r, scores[r], ids) for r in ranks])
+        return found
+
+    def attention(self, source, target):
+        return 0.9 * np.eye(len(source))[self._order(source)] + 0.1 / max(1, len(source))
+
+
+def translated(text, engine=None, **handling):
+    translator = TextTranslator(engine or Glossary(), Handling(**handling))
+    return translator.translate([text], Search(), [Origin("in.txt", 4)])[0][0].text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("The cat runs.  The dog runs!", "le chat court. le chien court!"),
+        ("\n cat\r\n\r\n  dog. Cat\n", "\n chat\r\n\r\n  chien. chat\n"),
+        ("the cat\n", "le chat"),
+        ("好。好。", "good. good."),
+        ("Cat. Good <p>Good</p>", "chat. 好。<p>好。</p>"),
+        ("THE RED CAT SEES {name}. The street", "LE CHAT ROUGE VOIT {name}. le Straße"),
+        ("THE <b>STREET</b>", "LE <b>STRAẞE</b>"),
+        ("the <b>red</b> <i>cat</i> runs.", "le <i>chat</i> <b>rouge</b> court."),
+        ("the <b>red <i>cat</i></b> runs.", "le <b><i>chat</i> rouge</b> court."),
+        ("<b>the cat runs.</b> <i>The dog</i>.", "<b>le chat court.</b> <i>le chien</i>."),
+        ("the <b>cat runs. The dog</b> runs.", "le <b>chat court. le chien</b> court."),
+        ("<ul><li>red cat</li><li>dog</li></ul>", "<ul><li>chat rouge</li><li>chien</li></ul>"),
+        ("the 🦉 red cat runs 👍🏽. Dog. 🇳🇴", "le 🦉 chat rouge court 👍🏽. chien. 🇳🇴"),
+        ("the cat sees <b>%s</b>, dog.", "le chat voit <b>%s</b>, chien."),
+        ("%d cat sees https://a.org/x_(y).", "%d chat voit https://a.org/x_(y)."),
+        ("the [red](https://a.org) cat (a@b.org).", "le chat [rouge](https://a.org) (a@b.org)."),
+        ("12  345", "12  345"),
+        ("<b>%d</b> / {total}", "<b>%d</b> / {total}"),
+        (" \u200b ", ""),
+    ],
+)
+@pytest.mark.parametrize("drops", ["", "X Y 12"], ids=["copies stand-ins", "loses them"])
+def test_a_text_comes_out_whole(text, expected, drops):
+    assert translated(text, Glossary(drops)) == expected
+
+
+def read(text, engine=None, **handling):
+    translated(text, engine := engine or Glossary(), **handling)
+    return engine.read
+
+
+def test_what_the_model_reads():
+    assert read(">>fr<< A cat. A <b>dog</b>.") == [">>fr<< A cat.", ">>fr<< A dog."]
+    assert read("1. See Node.Js, I say.") == ["See Node.Js, I say."]
+    assert read("SO I SEE, DON'T I?") == ["So I see, don't I?"]
+    assert read("X has %d of {name}.") == ["X has  of.", "X has 12 of Y."]
+    long = "The cat runs down the street for a while.", "The dog does not run after it today."
+    assert read('"{} {}"'.format(*long)) == [f'"{long[0]}', f'{long[1]}"']
+    text = "A CAT. <b>A</b>\n12"
+    assert read(text, split=False, protect=False) == [text]
+    assert read(text, protect=False) == ["A CAT.", "<b>A</b>", "12"]
+    assert read(text, split=False) == ["A cat. a 12"]
+
+
+def test_the_language_is_the_models_unless_given():
+    text = "Er kam bzw. Sie ging."
+    assert len(read(text, Glossary(language="de"))) == len(read(text, language="German")) == 1
+    assert len(read(text, Glossary(language="de"), language="en")) == 2
+
+
+@pytest.mark.parametrize(
+    "text", ["50% of 100%sure", "a < b > c", "R&D costs $5 @ home", "I <3 [sic] (a) →", ">>fr<< a"]
+)
+def test_ordinary_text_has_no_spans(text):
+    assert not find_spans(text)
+
+
+PIECES = st.sampled_from(
+    [*WORDS, ".", ",", "The", "\n", "😀", "{a}", "%s", "%d", "<br/>", "x@y.org"]
+)
+MARKED_UP = st.recursive(
+    PIECES,
+    lambda inner: st.builds(
+        lambda parts, tag: f"<{tag}>{' '.join(parts)}</{tag}>" if tag else " ".join(parts),
+        st.lists(inner, max_size=5),
+        st.sampled_from(["", "b", "i", "p"]),
+    ),
+    max_leaves=15,
+)
+
+
+@quick
+@given(MARKED_UP, st.sampled_from(["", "X 12 cat", "the red cat dog ."]))
+def test_each_span_comes_out_once_and_tags_stay_nested(text, drops):
+    output = translated(f"{text} .", Glossary(drops))
+    ElementTree.fromstring(f"<a>{output}</a>")
+    for span in "\n", "😀", "{a}", "<br/>", "x@y.org", "<b>", "<i>", "<p>":
+        assert output.count(span) == text.count(span)
+    assert re.findall("%[sd]", output) == re.findall("%[sd]", text)
+
+
+@quick
+@given(
+    st.text(st.sampled_from('aA .\n<>/{}%d"(&;@好。\u0301\xa0😀1') | st.characters(codec="utf-8"))
+)
+def test_any_text_keeps_its_spans_and_its_lines(text):
+    output = translated(f"\n{text}")
+    assert output.count("\n") == 1 + text.count("\n")
+    assert all(span.text in output for span in find_spans(text))
+
+
+def test_thousands_of_nested_tags_keep_their_order():
+    text = "the " + "<b>" * 2_000 + "cat" + "</b>" * 2_000 + " runs"
+    assert translated(text) == text.replace("the", "le").replace("cat", "chat").replace(
+        "runs", "court"
+    )
+
+
+@pytest.mark.parametrize("penalty", [0, 1])
+def test_the_n_best_of_a_paragraph_are_the_best_of_all_combinations(penalty):
+    translator, search = (
+        TextTranslator(Glossary(), Handling()),
+        Search(length_penalty=penalty, n_best=5),
+    )
+    parts = ["The cat.", "The red dog sees the cat."]
+    one, other, both = translator.translate([*parts, " ".join(parts)], search)
+    weights = np.array([4 / 12, 8 / 12]) ** penalty
+    every = {f"{a.text} {b.text}": weights @ [a.score, b.score] for a in one for b in other}
+    assert [each.score for each in both] == pytest.approx(sorted(every.values())[::-1][:5])
+    assert [each.score for each in both] == pytest.approx([every[each.text] for each in both])
+
+
+@pytest.mark.parametrize(
+    ("source", "translation", "lacking"),
+    [
+        ("1,250.50 or 3.5", "3,5 oder 1.250,5", []),
+        ("12000 at 09:30 on 3/14/2020", "12 000 am 14.03.2020 um 9.30", []),
+        ("12 and 5", "١٢ و ５", []),
+        ("3.5 and 12 and 12", "35 und 12 und 120", ["3.5", "12"]),
+    ],
+)
+def test_numbers_may_be_written_in_another_way(source, translation, lacking):
+    assert lacking_numbers(source, translation) == lacking
+
+
+def test_a_lost_number_is_warned_of_with_its_line(caplog):
+    translated("8 cat sees {0}.")
+    translated("7 cat", protect=False)
+    assert not caplog.text
+    translated("The dog runs. 7 cat sees 8.")
+    assert "in.txt, line 4: the translation lacks or changes the number 7." in caplog.text
