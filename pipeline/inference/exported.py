@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class ExportedEngine(TranslationEngine):
     def __init__(self, model: Model) -> None:
         assert isinstance(model.network, Exported)
         self.model, self.exported, self.max_length = model, model.network, model.max_length
-        self._id_of = model.target_vocabulary.tokenizer.token_to_id
+        self._id_of: Any = model.target_vocabulary.tokenizer.token_to_id
         self.translator = self.exported.translator
 
     def search(

@@ -37,7 +37,7 @@ def written_out(
     stand_ins, text = reading.found_in(found.text) or [], found.text
 
     def words(start: int, end: int) -> str:
-        pieces = []
+        pieces: list[str] = []
         for each in (each for each in stand_ins if start <= each.start() < end):
             pieces += recase(text[start : each.start()]), reading.stand_ins[each[0]].span.text
             start = each.end()

@@ -57,7 +57,8 @@ def capitals(text: str) -> str:
 def _reading(
     sentence: Sentence, parts: list[str], words: dict[Span, str], in_capitals: bool
 ) -> Reading:
-    text, marks, stand_ins = parts[0], [], {}
+    text, stand_ins = parts[0], {}
+    marks: list[Mark] = []
     for span, after in zip(sentence.spans, parts[1:], strict=True):
         sides = sentence.text[span.start - 1 : span.start], sentence.text[span.end : span.end + 1]
         spaced = sides[0].isspace(), sides[1].isspace()

@@ -44,7 +44,7 @@ def sample(
         kept = np.flatnonzero((words != end) & (limit[active] > length))
         if not len(kept):
             break
-        parents = np.zeros((len(kept), 1))
+        parents = np.zeros((len(kept), 1), np.int64)
         state = network.reorder(state, as_indices(kept, device), as_indices(parents, device))
         active, words = active[kept], words[kept]
     return [
@@ -68,4 +68,4 @@ def _draw(logits: Tensor, generators: list[np.random.Generator]) -> Tensor:
     noise = to_device(torch.from_numpy(draws), logits.device)
     block = (blocks.logsumexp(2) + noise[:, 0]).argmax(1)
     within = blocks.take_along_dim(block[:, None, None], 1)[:, 0] + noise[:, 1]
-    return block * side + within.argmax(1)
+    return torch.add(block * side, within.argmax(1))

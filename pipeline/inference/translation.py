@@ -178,7 +178,8 @@ class TranslationEngine:
         columns = len(source) - template.overhead(1)
         if type(self.network).alignment is Seq2Seq.alignment:  # a user's network may have none
             places = ((np.arange(size) + 0.5) / size for size in (rows, columns))
-            return np.exp(-columns * np.abs(np.subtract.outer(*places)))
+            diagonal: Array = np.exp(-columns * np.abs(np.subtract.outer(*places)))
+            return diagonal
         layers = self.align(source, target).weights
         weights: Array = layers[max(ALIGNING_LAYER, -len(layers))].mean(0)
         return weights[:rows, len(template.before) :][:, :columns]

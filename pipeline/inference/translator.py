@@ -54,7 +54,7 @@ class Translator:
         self, texts: Iterable[str], *, n_best: int, **options: Unpack[Options]
     ) -> list[list[dict[str, Any]]]: ...
 
-    def translate(  # type: ignore[misc]
+    def translate(
         self,
         texts: Iterable[str],
         *,
