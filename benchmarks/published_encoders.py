@@ -55,7 +55,7 @@ def ids(options: argparse.Namespace, work: Path) -> Figures:
     inputs = [row[:1] for row in rows_of(options.data / "sst2/dev.tsv")]
     inputs += [row[3:] for row in rows_of(options.data / "mrpc/dev.tsv")]
     sentences, _ = read_conll(options.data / "wnut17/emerging.dev.conll")
-    for name in ENCODERS:
+    for name in options.models:
         ours, theirs = import_vocabulary(name), transformers.AutoTokenizer.from_pretrained(name)
         texts = sum(ours.template.frame(*ours.encode(x)) != theirs(*x).input_ids for x in inputs)
         if ours.is_byte_level:  # what add_prefix_space=True does, where a class reads that
@@ -72,18 +72,21 @@ def ids(options: argparse.Namespace, work: Path) -> Figures:
 def states(options: argparse.Namespace, work: Path) -> Figures:
     pairs = [row[3:] for row in rows_of(options.data / "mrpc/dev.tsv")]
     inputs = [*pairs[:COMPARED_PAIRS], [" ".join(first for first, _ in pairs)]]
-    for name in ENCODERS:
+    for name in options.models:
         model, theirs = load_model(name), transformers.AutoModelForMaskedLM.from_pretrained(name)
         template, head = model.vocabulary.template, model.head
         sequences = [template.fit(model.vocabulary.encode(texts), 400)[0] for texts in inputs]
         batch = Packed.from_lists(sequences)
         segments = np.concatenate(list(map(template.segment_ids, sequences)))
         found = head(head.inputs(batch, segments, np.arange(len(segments))))[0]
-        gaps = (
-            (head.word_logits(ours) - theirs(torch.tensor([each])).logits[0]).abs().max().item()
-            for each, ours in zip(sequences, found.split(batch.lengths.tolist()), strict=True)
+        wanted = [theirs(torch.tensor([each])).logits[0] for each in sequences]
+        *of_pairs, of_text = (
+            (head.word_logits(ours) - logits).abs().max().item()
+            for logits, ours in zip(wanted, found.split(batch.lengths.tolist()), strict=True)
         )
-        yield {"model": name, "largest_gap": max(gaps)}
+        theirs.set_attn_implementation("eager")
+        own = (theirs(torch.tensor(sequences[-1:])).logits[0] - wanted[-1]).abs().max().item()
+        yield {"model": name, "pairs": max(of_pairs), "text": of_text, "their_two_kernels": own}
 
 
 def sst2(options: argparse.Namespace, work: Path) -> Figures:
@@ -176,6 +179,7 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--models", nargs="+", default=ENCODERS, help="for ids and states")
     parser.add_argument("--every", type=int, default=1, help="take each n-th paragraph of SQuAD")
     parser.add_argument("--script", help="the official script of SQuAD 2.0, which squad2 runs")
     options = parser.parse_args()

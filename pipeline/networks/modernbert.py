@@ -52,7 +52,8 @@ class Rotation(NamedTuple):
 
     def __call__(self, x: Tensor) -> Tensor:
         partners = x.roll(x.size(-1) // 2, -1)
-        return torch.addcmul(x * self.cos, partners, self.signed_sin).to(x.dtype)
+        # Not fused: the published weights magnify a difference in rounding.
+        return (x * self.cos + partners * self.signed_sin).to(x.dtype)
 
 
 def frequencies(head_width: int, theta: float, device: torch.device | None = None) -> Tensor:
