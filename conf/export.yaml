@@ -3,8 +3,8 @@
 #   heedful export checkpoint=runs/en-de format=embeddings out=projector
 #   heedful export checkpoint=runs/reviews format=onnx quantize=int8 out=reviews-int8
 
-checkpoint: ???   # a run folder, a model folder, or a Hugging Face BERT by folder or name
-format: ???       # huggingface or onnx for a BERT, ctranslate2 for a Transformer, or embeddings
+checkpoint: ???   # a run folder, a model folder, or a Hugging Face model by folder or name
+format: ???       # huggingface (BERT, Marian), onnx (BERT), ctranslate2 (Transformer) or embeddings
 out: ???          # a folder
 overwrite: false  # write into a folder that is not empty, and replace an earlier export there
 quantize: null    # int8 makes the weights a quarter of the size
