@@ -1,6 +1,7 @@
 # Examples:
 #   heedful train data=data/en-de out=runs/en-de model=transformer_tiny
 #   heedful train data=data/wiki out=runs/bert model=bert_mini trainer.max_epochs=20 trainer.devices=2
+#   heedful train data=data/own init=runs/en-de mix.general=data/en-de share.general=0.5 out=runs/own
 #   heedful train data=data/en-de out=runs/check experiment=overfit
 #   heedful train data=data/en-de out=runs/sweep optimizer.lr=0.002,0.005 --multirun
 #
@@ -23,8 +24,12 @@ data: ???                 # a prepared folder, which also sets the task
 out: ???                  # the run folder
 init: null                # a checkpoint to start from; it sets the architecture
 freeze: null              # keep the embeddings and the encoder's first N layers fixed
+mix: {}                   # mix.NAME=DIR also trains on that folder, which has the same vocabulary
+share: {}                 # share.NAME=X is its share of each step's tokens
+minutes: null             # plan as many steps as fit this time, with start-up and scoring
 overwrite: false          # start anew, whatever run out= holds
 seed: 0
+shuffle: null             # records, or runs of them, which a large corpus is read in
 batch_tokens: null        # real tokens in a step over all ranks; target tokens in translation
 micro_batch_tokens: null  # most tokens in one forward pass of a rank; lower it to save memory
 average: 0.1              # the model is the weights' average over this share of the steps; 0 is off

@@ -108,6 +108,8 @@ def _converted(value: Any, hint: Any, key: str) -> Any:
         return checked(kind, _converted(value, dict, key), f"{key}.")
     if kind is list and isinstance(value, list | tuple):
         return [_converted(each, parts[0], key) for each in value]
+    if kind is dict and parts and isinstance(value, dict):
+        return {name: _converted(each, parts[1], f"{key}.{name}") for name, each in value.items()}
     if kind is Any or type(value) is kind:
         return value
     with suppress(KeyError, TypeError, ValueError, OverflowError):

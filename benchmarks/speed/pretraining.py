@@ -20,7 +20,6 @@ from torch import Tensor
 
 from heedful.pipeline.ops.packed import pad
 from heedful.pipeline.tasks.pretraining import Instances, PretrainingExamples
-from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 VOCABULARY = 30_522
@@ -58,7 +57,7 @@ def padded(batch: Instances, length: int) -> dict[str, Tensor]:
 
 def write_peer_batches(prepared: Path, length: int, steps: int, size: Size, file: Path) -> None:
     data = PreparedFolder.open(prepared)
-    examples = PretrainingExamples(data.train, Masker.of(data), 0, fresh_masks=False)
+    examples = PretrainingExamples(data.train, data, 0, fresh_masks=False)
     shape = steps, size.step_tokens // PEER_TOKENS, PEER_TOKENS // length
     chosen = np.random.default_rng(0).choice(len(data.train), shape)
     batches = [

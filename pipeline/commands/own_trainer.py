@@ -58,7 +58,7 @@ def lightning_modules(
     task = task_type(
         new_model(task_type, prepared, recipe.architecture, start, seed), None, fitting
     )
-    return task, EpochData.of(task, prepared, recipe.batch_tokens, seed)
+    return task, EpochData.of(task, prepared, recipe, seed)
 
 
 def _scheduled_optimizer(

@@ -70,6 +70,10 @@ class Examples(ABC):
         """For each term of the loss, what its sum over these records is divided by."""
         return [len(indices)]
 
+    def counts_from_lengths(self, indices: Ints) -> list[int]:
+        """The same or nearly, where that is known without reading other ranks' records."""
+        return self.counts(indices)
+
     @property
     def expansion(self) -> float:
         """How much more memory a token of `batch_tokens` takes than the network's estimate."""
@@ -92,6 +96,9 @@ class Task(LightningModule, ABC):
     stage: ClassVar[type[Stage]]
     config_type: ClassVar[type[TaskConfig]] = TaskConfig
     scoring_options: ClassVar[tuple[str, ...]] = ()  # settings of `evaluate` that name no input
+    # The settings of `prepare` that mixed folders must share. None refuses `mix.NAME=`.
+    same_in_a_mix: ClassVar[tuple[str, ...] | None] = None
+    slowness_untrained: ClassVar[float] = 1  # of scoring, against a trained model's
 
     def __init__(
         self, model: Model, config: TaskConfig | None = None, fitting: Fitting | None = None

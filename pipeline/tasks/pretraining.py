@@ -34,9 +34,10 @@ class Instances(NamedTuple):
 
 
 class PretrainingExamples(Examples):
-    def __init__(self, split: Split, masker: Masker, seed: int, fresh_masks: bool) -> None:
+    def __init__(self, split: Split, data: PreparedFolder, seed: int, fresh_masks: bool) -> None:
         super().__init__(split)
-        self.masker, self.seed, self.fresh_masks = masker, seed, fresh_masks
+        self.masker, self.seed, self.fresh_masks = Masker.of(data), seed, fresh_masks
+        self.specials = data.vocabulary.template.overhead(1 + data.settings["next_sentence"])
 
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Instances:
         if epoch and self.fresh_masks:
@@ -58,6 +59,10 @@ class PretrainingExamples(Examples):
         # Fresh masks are as many as the stored ones, up to rounding, and no rank draws them all.
         return [int(self.split.row_lengths("masked_lm_labels", indices).sum()), len(indices)]
 
+    def counts_from_lengths(self, indices: Ints) -> list[int]:
+        expected = self.masker.share * (self.split.lengths[indices] - self.specials)
+        return [round(float(expected.clip(min=1).sum())), len(indices)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainingConfig(TaskConfig):
@@ -68,6 +73,7 @@ class PretrainingTask(Task):
     stage = PretrainingStage
     config_type = PretrainingConfig
     monitor = "loss"
+    same_in_a_mix = ("next_sentence", "whole_word", "mask_share")
     config: PretrainingConfig
     network: PretrainingHead
 
@@ -97,7 +103,7 @@ class PretrainingTask(Task):
         )
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return PretrainingExamples(split, Masker.of(data), seed, self.config.fresh_masks)
+        return PretrainingExamples(split, data, seed, self.config.fresh_masks)
 
     def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
         """Raw text becomes instances first, as the model's own data did."""

@@ -82,6 +82,8 @@ class TranslationTask(Task):
     config_type = TranslationConfig
     scoring_options = ("beam", "length_penalty", "tokenize", "lowercase", "baseline")
     monitor = "bleu"
+    same_in_a_mix = ()
+    slowness_untrained = 2  # its search goes on to the length limit
     config: TranslationConfig
     network: Seq2Seq[Any]
 

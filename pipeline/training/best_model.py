@@ -2,6 +2,9 @@
 
 import logging
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,21 +30,35 @@ class BestModel(Callback):
         self.task, self.path, self.averaging, self.patience = task, path, averaging, patience
         self.merit: list[float] = [-math.inf]
         self.best_step = 0
+        self._unsaved: Callable[[], None] | None = None
+
+    def start_from(self, scores: dict[str, float]) -> None:
+        """Let step 0 be the best so far. Every rank must still hold the whole weights."""
+        if not all(map(math.isfinite, merit := self._merit(scores))):
+            return
+        self.merit = merit
+        if self.task.global_rank == 0:
+            weights = self.task.network.state_dict()
+            weights = {name: each.to("cpu", copy=True) for name, each in weights.items()}
+            self._unsaved = partial(save_model, replace(self.task.model), self.path, weights)
+
+    def on_save_checkpoint(self, *_: Any, **__: Any) -> None:
+        """Step 0 waits until now, so that a run which fails before it saves leaves no model."""
+        if self._unsaved is not None:
+            self._unsaved()
+            self._unsaved = None
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        step, scores, monitor = trainer.global_step, self.task.scores, self.monitor
-        merit: list[float] = [step]
-        if scores:  # the loss settles a tie, as between two models with a BLEU of 0
-            sign = -1 if monitor.endswith("loss") else 1
-            merit = [sign * scores[monitor], -scores.get("loss", 0.0)]
-        if merit > self.merit or not self.best_step:
-            self.merit, self.best_step = merit, step
+        step, scores = trainer.global_step, self.task.scores
+        merit: list[float] = self._merit(scores) if scores else [step]
+        if merit > self.merit or self.merit == [-math.inf]:
+            self.merit, self.best_step, self._unsaved = merit, step, None
             with self.averaging.applied():
                 weights = whole(self.task.network.state_dict())
                 if trainer.is_global_zero:
                     save_model(self.task.model, self.path, weights)
         elif self.patience is not None and step - self.best_step >= self.patience:
-            log.info(f"Stopping early: no better {monitor} since step {self.best_step:,}.")
+            log.info(f"Stopping early: no better {self.monitor} since step {self.best_step:,}.")
             trainer.should_stop = True
 
     def state_dict(self) -> dict[str, Any]:
@@ -49,3 +66,8 @@ class BestModel(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.merit, self.best_step = state_dict["merit"], state_dict["best_step"]
+
+    def _merit(self, scores: dict[str, float]) -> list[float]:
+        """The loss settles a tie, as between two models with a BLEU of 0."""
+        sign = -1 if self.monitor.endswith("loss") else 1
+        return [sign * scores[self.monitor], -scores.get("loss", 0.0)]

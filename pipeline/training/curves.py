@@ -12,7 +12,7 @@ def draw_curves(rows: list[dict[str, float]], monitor: str, path: Path) -> None:
     columns = list({column: None for row in rows for column in row})
     scores = [column for column in columns if column.endswith("accuracy")]
     if not monitor.endswith("loss"):
-        scores = [column for column in columns if column == f"valid_{monitor}"]
+        scores = [c for c in columns if c == f"valid_{monitor}" or c.endswith(f".{monitor}")]
     panels = {"loss": [column for column in columns if column.endswith("loss")], "score": scores}
     panels = {label: curves for label, curves in panels.items() if curves}
     figure = Figure(figsize=(5.5 * len(panels), 4), layout="constrained")

@@ -1,8 +1,8 @@
 """Each rank's slices of the planned batches, for Lightning."""
 
 import signal
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +14,12 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from heedful.pipeline.ops.filler import NO_FILLER, DoesNotFit, Filler, MeasuringFiller, filler_for
 from heedful.pipeline.ops.packed import Ints, to_device
 from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch, Task, eval_batches
-from heedful.pipeline.training.batch_plan import BatchPlan, slice_of
+from heedful.pipeline.training.batch_plan import BatchPlan, Plan, slice_of
 from heedful.pipeline.training.interrupted import STOP_SIGNALS
+from heedful.pipeline.training.mixing import Mixed, MixedPlan, own_tokens
+from heedful.pipeline.training.plan_in_runs import PlanInRuns
+from heedful.pipeline.training.recipe import Recipe
+from heedful.preprocessing.storage.joined import JoinedSplit
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 MEASURED_STEPS = 48  # that a static shape is found from
@@ -25,7 +29,8 @@ MEASURED_STEPS = 48  # that a static shape is found from
 class _Data(LightningDataModule):
     train: Examples
     valid: Examples | None
-    plan: BatchPlan
+    mixed_valid: dict[str, Examples]
+    plan: Plan
     one_batch: bool = False
     workers: int = 0
     static_length: int | None = None  # gives all batches one shape, for records up to so long
@@ -36,13 +41,29 @@ class _Data(LightningDataModule):
 
     @classmethod
     def of(
-        cls, task: Task, data: PreparedFolder, batch_tokens: int, seed: int, **settings: Any
+        cls,
+        task: Task,
+        data: PreparedFolder,
+        recipe: Recipe,
+        seed: int,
+        mix: Sequence[Mixed] = (),
+        **settings: Any,
     ) -> Self:
-        valid = None if settings.get("one_batch") else data.valid
+        kind = PlanInRuns if recipe.shuffle == "runs" else BatchPlan
+        own = kind(data.train.lengths, own_tokens(recipe.batch_tokens, mix), seed)
+        joined = JoinedSplit([data.train, *(each.folder.train for each in mix)])
+        if own.in_runs:
+            joined.read_only_on_demand()
+        valid = {
+            name: task.examples(folder, folder.valid, seed)
+            for name, folder, _ in [Mixed("", data, 0), *mix]
+            if folder.valid is not None and not settings.get("one_batch")
+        }
         return cls(
-            train=task.examples(data, data.train, seed),
-            valid=None if valid is None else task.examples(data, valid, seed),
-            plan=BatchPlan(data.train.lengths, batch_tokens, seed),
+            train=task.examples(data, joined if mix else data.train, seed),
+            valid=valid.pop("", None),
+            mixed_valid=valid,
+            plan=MixedPlan(joined, own, [each.share for each in mix]) if mix else own,
             **settings,
         )
 
@@ -131,7 +152,7 @@ class _RunningSampler(DistributedSampler[int]):
 @dataclass(kw_only=True)
 class _MicroBatches(Dataset[MicroBatch]):
     examples: Examples
-    plan: BatchPlan
+    plan: Plan
     first: int
     steps: int
     one_batch: bool
@@ -140,6 +161,7 @@ class _MicroBatches(Dataset[MicroBatch]):
     accumulation: int
     filler: Filler
     _latest: tuple[int, Ints, Tensor] | None = None
+    _read: set[range] = field(default_factory=set)
 
     def __len__(self) -> int:
         return self.steps * self.accumulation
@@ -148,23 +170,29 @@ class _MicroBatches(Dataset[MicroBatch]):
         step = self.first + index // self.accumulation
         planned = 0 if self.one_batch else step
         if self._latest is None or self._latest[0] != planned:
-            records = self.plan.records(planned)
-            self._latest = (
-                planned,
-                records,
-                1 / torch.tensor(self.examples.counts(records)).clamp(min=1),
-            )
+            records, counts = self.plan.records(planned), self.examples.counts
+            if self.plan.in_runs:
+                self._read_ahead(planned)
+                counts = self.examples.counts_from_lengths
+            self._latest = planned, records, 1 / torch.tensor(counts(records)).clamp(min=1)
         _, records, scales = self._latest
         part = self.rank * self.accumulation + index % self.accumulation
         ours = slice_of(records, self.plan.lengths, part, self.ranks * self.accumulation)
         if not len(ours):  # every rank must still take part in the step
             ours, scales = np.zeros(1, np.int64), torch.zeros_like(scales)
         seed = int(np.random.SeedSequence([self.plan.seed, step, part]).generate_state(1)[0])
-        epoch = planned // self.plan.steps_per_epoch
+        epoch = self.plan.epoch(planned)
         try:
             return MicroBatch(self.examples.train_batch(ours, epoch, self.filler), scales, seed)
         except DoesNotFit:
             return MicroBatch(self.examples.train_batch(ours, epoch, NO_FILLER), scales, seed, True)
+
+    def _read_ahead(self, step: int) -> None:
+        split, due = self.examples.split, self.plan.runs_due(step, self.rank, self.ranks)
+        split.read_only_on_demand()  # a loader's process may have opened the file anew
+        for run in sorted(due - self._read, key=lambda run: run.start):
+            split.read_ahead(run)
+        self._read = due
 
     def static_filler(self, max_length: int) -> Filler:
         """From the first steps of the run, so it is the same after a resume."""

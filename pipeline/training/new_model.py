@@ -75,19 +75,27 @@ def _check_repeats(init: Model, asked: dict[str, Any]) -> None:
             )
 
 
-@torch.no_grad()
-def _take_encoder_and_head(model: Model, init: Model) -> None:
+def has_new_parts(model: Model, init: Model) -> bool:
+    """Whether a part of its head starts from random weights."""
+    if not isinstance(model.network, Head):
+        return False
+    return not model.head.trained_weights().keys() <= _inherited(model, init).keys()
+
+
+def _inherited(model: Model, init: Model) -> dict[str, torch.Tensor]:
     """The encoder, and each part of the head that `init` has trained for the same purpose."""
-    ours, theirs, parts = (
-        model.head.trained_weights(),
-        init.head.trained_weights(),
-        model.head.parts,
-    )
+    theirs, parts = init.head.trained_weights(), model.head.parts
     rows = _rows_of_labels(model, init)
     for name in [*theirs]:
         if (part := parts.get(name.partition(".")[0])) and part.by_label:
             weight = theirs.pop(name)
             theirs |= {} if rows is None else {name: weight[rows]}
+    return theirs
+
+
+@torch.no_grad()
+def _take_encoder_and_head(model: Model, init: Model) -> None:
+    ours, theirs, parts = model.head.trained_weights(), _inherited(model, init), model.head.parts
     had, has = (len(each.get(_POSITIONS, ())) for each in (theirs, ours))
     if has > had:
         # Copies keep what heads have learnt about neighbours, which random rows would not.

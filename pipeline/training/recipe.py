@@ -1,6 +1,7 @@
 """Deciding the settings that were left null, from the data and the machine."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -12,7 +13,9 @@ from heedful.pipeline.ops.hardware import default_device, default_precision, req
 from heedful.pipeline.schema import Precision, as_dict
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.launch import TOKENS_FOR_A_GPU, Launch, plan_launch
-from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.mixing import Mixed, own_tokens
+from heedful.pipeline.training.plan_in_runs import exceeds_a_block
+from heedful.pipeline.training.settings import Settings, Shuffle
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -29,7 +32,9 @@ class Recipe:
 
     architecture: Architecture
     batch_tokens: int
+    shuffle: Shuffle
     steps: int
+    steps_a_minute: float | None  # as `minutes=` was planned, with all that is not a step
     epochs: float | None
     lr: float
     weight_decay: float
@@ -44,45 +49,63 @@ class Recipe:
         task: type[Task],
         data: PreparedFolder,
         architecture: Architecture,
+        mix: Sequence[Mixed] = (),
         *,
+        steps_a_minute: float | None = None,
         open_ended: bool = False,
     ) -> "Recipe":
         """With `open_ended`, a user's own Trainer decides the length, so nothing follows it."""
         pretrained = given.init is not None
         suggestion = task.suggest(data, architecture, pretrained, None)
-        batch_tokens = _batch_tokens(data, given.batch_tokens, suggestion.batch_tokens)
-        steps_per_epoch = math.ceil(int(data.train.lengths.sum(dtype=np.int64)) / batch_tokens)
+        folders = [data, *(each.folder for each in mix)]
+        batch_tokens = _batch_tokens(folders, given.batch_tokens, suggestion.batch_tokens)
+        tokens = int(data.train.lengths.sum(dtype=np.int64))
+        steps_per_epoch = math.ceil(tokens / own_tokens(batch_tokens, mix))
         max_steps, epochs = given.trainer.max_steps, given.trainer.max_epochs
+        if given.minutes and steps_a_minute:
+            max_steps = min(max_steps or math.inf, max(1, round(given.minutes * steps_a_minute)))
         if max_steps is None:
             epochs = epochs or suggestion.epochs
         steps = math.ceil(min(max_steps or math.inf, (epochs or math.inf) * steps_per_epoch))
         if not open_ended:
             suggestion = task.suggest(data, architecture, pretrained, steps / steps_per_epoch)
-        epochs_between = math.ceil(steps / steps_per_epoch / VALIDATIONS)
-        interval = min(max(epochs_between * steps_per_epoch, 50), MOST_STEPS_UNVALIDATED)
         return cls(
             architecture=architecture.changed(dropout=_first(given.dropout, suggestion.dropout)),
             batch_tokens=batch_tokens,
+            shuffle=given.shuffle or _shuffle(folders),
             steps=steps,
+            steps_a_minute=steps_a_minute,
             epochs=epochs,
             lr=_first(given.optimizer.lr, suggestion.lr),
             weight_decay=_first(given.optimizer.weight_decay, suggestion.weight_decay),
             warmup=given.schedule.warmup_steps(steps),
-            validate_every=given.validate_every or interval,
+            validate_every=validation_interval(given, steps, steps_per_epoch),
             log_every=given.log_every or min(50, math.ceil(steps / 50)),
         )
 
     @classmethod
     def resumed(
-        cls, given: Settings, task: type[Task], data: PreparedFolder, stored: dict[str, Any]
+        cls,
+        given: Settings,
+        task: type[Task],
+        data: PreparedFolder,
+        mix: Sequence[Mixed],
+        run: dict[str, Any],
     ) -> "Recipe":
-        """`stored` is what `filled_in` gave when the run was saved."""
+        """`run` is the checkpoint's entry, with what `filled_in` gave when it was saved."""
+        stored, steps_a_minute = run["resolved"], run.get("steps_a_minute")
         architecture, trainer = Architecture.stored(stored["model"]), given.trainer
-        if trainer.max_steps is None and trainer.max_epochs is None:
+        if given.minutes and not steps_a_minute:
+            raise InputError(
+                f"{given.out} holds a run that began without minutes=. Make it longer with "
+                "trainer.max_steps, choose another out=, or add overwrite=true to start anew."
+            )
+        if not (trainer.max_steps or trainer.max_epochs or given.minutes):
             trainer = replace(trainer, max_steps=stored["trainer"]["max_steps"])
         kept = replace(given, batch_tokens=stored["batch_tokens"], trainer=trainer)
+        kept = replace(kept, shuffle=stored.get("shuffle") or "records")
         return replace(
-            cls.of(kept, task, data, architecture),
+            cls.of(kept, task, data, architecture, mix, steps_a_minute=steps_a_minute),
             architecture=architecture,
             lr=stored["optimizer"]["lr"],
             weight_decay=stored["optimizer"]["weight_decay"],
@@ -132,6 +155,7 @@ def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str
     return values | {
         "model": recipe.architecture.as_dict(),
         "batch_tokens": recipe.batch_tokens,
+        "shuffle": recipe.shuffle,
         "validate_every": recipe.validate_every,
         "log_every": recipe.log_every,
         "workers": placement.workers,
@@ -139,14 +163,23 @@ def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str
     }
 
 
-def _batch_tokens(data: PreparedFolder, given: int | None, suggested: int) -> int:
+def validation_interval(given: Settings, steps: int, steps_per_epoch: int) -> int:
+    between = math.ceil(steps / steps_per_epoch / VALIDATIONS) * steps_per_epoch
+    return given.validate_every or min(max(between, 50), MOST_STEPS_UNVALIDATED)
+
+
+def _shuffle(folders: list[PreparedFolder]) -> Shuffle:
+    return "runs" if any(exceeds_a_block(each.train.lengths) for each in folders) else "records"
+
+
+def _batch_tokens(folders: list[PreparedFolder], given: int | None, suggested: int) -> int:
     """A step must have room for the longest record."""
-    longest = int(data.train.lengths.max())
+    longest, path = max((int(each.train.lengths.max()), each.path) for each in folders)
     batch_tokens = given or max(suggested, longest)
     if batch_tokens < longest:
         raise InputError(
             f"batch_tokens={batch_tokens} is less than the longest record of "
-            f"{data.path}, which has {longest:,} tokens. It counts tokens, not sentences."
+            f"{path}, which has {longest:,} tokens. It counts tokens, not sentences."
         )
     return batch_tokens
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -30,18 +31,22 @@ from heedful.pipeline.training.curves import draw_curves
 from heedful.pipeline.training.data import RunData
 from heedful.pipeline.training.freezing import freeze
 from heedful.pipeline.training.metrics_log import MetricsLog
-from heedful.pipeline.training.new_model import architecture_for, new_model
+from heedful.pipeline.training.mixing import open_mix, require_positions
+from heedful.pipeline.training.new_model import architecture_for, has_new_parts, new_model
 from heedful.pipeline.training.optimizers import LearningRateSchedule, build_optimizer
 from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
 from heedful.pipeline.training.run_folder import CONFIG_HEADING, RunFolder
-from heedful.pipeline.training.scoring import require_score
+from heedful.pipeline.training.scoring import InitScores, MixScores, require_score
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import recompute_activations
+from heedful.pipeline.training.time_budget import FIRST_TIMED, MOST_TRIAL_STEPS, Pace, Trial
 from heedful.pipeline.training.trainer import build_trainer, explaining_failures, quiet_lightning
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.writing import write_text
+from heedful.preprocessing.utils.log_levels import at_log_level
+from heedful.preprocessing.utils.termination import cleaning_up_on_termination
 
 log = logging.getLogger(__name__)
 
@@ -49,55 +54,72 @@ log = logging.getLogger(__name__)
 class Run:
     """Every rank builds the same run. Only the first writes to the folder."""
 
-    def __init__(self, given: Settings, task_type: type[Task], prepared: PreparedFolder) -> None:
+    def __init__(
+        self,
+        given: Settings,
+        task_type: type[Task],
+        prepared: PreparedFolder,
+        started: float | None = None,
+    ) -> None:
+        """`started` is when the command began, by `time.monotonic`."""
+        self.started = time.monotonic() if started is None else started
         self.settings = given = replace(given, model=with_target_imported(given.model))
+        self.task_type, self.task_config = task_type, _task_config(given, task_type)
         self.prepared, self.folder = prepared, RunFolder(given.out)
-        task_config = _task_config(given, task_type)
+        self.mix = open_mix(given, task_type, prepared)
         self.earlier = self.folder.earlier_checkpoint(
-            as_dict(given), task_type.config_type, prepared.fingerprint
+            as_dict(given), task_type.config_type, prepared.fingerprint, self._mixed_fingerprints
         )
-        init, self.done = None, False
+        self.init, self.done = None, False
         if self.earlier is None:
-            init = self._load_init()
-            architecture = architecture_for(task_type, prepared, given.model, init)
-            self.recipe = Recipe.of(given, task_type, prepared, architecture)
+            self.init = self._load_init()
+            architecture = architecture_for(task_type, prepared, given.model, self.init)
+            require_positions(architecture, self.mix)
+            recipe = Recipe.of(given, task_type, prepared, architecture, self.mix)
         else:
             stored = self.earlier["run"]["resolved"]
-            self.recipe = Recipe.resumed(given, task_type, prepared, stored)
+            recipe = Recipe.resumed(given, task_type, prepared, self.mix, self.earlier["run"])
             steps = stored["trainer"]["max_steps"]
-            if self.recipe.steps < steps:
+            if recipe.steps < steps:
+                lengths = "minutes, " * bool(given.minutes) + "trainer.max_steps"
                 raise InputError(
                     f"{given.out} holds a run of {steps:,} steps, which can be made longer but not "
-                    f"cut to {self.recipe.steps:,}. Raise trainer.max_steps or trainer.max_epochs, "
+                    f"cut to {recipe.steps:,}. Raise {lengths} or trainer.max_epochs, "
                     "choose another out=, or add overwrite=true to start anew."
                 )
-            self.done = self.earlier["run"]["ended"] and self.recipe.steps == steps
+            self.done = self.earlier["run"]["ended"] and recipe.steps == steps
 
-        model = new_model(task_type, prepared, self.recipe.architecture, init, given.seed)
-        if given.freeze is not None:
-            freeze(model.network, given.freeze)
-        self.task = task_type(model, task_config, Fitting(self._optimizer, logs_metrics=False))
-        self.parameters = sum(weight.numel() for weight in self.task.parameters())
+        self.placement = Placement.of(given, recipe)
+        self._build(recipe)
         if self.earlier is None:
             self.monitor = given.monitor or self.task.monitor_for(prepared)
+            if given.monitor and self.data.valid is not None:
+                require_score(self.task, self.data.valid, given.monitor)
         else:
             self.monitor = stored.get("monitor") or self.task.monitor
-        self.placement = Placement.of(given, self.recipe)
+
+    def _build(self, recipe: Recipe) -> None:
+        """The task and its data, at step 0."""
+        given, prepared, self.recipe = self.settings, self.prepared, recipe
+        model = new_model(self.task_type, prepared, recipe.architecture, self.init, given.seed)
+        if given.freeze is not None:
+            freeze(model.network, given.freeze)
+        fitting = Fitting(self._optimizer, logs_metrics=False)
+        self.task = self.task_type(model, self.task_config, fitting)
+        self.parameters = sum(weight.numel() for weight in self.task.parameters())
         asked = given.compile or given.cuda_graphs
         self.compiled = asked and compiles(model.network, self.placement.accelerator)
         static = self.compiled and compiles_statically(model.network)
         if given.trainer.activation_checkpointing:
             recompute_activations(model.network)
         self.data = RunData.of(
-            *(self.task, prepared, self.recipe.batch_tokens, given.seed),
-            steps=self.recipe.steps,
-            validate_every=self.recipe.validate_every,
+            *(self.task, prepared, recipe, given.seed, self.mix),
+            steps=recipe.steps,
+            validate_every=recipe.validate_every,
             one_batch=given.one_batch,
             workers=self.placement.workers,
             static_length=model.max_length if static else None,
         )
-        if given.monitor and self.earlier is None and self.data.valid is not None:
-            require_score(self.task, self.data.valid, given.monitor)
 
     @property
     def unread(self) -> list[str]:
@@ -127,23 +149,29 @@ class Run:
         self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
     ) -> dict[str, Any] | None:
         """Train or go on. The first rank gets the content of metrics.json."""
+        if self.settings.minutes and self.earlier is None:
+            self._plan(self.settings.minutes)
         settings, recipe, folder = self.settings, self.recipe, self.folder
-        schedule = replace(settings.schedule, warmup=recipe.warmup)
-        clip = settings.trainer.gradient_clip_val or 0
-        stepping = LearningRateSchedule(recipe.lr, schedule, recipe.steps, clip, self.compiled)
-        accumulation = Accumulation(
-            self.task, self.data, recipe.batch_tokens, self.placement.micro_batch_tokens
-        )
-        setting_up = [accumulation, *[Compiling(self.task, settings.cuda_graphs)] * self.compiled]
+        accumulation, stepping = self._stepping(recipe)
         averaging, progress = WeightAveraging(settings.average), Progress(recipe.steps)
         metrics = MetricsLog(
             self.task, self.data, folder.metrics_csv, recipe.log_every, progress.show
         )
         best = BestModel(self.task, folder.model, averaging, self.monitor, settings.patience)
+        mix_scores = MixScores(self.task, self.data, self.placement.precision)
+        # A new head can win by chance, as by always naming the commonest class.
+        competes = self.init is not None and not has_new_parts(self.task.model, self.init)
+        init_scores = InitScores(
+            *(self.task, self.data, self.placement.precision, best if competes else None),
+            due=self.init is not None,
+        )
+        self.init = None  # frees its weights
         identity = {
             "given": as_dict(settings),
             "resolved": self._resolved,
             "fingerprint": self.prepared.fingerprint,
+            "mix": self._mixed_fingerprints,
+            "steps_a_minute": recipe.steps_a_minute,
         }
         saving = Checkpointing(folder.checkpoint, settings.checkpoint_every, identity, metrics)
         board = TensorBoardLogger(folder.path, "", folder.tensorboard.name, default_hp_metric=False)
@@ -151,9 +179,11 @@ class Run:
             *(settings, recipe, self.placement),
             # In this order: a step is averaged, logged and compared before it is saved.
             callbacks=[
-                *setting_up,
-                stepping,
+                accumulation,
+                *stepping,
+                init_scores,
                 averaging,
+                mix_scores,
                 progress,
                 metrics,
                 best,
@@ -173,6 +203,58 @@ class Run:
             if not folder.metrics_json.is_file():
                 self._finish(trainer.strategy.root_device)
             return dict(json.loads(folder.metrics_json.read_text(encoding="utf-8")))
+
+    def _stepping(self, recipe: Recipe) -> tuple[Accumulation, list[Callback]]:
+        """The callbacks that make a step."""
+        settings, most = self.settings, self.placement.micro_batch_tokens
+        schedule = replace(settings.schedule, warmup=recipe.warmup)
+        clip = settings.trainer.gradient_clip_val or 0
+        return Accumulation(self.task, self.data, recipe.batch_tokens, most), [
+            *[Compiling(self.task, settings.cuda_graphs)] * self.compiled,
+            LearningRateSchedule(recipe.lr, schedule, recipe.steps, clip, self.compiled),
+        ]
+
+    def _plan(self, minutes: float) -> None:
+        """Build the run anew, as if it had been given the steps that fit the time."""
+        given, recipe = self.settings, self.recipe
+        limited = given.trainer.max_steps or given.trainer.max_epochs
+        trial_steps = max(2 * FIRST_TIMED, recipe.steps) if limited else MOST_TRIAL_STEPS
+        log.info("Measuring how many steps fit the time.")
+        for _ in range(2):  # dropout may follow the length, and a step without it is faster
+            tried = recipe.architecture
+            steps = self._trial(minutes, trial_steps).steps_within(given, self.data.plan)
+            recipe = Recipe.of(
+                *(given, self.task_type, self.prepared, tried, self.mix),
+                steps_a_minute=steps / minutes,
+            )
+            with at_log_level(logging.WARNING, new_model.__module__):  # it has said its part
+                self._build(recipe)
+            if bool(recipe.architecture.config.dropout) == bool(tried.config.dropout):
+                break
+
+    @cleaning_up_on_termination()
+    def _trial(self, minutes: float, most: int) -> Pace:
+        """It uses up the task, and writes nothing."""
+        given, recipe = self.settings, replace(self.recipe, steps=most)
+        self.data.steps = self.data.validate_every = most
+        accumulation, stepping = self._stepping(recipe)
+        trial = Trial(
+            *(self.task, self.data, self.placement.precision),
+            seconds=60 * minutes,
+            started=self.started,
+            pretrained=self.init is not None,
+        )
+        callbacks = [accumulation, *stepping, WeightAveraging(given.average), trial]
+        trainer = build_trainer(given, recipe, self.placement, callbacks, [], validate=False)
+        with explaining_failures(accumulation, self.folder.path):
+            trainer.fit(self.task, datamodule=self.data)
+        if trial.pace is None:
+            raise InputError("minutes= cannot measure a step with these trainer settings.")
+        return trial.pace
+
+    @property
+    def _mixed_fingerprints(self) -> dict[str, str]:
+        return {each.name: each.folder.fingerprint for each in self.mix}
 
     @property
     def _resolved(self) -> dict[str, Any]:
@@ -232,9 +314,14 @@ class Run:
         checkpoint = read_checkpoint(self.folder.checkpoint, lazily=True)
         states = checkpoint["callbacks"]
         rows, scores = states[MetricsLog.state_key]["rows"], {}
-        if self.data.valid is not None:
-            model = load_on_device(self.folder.model, device)
-            scores = type(self.task)(model).score_split(self.prepared, self.data.valid.split)
+        valid, mixed = self.data.valid, self.data.mixed_valid
+        if valid is not None or mixed:
+            task = type(self.task)(load_on_device(self.folder.model, device))
+            scores = {} if valid is None else task.score_split(self.prepared, valid.split)
+            for name, folder, _ in (each for each in self.mix if each.name in mixed):
+                scores.setdefault("mix", {})[name] = task.score_split(folder, mixed[name].split)
+        if InitScores.state_key in states:
+            scores["init"] = states[InitScores.state_key]
         draw_curves(rows, self.monitor, self.folder.curves)
         metrics = scores | {
             "train_loss": rows[-1]["train_loss"],

@@ -25,6 +25,7 @@ from heedful.preprocessing.storage.writing import (
 
 _MAY_CHANGE = (
     *("data", "out", "overwrite", "workers", "micro_batch_tokens", "checkpoint_every", "log_every"),
+    *("mix", "minutes"),  # a folder may move, and the run grow longer
     *("callbacks", "loggers", "trainer.max_steps", "trainer.max_epochs", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy"),
     *("trainer.activation_checkpointing", "task._target_", "compile", "cuda_graphs"),
@@ -46,16 +47,23 @@ class RunFolder:
         self.model = self.path / MODEL_FOLDER
 
     def earlier_checkpoint(
-        self, given: dict[str, Any], task_config: type[TaskConfig], fingerprint: str
+        self,
+        given: dict[str, Any],
+        task_config: type[TaskConfig],
+        fingerprint: str,
+        of_mix: dict[str, str],
     ) -> dict[str, Any] | None:
         """The checkpoint to go on from, if there is one and these settings may."""
         if given["overwrite"] or not self.checkpoint.is_file():
             return None
         checkpoint = read_checkpoint(self.checkpoint, lazily=True)
         run = checkpoint["run"]
-        if run["fingerprint"] != fingerprint:
+        changed = [given["data"]] * (run["fingerprint"] != fingerprint)
+        for name, found in of_mix.items():  # a folder that comes or goes shows in the shares
+            changed += [given["mix"][name]] * (run.get("mix", {}).get(name, found) != found)
+        if changed:
             raise InputError(
-                f"{self.path} holds a run on other data than {given['data']} has now. {_WAY_OUT}"
+                f"{self.path} holds a run on other data than {changed[0]} has now. {_WAY_OUT}"
             )
         # A setting that was added since has its class's default.
         stored = as_dict(checked(Settings, run["resolved"]))

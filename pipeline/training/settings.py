@@ -4,11 +4,14 @@ A default here is what a run had that was stored before its field existed.
 """
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from heedful.pipeline.schema import Count, DropoutP, NotNegative, Precision, Range, Share, checked
 from heedful.preprocessing.errors import InputError
+
+Shuffle = Literal["records", "runs"]
 
 _OURS_FOR_LIGHTNINGS = {
     "accumulate_grad_batches": "micro_batch_tokens",
@@ -84,8 +87,12 @@ class Settings:
     out: str
     init: str | None = None
     freeze: Annotated[int, Range(0)] | None = None
+    mix: dict[str, str] = field(default_factory=dict)
+    share: dict[str, Annotated[float, Range(0.001, 0.99)]] = field(default_factory=dict)
+    minutes: Annotated[float, Range(0.01, 10**7)] | None = None
     overwrite: bool = False
     seed: Annotated[int, Range(0, 2**63 - 1)] = 0
+    shuffle: Shuffle | None = None
     batch_tokens: Count | None = None
     micro_batch_tokens: Count | None = None
     average: Share = 0.1
@@ -106,6 +113,18 @@ class Settings:
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     callbacks: dict[str, Any] = field(default_factory=dict)
     loggers: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in [*self.mix, *self.share]:
+            if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)):
+                raise InputError(f"The name in mix.{name} may have letters, digits, _ and - only.")
+            if not (self.mix.get(name) and name in self.share):
+                raise InputError(f"Give both mix.{name}=DIR and share.{name}=X, such as 0.3.")
+        if (total := round(sum(self.share.values()), 9)) > 0.99:
+            raise InputError(
+                f"The shares add up to {total:g}. They may be 0.99 at most, since "
+                "data= has the rest."
+            )
 
     @property
     def dropout(self) -> float | None:

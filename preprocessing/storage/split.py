@@ -1,7 +1,7 @@
 """One split on disk: an Arrow file laid out as `datasets` saves one, and the records' lengths."""
 
 import json
-import os
+import mmap
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ SPLIT_FILES = (RECORDS_FILE, LENGTHS_FILE, "state.json", "dataset_info.json")
 FRAMED_COLUMNS = ("tokens", "source", "target")  # each row has a start and an end token
 
 _WATCHED_BYTES = 4_096  # at each end of the file
+_READ_BYTES = 2**17  # asked for at a time: Linux may ignore what goes beyond this
 
 
 def damaged(folder: Path, cause: object) -> InputError:
@@ -92,8 +93,9 @@ class Split:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.lengths: Array = np.asarray(np.memmap(path / LENGTHS_FILE, "<i4", mode="r"))
-        self._mapping = pa.memory_map(str(path / RECORDS_FILE))
-        self._file = self._mapping.read_buffer()
+        with (path / RECORDS_FILE).open("rb") as file:
+            self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._file = pa.py_buffer(self._mapping)
         self._opened_with = self._ends()
         self._list_places: dict[str, tuple[Array, Array, Array]] = {}
 
@@ -138,6 +140,26 @@ class Split:
         places = zip(batches.tolist(), rows.tolist(), strict=True)
         return [arrays[batch][row].as_py() for batch, row in places]
 
+    def read_only_on_demand(self) -> None:
+        """By default the system also reads the surroundings of each page that is touched."""
+        if hasattr(mmap, "MADV_RANDOM"):
+            self._mapping.madvise(mmap.MADV_RANDOM)
+
+    def read_ahead(self, records: range) -> None:
+        """Have the system read these records, in the background and in large requests."""
+        if not hasattr(mmap, "MADV_WILLNEED"):
+            return
+        first, last = self._locate(np.array([records[0], records[-1]]))[0]
+        for number, batch in enumerate(self.batches[first : last + 1], first):
+            # Rows are taken to be of one size. The few that this misses are read on demand.
+            rows = np.array([records.start, records.stop]) - self._first_rows[number]
+            buffers = (each for column in batch.columns for each in column.buffers())
+            for buffer in filter(None, buffers):
+                within = rows.clip(0, len(batch)) * buffer.size // len(batch)
+                start, end = (buffer.address - self._file.address + within).tolist()
+                for at in range(start - start % mmap.PAGESIZE, end, _READ_BYTES):
+                    self._mapping.madvise(mmap.MADV_WILLNEED, at, min(_READ_BYTES, end - at))
+
     @cached_property
     def batches(self) -> list[pa.RecordBatch]:
         try:
@@ -168,7 +190,7 @@ class Split:
 
     def _ends(self) -> bytes:
         """They tell a copy over the open file. A file that is moved or deleted stays as it was."""
-        if os.fstat(self._mapping.fileno()).st_size != self._file.size:
+        if self._mapping.size() != self._file.size:
             return b""  # reading past its new end would kill the process
         return bytes(self._file[:_WATCHED_BYTES]) + bytes(self._file[-_WATCHED_BYTES:])
 

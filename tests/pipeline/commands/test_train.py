@@ -3,6 +3,7 @@ import json
 import shutil
 
 import pytest
+import torch
 import yaml
 from safetensors.torch import load_file
 
@@ -83,8 +84,9 @@ def test_init_continues_a_translator_and_needs_its_vocabulary(heedful, trained, 
     }.items():
         assert said in heedful.refuses(*command, f"data={tmp_path}/same", setting)
     heedful(*command, f"data={tmp_path}/same", "optimizer.lr=1e-5", "+model.state_width=32")
-    before, after = (load_file(run / "model/model.safetensors") for run in (init, tmp_path / "run"))
-    assert 0 < max((before[name] - after[name]).abs().max() for name in before) < 1e-4
+    before = load_file(init / "model/model.safetensors")
+    after = torch.load(tmp_path / "run/checkpoints/last.ckpt", weights_only=True)["state_dict"]
+    assert 0 < max((before[name] - after[f"network.{name}"]).abs().max() for name in before) < 1e-4
 
 
 @pytest.mark.parametrize(

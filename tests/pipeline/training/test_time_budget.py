@@ -1,0 +1,55 @@
+"""minutes=, on a clock that only steps and scoring move."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from heedful.pipeline.tasks.pretraining import PretrainingTask
+from heedful.pipeline.training import time_budget
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A step takes 3 seconds, and scoring a token a twentieth of one."""
+    clock = SimpleNamespace(start=time.monotonic(), passed=0.0)
+    clock.monotonic = lambda: clock.start + clock.passed
+
+    def slowed(name, seconds_for):
+        def slow(task, batch, *arguments, usual=getattr(PretrainingTask, name), **options):  # noqa: B008
+            clock.passed += seconds_for(batch)
+            return usual(task, batch, *arguments, **options)
+
+        monkeypatch.setattr(PretrainingTask, name, slow)
+
+    slowed("losses", lambda batch: 3)
+    slowed("eval_step", lambda batch: len(batch.inputs.tokens) / 20)
+    monkeypatch.setattr(time_budget, "time", clock)
+    return clock
+
+
+def test_a_run_fits_its_minutes_and_equals_one_of_as_many_steps(
+    heedful, instance_data, trained, outcome, clock, tmp_path
+):
+    def train(out, *settings):
+        folders = f"data={instance_data}", f"out={tmp_path / out}", f"init={trained('bert')}"
+        return "train", *folders, "batch_tokens=200", "validate_every=8", *settings
+
+    stop = "+callbacks.x._target_=mishaps.Signal", "+callbacks.x.step=3"
+    command = train("timed", "minutes=4")
+    clock.start, clock.passed = time.monotonic(), 20  # for start-up
+    assert heedful.attempt(*command, *stop).status == 143
+    heedful(*command)
+    assert 0.9 * 240 < clock.passed <= 240
+    timed = outcome(tmp_path / "timed")
+    heedful(*train("counted", f"trainer.max_steps={timed.step}"))
+    timed.assert_identical(outcome(tmp_path / "counted"))
+
+    assert "began without minutes=" in heedful.refuses(*train("counted", "minutes=9"))
+    assert "not cut" in heedful.refuses(*train("timed", "minutes=2"))
+    heedful(*train("timed", "minutes=5"))
+    assert outcome(tmp_path / "timed").step == round(1.25 * timed.step)
+    clock.start, clock.passed = time.monotonic(), 0
+    heedful(*train("limited", "minutes=4", "trainer.max_steps=2"))
+    assert outcome(tmp_path / "limited").step == 2
+    assert "is too short" in heedful.attempt(*train("short", "minutes=0.5")).err
