@@ -44,7 +44,9 @@ EXPORTS = {
         export_onnx, [files_of_onnx, files_of_ctranslate2], partial(export_onnx, int8=True)
     ),
     "ctranslate2": Export(
-        export_ctranslate2, [files_of_ctranslate2, files_of_huggingface, files_of_onnx]
+        export_ctranslate2,
+        [files_of_ctranslate2, files_of_huggingface, files_of_onnx],
+        partial(export_ctranslate2, int8=True),
     ),
     "embeddings": Export(export_embeddings, [files_of_embeddings]),
 }

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.model import Model
+from heedful.pipeline.networks.seq2seq import ALIGNING_LAYER
 from heedful.pipeline.networks.transformer import (
     DecoderBlock,
     EncoderBlock,
@@ -27,7 +28,7 @@ POSITIONS = 1_024  # the longest input that CTranslate2 takes by default
 NEVER = -1e4  # a logit's bias, for the tokens that our search bans
 
 
-def export_ctranslate2(model: Model, out: Path) -> None:
+def export_ctranslate2(model: Model, out: Path, *, int8: bool = False) -> None:
     network = model.network
     if type(network) is not Transformer:  # a subclass may compute something else
         raise InputError(
@@ -41,7 +42,12 @@ def export_ctranslate2(model: Model, out: Path) -> None:
     layers = network.config.encoder_layers, network.config.decoder_layers
     activation = Activation[network.config.activation.upper()]
     spec = TransformerSpec.from_config(
-        layers, network.config.heads, pre_norm=network.config.pre_norm, activation=activation
+        layers,
+        network.config.heads,
+        pre_norm=network.config.pre_norm,
+        activation=activation,
+        alignment_layer=max(ALIGNING_LAYER, -layers[1]),
+        alignment_heads=0,  # all
     )
     with torch.no_grad():
         _set_weights(spec, model, network)
@@ -52,8 +58,9 @@ def export_ctranslate2(model: Model, out: Path) -> None:
     config.bos_token, config.eos_token = target.tokens([target.start_id, target.end_id])
     config.decoder_start_token, config.unk_token = target.tokens([target.start_id, target.unk_id])
     config.add_source_bos, config.add_source_eos = bool(source.template.before), True
+    config.add_attribute("heedful", {"settings": model.settings, "info": model.info})
     spec.validate()
-    spec.optimize()
+    spec.optimize("int8" if int8 else None)
     spec.save(str(out))
     source.save(out / TOKENIZER_FILE)
     if target is not source:
