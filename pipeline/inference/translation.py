@@ -16,6 +16,7 @@ from heedful.pipeline.ops.cross_entropy import label_scores
 from heedful.pipeline.ops.packed import Packed, starts_of
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.marian import MarianVocabulary, language_tag
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import start_of
 from heedful.preprocessing.utils.arrays import Array
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 CPU_TOKENS, GPU_TOKENS = 16_384, 65_536  # source tokens times hypotheses in a batch
 EXTRA_TOKENS = 10  # so that the limit leaves a short sentence room
 WIDEST_BEAM = 10_000
+TAGS_SHOWN = 20
 
 Seed = tuple[int, ...]  # with that of the search, all that a sentence's sample follows from
 
@@ -120,6 +122,8 @@ class TranslationEngine:
                     f"{origin}: the {'target' if target else 'source'} has {size}, "
                     f"and only the first {room:,} tokens fit the model's limit."
                 )
+        if isinstance(vocabulary, MarianVocabulary) and not target:
+            _warn_of_tags(vocabulary, texts, origins)
         return [vocabulary.template.frame(row[:room]) for row in rows]
 
     @inferring
@@ -223,6 +227,19 @@ class TranslationEngine:
             count = max(1, budget // lengths[waiting[first]])
             yield waiting[first : first + count]
             first += count
+
+
+def _warn_of_tags(
+    vocabulary: MarianVocabulary, texts: Sequence[str], origins: Sequence[Origin | None]
+) -> None:
+    """Without a tag that it knows, a model with several target languages writes any of them."""
+    known = vocabulary.language_tags
+    for text, origin in zip(texts, origins, strict=False):
+        if origin and not is_blank(text) and language_tag(text) not in (known or [""]):
+            shown = " ".join(known[:TAGS_SHOWN]) + " ..." * (len(known) > TAGS_SHOWN)
+            fault = "an unknown language tag" if language_tag(text) else "no language tag"
+            log.warning(f"{origin} starts with {fault}. The model has: {shown or 'none'}")
+            return
 
 
 def is_blank(text: str) -> bool:

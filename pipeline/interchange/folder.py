@@ -17,6 +17,7 @@ from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json, store
 from heedful.pipeline.interchange.ctranslate2_export import files_of_ctranslate2
 from heedful.pipeline.interchange.ctranslate2_import import import_ctranslate2
 from heedful.pipeline.interchange.huggingface_import import import_bert
+from heedful.pipeline.interchange.marian_import import import_marian
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture
@@ -26,6 +27,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
 from heedful.preprocessing.storage.prepared import version_of
 from heedful.preprocessing.storage.writing import replacing, replacing_folder
+from heedful.preprocessing.tokenization.marian import MODEL_TYPE
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
     TOKENIZER_FILE,
@@ -59,7 +61,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     }
     weights = weights or model.network.state_dict()  # a sharded network needs them gathered
     contents = {
-        **{name: each.tokenizer.to_str().encode() for name, each in vocabularies.items()},
+        **{name: each.to_str().encode() for name, each in vocabularies.items()},
         WEIGHTS_FILE: save({name: value.cpu().contiguous() for name, value in weights.items()}),
         CONFIG_FILE: as_json(description),
     }
@@ -111,7 +113,7 @@ def load_on_device(
 # Building draws weights that are then replaced, and must not move the caller's generator.
 @seeded(0)
 def load_model(checkpoint: str | Path) -> Model:
-    """Ours or a Hugging Face BERT, from a folder or the Hub: on the CPU, in evaluation mode."""
+    """Ours or one of transformers, from a folder or the Hub: on the CPU, in evaluation mode."""
     files = _locate(checkpoint)
     file = files.first(CONFIG_FILE)
     if files_of_ctranslate2(file.parent):
@@ -121,8 +123,9 @@ def load_model(checkpoint: str | Path) -> Model:
         )
     with _reporting_damage(files.name):
         config = json.loads(file.read_text(encoding="utf-8-sig"))
+        foreign = import_marian if config.get("model_type") == MODEL_TYPE else import_bert
         is_ours = "format_version" in config
-        model = _read_model(files, file, config) if is_ours else import_bert(files, config)
+        model = _read_model(files, file, config) if is_ours else foreign(files, config)
         _check_parts_agree(model)
     return model
 

@@ -115,7 +115,8 @@ class MarianVocabulary(Vocabulary):
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """The characters that each token stands for, with the space before it."""
-        spans, start = [], 0
+        spans: list[tuple[int, int]] = []
+        start = 0
         for run, is_token in self._runs(text):
             places = [0, len(run)]
             if not is_token:
@@ -127,7 +128,7 @@ class MarianVocabulary(Vocabulary):
         return spans
 
     def _split(self, text: str) -> list[str]:
-        pieces = []
+        pieces: list[str] = []
         for run, is_token in self._runs(text):
             pieces += [run] if is_token else self.processor.EncodeAsPieces(run)
         return pieces

@@ -53,7 +53,7 @@ class Vocabulary:
         self.is_roberta = self.specials is ROBERTA_SPECIALS  # or XLM-R's
         self.is_byte_level = self.is_bert and isinstance(tokenizer.decoder, decoders.ByteLevel)
         self.marks_word_starts = self.is_roberta or self.is_byte_level  # WordPiece marks the rest
-        ids = {token: tokenizer.token_to_id(token) for token in self.specials.all}
+        ids: dict[str, Any] = {token: tokenizer.token_to_id(token) for token in self.specials.all}
         if missing := [token for token, id_ in ids.items() if id_ is None]:
             raise InputError(
                 f"{name} lacks the special tokens {' '.join(missing)}. A vocabulary needs "
