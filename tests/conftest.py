@@ -2,10 +2,15 @@
 
 import json
 import os
+import shlex
+import socket
+import subprocess
 import sys
-from contextlib import chdir, redirect_stderr, redirect_stdout
+import tempfile
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from io import StringIO
 from itertools import islice
+from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
@@ -76,6 +81,33 @@ class Heedful:
 @pytest.fixture(scope="session")
 def heedful():
     return Heedful()
+
+
+@pytest.fixture(scope="session")
+def forked_python():
+    """In place of sys.executable, for `-m` or a script: a process that has Lightning imported."""
+    programs = Path(__file__).parent / "forking"
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())  # a socket's path must be short
+        for number in 0, 1:
+            with socket.socket(socket.AF_UNIX) as listener:
+                listener.bind(f"{folder}/{number}")
+                listener.listen()
+                server = [sys.executable, programs / "server.py", str(listener.fileno())]
+                stack.enter_context(
+                    subprocess.Popen(server, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+                )
+        client = shlex.join([sys.executable, "-IS", str(programs / "client.py"), folder])
+        (python := Path(folder, "python")).write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+        python.chmod(0o700)
+        yield str(python)
+
+
+@pytest.fixture
+def forked_sweeps(forked_python, monkeypatch):
+    """The runs of a sweep that this process makes are forks."""
+    program = forked_python, "-m", "heedful"
+    monkeypatch.setattr("heedful.pipeline.commands.sweep_jobs.PROGRAM", program)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -56,7 +56,7 @@ def users_folder(tmp_path, monkeypatch, their_bert, tuned):
     shutil.copytree(tuned("squad"), "runs/questions")
 
 
-def run_commands(heedful, block, monkeypatch):
+def run_commands(heedful, python, block, monkeypatch):
     variables = {}
     for line in block.splitlines():
         if line.startswith("pip install"):
@@ -75,14 +75,14 @@ def run_commands(heedful, block, monkeypatch):
             with monkeypatch.context() as patch:
                 for name, value in assigned.items():
                     patch.setenv(name, value, prepend=":" if name == "PYTHONPATH" else None)
-                command = [*heedful.program, *arguments]
+                command = [python, "-m", "heedful", *arguments]
                 subprocess.run(command, input=typed, text=True, check=True, timeout=300)
         else:
             heedful(*arguments)
 
 
-@pytest.mark.usefixtures("users_folder")
-def test_the_examples_run(heedful, monkeypatch):
+@pytest.mark.usefixtures("users_folder", "forked_sweeps")
+def test_the_examples_run(heedful, forked_python, monkeypatch):
     pages = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in IN_ORDER.split())]
     assert {page for page in PAGES if BLOCK.search(page.read_text("utf-8"))} == set(pages)
     for page in pages:
@@ -93,7 +93,7 @@ def test_the_examples_run(heedful, monkeypatch):
                 write("example.py", [block])
                 runpy.run_path("example.py")
             else:
-                run_commands(heedful, block, monkeypatch)
+                run_commands(heedful, forked_python, block, monkeypatch)
 
     config = json.loads(Path("runs/bottleneck/model/config.json").read_text())
     assert config["architecture"]["network"] == "my_networks.Bottleneck"

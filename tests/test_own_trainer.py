@@ -1,7 +1,6 @@
 import csv
 import json
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -29,7 +28,9 @@ module.save(sys.argv[3])
 
 
 @pytest.mark.usefixtures("muon_in_fp32")
-def test_a_plain_trainer_gives_the_weights_of_the_command(heedful, trained, pair_data, tmp_path):
+def test_a_plain_trainer_gives_the_weights_of_the_command(
+    heedful, trained, pair_data, forked_python, tmp_path
+):
     init = trained("transformer")
     settings = "trainer.max_epochs=2", "average=0", "model.dropout=0", "batch_tokens=900"
     plain = "trainer.accelerator=cpu", "trainer.precision=32-true", "trainer.gradient_clip_val=0"
@@ -39,7 +40,7 @@ def test_a_plain_trainer_gives_the_weights_of_the_command(heedful, trained, pair
     trainer.fit(module, datamodule=data)
     module.save(tmp_path / "one")
     (tmp_path / "script.py").write_text(ON_TWO_RANKS)
-    script = [sys.executable, "script.py", pair_data, init, "two"]
+    script = [forked_python, "script.py", pair_data, init, "two"]
     subprocess.run(script, cwd=tmp_path, check=True, timeout=300)
 
     start, command, one, two = (

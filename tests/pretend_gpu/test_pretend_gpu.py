@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 from random import Random
 
@@ -19,11 +18,11 @@ PLAIN = "optimizer=sgd optimizer.lr=0.05 model.dropout=0 average=0"
 MOST_CALLS = {"transformer_tiny": 550, "gru": 2_000, "bert_base": 650}
 
 
-def run_on(card, commands):
+def run_on(python, card, commands):
     program = Path(__file__).with_name("on_pretend_gpu.py")
     commands = {name: list(map(str, command)) for name, command in commands.items()}
     done = subprocess.run(
-        [sys.executable, program, CARDS[card][0], json.dumps(commands)],
+        [python, program, CARDS[card][0], json.dumps(commands)],
         capture_output=True,
         text=True,
         timeout=900,
@@ -102,8 +101,8 @@ def thirty_words(heedful, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=CARDS)
-def card(request, commands, thirty_words, instance_data, tmp_path_factory):
-    """What every command did. They share a process, as starting one is slow."""
+def card(request, commands, thirty_words, instance_data, forked_python, tmp_path_factory):
+    """What every command did. They share a process."""
     name, out = request.param, tmp_path_factory.mktemp("gpu")
     wanted, precision = commands(out), f"precision={CARDS[name][1]}"
     for task in TASKS:
@@ -123,7 +122,7 @@ def card(request, commands, thirty_words, instance_data, tmp_path_factory):
             *(narrow if model != "gru" else ()),
             *("trainer.max_steps=2", "batch_tokens=200", "workers=0"),
         ]
-    return {"name": name, "out": out} | run_on(name, wanted)
+    return {"name": name, "out": out} | run_on(forked_python, name, wanted)
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -41,9 +41,11 @@ class Outcome:
 
 
 class Torchrun:
-    @staticmethod
-    def command(ranks, *options):
-        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    def __init__(self, python):
+        self.python = python
+
+    def command(self, ranks, *options):
+        launcher = [self.python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         with socket.socket() as unused:
             unused.bind(("127.0.0.1", 0))
             port = unused.getsockname()[1]
@@ -67,5 +69,5 @@ def outcome():
 
 
 @pytest.fixture(scope="session")
-def torchrun():
-    return Torchrun()
+def torchrun(forked_python):
+    return Torchrun(forked_python)

@@ -129,7 +129,9 @@ def test_two_nodes_share_one_run(heedful, train, torchrun, outcome, tmp_path):
     outcome(tmp_path / "nodes").assert_close(outcome(tmp_path / "alone"))
 
 
-def test_a_sweep_starts_its_own_ranks_from_relative_paths(heedful, outcome, texts, tmp_path):
+def test_a_sweep_starts_its_own_ranks_from_relative_paths(
+    heedful, outcome, texts, forked_python, tmp_path
+):
     files = f"source={texts}/train.en", f"target={texts}/train.de"
     heedful("prepare", "task=translation", *files, "valid_size=1", f"out={tmp_path}/données (v2)")
     command = ["train", "data=données (v2)", *heedful.small("gru"), "trainer.max_steps=3"]
@@ -140,6 +142,7 @@ def test_a_sweep_starts_its_own_ranks_from_relative_paths(heedful, outcome, text
         "trainer.devices=1,2",
         "--multirun",
     ]
-    subprocess.run([*heedful.program, *command, *settings], cwd=tmp_path, check=True, timeout=200)
+    program = forked_python, "-m", "heedful"
+    subprocess.run([*program, *command, *settings], cwd=tmp_path, check=True, timeout=200)
     one, two = (outcome(tmp_path / f"a,b=1/trainer.devices={n}") for n in (1, 2))
     two.assert_close(one)

@@ -1,8 +1,10 @@
 """A stopped run ends as the unbroken one does, and a fault keeps the last good checkpoint."""
 
 import io
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,10 +67,16 @@ def test_stops_anywhere_change_no_bit(heedful, train, outcome, model, tmp_path):
     outcome(tmp_path / "broken").assert_identical(outcome(tmp_path / "whole"))
 
 
-def test_a_signal_to_the_process_group_saves_a_run_with_loader_workers(heedful, train, tmp_path):
+def test_a_signal_to_the_process_group_saves_a_run_with_loader_workers(train, tmp_path):
     command = train(tmp_path, "workers=2", *stop(3), "+callbacks.x.group=true")
-    done = subprocess.run([*heedful.program, *command], start_new_session=True, timeout=200)
+    program = sys.executable, "-X", "importtime", "-m", "heedful"
+    done = subprocess.run(
+        [*program, *command], start_new_session=True, stderr=subprocess.PIPE, text=True, timeout=200
+    )
     assert (done.returncode, saved_step(tmp_path)) == (143, 3)
+    # While we have a new interpreter: it has loaded no more than it needs.
+    assert "torchmetrics.metric\n" in done.stderr
+    assert not re.search(r" (scipy|transformers|datasets|torchmetrics\.functional)\n", done.stderr)
 
 
 def test_two_ranks_resume_exactly_and_in_another_layout(
