@@ -15,7 +15,6 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.termination import Terminated, cleaning_up_on_termination
 
 HELP = ("--help", "-h", "help")
-MULTIRUN = ("--multirun", "-m")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -59,10 +58,6 @@ def _dispatch(arguments: list[str]) -> int:
         raise InputError(f"There is no command '{verb}'.{hint} Commands: {', '.join(COMMANDS)}.")
     elif any(argument in HELP for argument in overrides):
         print(command_help(verb))
-    elif any(argument in MULTIRUN for argument in overrides):
-        from heedful.pipeline.commands.sweep import sweep
-
-        return sweep(verb, [argument for argument in overrides if argument not in MULTIRUN])
     else:
         from heedful.pipeline.commands.config import CommandLine, ShowConfig
 
@@ -90,9 +85,9 @@ class _StandardError(logging.Handler):
 
 
 @contextmanager
-def logging_to_standard_error(*, always: bool) -> Iterator[None]:
+def logging_to_standard_error(name: str = "heedful", *, always: bool) -> Iterator[None]:
     """Unless `always`, a caller who has set up logging gets the records there instead."""
-    logger, handler = logging.getLogger("heedful"), _StandardError()
+    logger, handler = logging.getLogger(name), _StandardError()
     level = logger.level
     if always or not logger.hasHandlers():
         logger.addHandler(handler)

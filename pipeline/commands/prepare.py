@@ -4,9 +4,10 @@ import dataclasses
 
 from hydra.utils import get_class
 
-from heedful.pipeline.commands.config import CommandLine, literal_keys, parse_value
+from heedful.pipeline.commands.config import CommandLine, literal_keys, parse_value, resolved
 from heedful.pipeline.commands.output import writing
 from heedful.pipeline.commands.usage import presets
+from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.stages.base import Stage
@@ -22,12 +23,15 @@ def run(line: CommandLine) -> None:
 
 def stage_of(line: CommandLine) -> Stage:
     typed = {key: value for key, value in line.values.items() if key not in _CHOICES}
-    config = line.compose(without=typed).get("prepare", {})
+    composed = line.compose(without=typed)
+    config = resolved(composed, "prepare") or {}
     if "_target_" not in config:
         raise InputError(f"`heedful prepare` needs task=, one of: {', '.join(presets('task'))}.")
     stage: type[Stage] = get_class(config.pop("_target_"))
     # The stage's fields are the settings, and hold their defaults.
     names, literal = [field.name for field in dataclasses.fields(stage)], literal_keys(stage)
+    if astray := sorted(set(names).intersection(composed) - Settings.__annotations__.keys()):
+        raise InputError(f"In a YAML file, {astray[0]} belongs under `prepare:`.")
     for key, value in typed.items():
         if key not in names:
             raise line.unknown_key(key, [*names, *_CHOICES])

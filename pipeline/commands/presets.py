@@ -10,6 +10,8 @@ import yaml
 from heedful.pipeline.commands.usage import CONF, presets
 from heedful.preprocessing.errors import InputError
 
+_EXTRAS = {"submitit_slurm": "submitit", "submitit_local": "submitit", "optuna": "optuna"}
+
 
 def read_preset(group: str, name: str) -> dict[str, Any]:
     if name not in presets(group):
@@ -37,6 +39,8 @@ def default_preset(group: str, task: str) -> str:
 def unknown_preset(group: str, name: str, known: Sequence[str]) -> InputError:
     nearest = difflib.get_close_matches(name, known, n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    if name in _EXTRAS:
+        hint = f" Install it with `pip install 'heedful[{_EXTRAS[name]}]'`."
     return InputError(f"{group}={name} is unknown.{hint} Choose from: {', '.join(known)}.")
 
 

@@ -2,7 +2,8 @@
 
 import signal
 
-STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")  # submitit asks SLURM for the last
+STOP_SIGNALS = [each for each in signal.Signals if each.name in _NAMES]
 
 
 class Interrupted(Exception):

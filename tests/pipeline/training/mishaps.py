@@ -35,13 +35,13 @@ class Signal(Callback):
 
 
 class SlurmSignal(Signal):
-    """SLURM itself sends SIGUSR1 to every task, as it does before the time limit."""
+    """SLURM itself sends the signal to every task, as it does before the time limit."""
 
-    def __init__(self, step, marker):
-        super().__init__(step, "SIGUSR1", marker)
+    def __init__(self, step, marker, name="SIGUSR1"):
+        super().__init__(step, name, marker)
 
         def send(*_):
-            subprocess.run(["scancel", "--signal=USR1", os.environ["SLURM_JOB_ID"]], check=True)
+            subprocess.run(["scancel", f"--signal={name}", os.environ["SLURM_JOB_ID"]], check=True)
             time.sleep(1)
 
         self.send = send

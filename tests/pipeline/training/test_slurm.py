@@ -1,5 +1,6 @@
 """Launches under a real SLURM. They run only where this machine is its one node."""
 
+import json
 import os
 import re
 import shlex
@@ -84,3 +85,30 @@ def test_the_manuals_script_saves_at_the_signal_and_goes_on(train, alone, outcom
     stopped = re.search(r"Stopped and saved at step (\d+)", log.read_text())
     assert stopped and f"Going on from step {stopped[1]}." in log.read_text(), log.read_text()
     outcome(tmp_path / "run").assert_close(alone)
+
+
+def test_submitit_trains_on_two_ranks_and_queues_a_saved_run_again(
+    heedful, train, alone, outcome, tmp_path
+):
+    stop = "_target_=mishaps.SlurmSignal", "step=4", f"marker={tmp_path}/signalled", "name=SIGUSR2"
+    settings = *train, f"out={tmp_path}/all", *(f"+callbacks.x.{each}" for each in stop)
+    launcher = "hydra/launcher=submitit_slurm", "hydra.launcher.tasks_per_node=2", "--multirun"
+    named = f"hydra.launcher.name={(name := f'heedful-{os.getpid()}')}"
+    sweep = subprocess.Popen(
+        [*heedful.program, *settings, *launcher, named], stdout=subprocess.PIPE
+    )
+    try:
+        for _ in range(300):
+            job, *state = slurm("squeue", "-h", "-o%i %r", f"--name={name}").stdout.split() or [""]
+            if state == ["BeginTime"]:
+                slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+            if sweep.poll() is not None:
+                break
+            time.sleep(1)
+    finally:
+        sweep.kill()
+        slurm("scancel", f"--name={name}")
+    log = "".join(file.read_text() for file in tmp_path.glob("all/.submitit/*/*.err"))
+    assert sweep.wait() == 0 and log.count("on 2 x cpu") == 2 and "Going on from step" in log, log
+    assert json.loads(sweep.stdout.read())["steps"] == 12
+    outcome(tmp_path / "all/0").assert_close(alone)

@@ -1,0 +1,59 @@
+"""The settings of `heedful train`. The data sets the task, and the task chooses presets."""
+
+from typing import Any
+
+from hydra.types import RunMode
+
+from heedful.pipeline.commands.config import CommandLine, resolved
+from heedful.pipeline.commands.presets import read_preset, read_task
+from heedful.pipeline.commands.usage import presets
+from heedful.pipeline.training.settings import Settings
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
+
+_LENGTHS = ("max_steps", "max_epochs")
+
+
+def asks_for_a_sweep(line: CommandLine) -> bool:
+    if "hydra.mode" in line.hydra or not line.may_set_hydra:
+        return line.hydra.get("hydra.mode") == "MULTIRUN"
+    return bool(line.outline(line.literal(Settings)).hydra.mode == RunMode.MULTIRUN)
+
+
+def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
+    literal, data = line.literal(Settings), line.values.get("data")
+    if data is None:
+        data = resolved(line.outline(literal), "data")
+    if data is None:
+        line.compose("task=translation", literal=literal)  # names a misspelt key
+        raise InputError("`heedful train` needs data=, a folder that `heedful prepare` made.")
+    prepared = PreparedFolder.open(str(data))
+    task = prepared.task
+    config = resolved(line.compose(f"task={task}", literal=literal, without=["task"]))
+    for group in "task", "model", "optimizer", "schedule", "trainer":
+        if isinstance(name := config.get(group), str):
+            raise InputError(
+                f"In a YAML file, choose {group}={name} under `defaults:`, as "
+                f"`- override /{group}: {name}`."
+            )
+    fits = config.pop("prepare")["_target_"] == read_task(task)["prepare"]["_target_"]
+    if not fits or line.values.get("task", task) != task:
+        key = "task" if fits else "experiment"
+        chosen = f"{key}={line.values[key]}" if key in line.values else "The YAML file"
+        raise InputError(f"{chosen} does not fit {data}, which is {task} data.")
+    if any(f"trainer.{key}" in line.keys for key in _LENGTHS):  # either replaces an experiment's
+        config["trainer"] |= {key: None for key in _LENGTHS if f"trainer.{key}" not in line.keys}
+    if config["init"] not in (None, "null") and "model" not in line.keys:
+        config["model"] = _beside_init(config["model"], line)
+    return line.typed(Settings, config), prepared
+
+
+def _beside_init(model: dict[str, Any], line: CommandLine) -> dict[str, Any]:
+    """The checkpoint's architecture replaces the preset's. Other keys are checked against it."""
+    replaced = {key for name in presets("model") for key in read_preset("model", name)}
+    replaced |= model.keys() if "_target_" in model else set()
+    return {
+        key: value
+        for key, value in model.items()
+        if key not in replaced or key == "dropout" or f"model.{key}" in line.keys
+    }
