@@ -11,6 +11,7 @@ from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture, parse_name
 from heedful.pipeline.ops.hardware import seeded
 from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training.new_words import with_new_words
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -30,7 +31,7 @@ def architecture_for(
         return task.architecture(
             data, Architecture.of({"vocab_size": len(data.vocabulary)} | asked)
         )
-    init.require_vocabulary_of(data)
+    init.require_vocabulary_of(data, or_more=True)
     _check_repeats(init, asked)
     return task.architecture(data, init.architecture)
 
@@ -42,7 +43,7 @@ def new_model(
     init: Model | None,
     seed: int,
 ) -> Model:
-    private = (*task.stage.file_settings, *_NOT_FOR_A_MODEL)
+    private = (*task.stage.file_settings, "add_tokens", *_NOT_FOR_A_MODEL)
     with seeded(seed):
         network = architecture.build()
     model = Model(
@@ -57,7 +58,7 @@ def new_model(
     if init is not None and isinstance(network, Head):
         _take_encoder_and_head(model, init)
     elif init is not None:
-        network.load_state_dict(init.network.state_dict())
+        network.load_state_dict(with_new_words(init.network.state_dict(), init, model))
     return model
 
 
@@ -95,7 +96,8 @@ def _inherited(model: Model, init: Model) -> dict[str, torch.Tensor]:
 
 @torch.no_grad()
 def _take_encoder_and_head(model: Model, init: Model) -> None:
-    ours, theirs, parts = model.head.trained_weights(), _inherited(model, init), model.head.parts
+    ours, parts = model.head.trained_weights(), model.head.parts
+    theirs = with_new_words(_inherited(model, init), init, model)
     had, has = (len(each.get(_POSITIONS, ())) for each in (theirs, ours))
     if has > had:
         # Copies keep what heads have learnt about neighbours, which random rows would not.

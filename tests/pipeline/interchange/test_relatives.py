@@ -28,8 +28,10 @@ from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.interchange.huggingface_export import export_huggingface
 from heedful.pipeline.interchange.onnx_export import export_onnx
 from heedful.pipeline.tasks.pretraining import PretrainingTask
+from heedful.pipeline.training.new_model import architecture_for, new_model
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.sentences import SentenceEncoder
+from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.squad import Answered, SquadStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.tokenization.importing import import_vocabulary
@@ -425,3 +427,25 @@ def test_prepare_refuses_what_would_not_work(heedful, relative, texts, tmp_path)
     assert "its model_type is deberta-v2" in heedful.refuses(*pretraining)
     (folder / "tokenizer.json").unlink()
     assert "its model_type is deberta-v2" in heedful.refuses(*pretraining)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_new_words_reach_transformers(heedful, relative, texts, family, tmp_path):
+    _, before, folder = relative(family, "ForMaskedLM")
+    (tmp_path / "words").write_text("Dogcat\nmy small\n你好你\n[E1]\n", "utf-8")
+    files = f"input={texts}/documents.txt", f"vocabulary={folder}", f"add_tokens={tmp_path}/words"
+    heedful("prepare", "task=pretraining", *files, "max_length=32", f"out={tmp_path}/data")
+    data, init = PreparedFolder.open(tmp_path / "data"), load_model(folder)
+    architecture = architecture_for(PretrainingTask, data, {}, init)
+    model = new_model(PretrainingTask, data, architecture, init, seed=0)
+    export_huggingface(model, tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    text = "Dogcat, my small Dogcat [E1]sees 好你好你好 Dogcats."
+    (ids,) = TextEncoder(model).encode([Query([text], "")])
+    assert ids == tokenizer(text)["input_ids"]
+    assert [id_ - len(before) for id_ in ids if id_ >= len(before)] == [0, 1, 0, 3, 2]
+    assert load_model(tmp_path).vocabulary.fingerprint == model.vocabulary.fingerprint
+    rows = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path).get_input_embeddings().weight
+    word = " Dogcat" if init.vocabulary.is_byte_level else "Dogcat"
+    pieces = [each for each in before.tokenize(word) if each != "▁"]
+    assert_close(rows[len(before)], rows[before.convert_tokens_to_ids(pieces)].mean(0))
