@@ -272,14 +272,17 @@ def _explaining() -> Iterator[None]:
     except MissingConfigException as error:
         if error.options is None:
             raise InputError(f"Cannot apply the settings: {_first_line(error)}") from error
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        path = str(error.missing_cfg_file)
+        group, _, name = path.rpartition("/") if path[:6] == "hydra/" else path.partition("/")
         raise unknown_preset(group, name, error.options) from error
     except yaml.YAMLError as error:
         raise InputError(f"Cannot read the YAML: {' '.join(str(error).split())}") from error
     except RecursionError:
         raise InputError("A YAML file names itself in its defaults. Rename it.") from None
-    except (HydraException, OmegaConfBaseException, ValueError, KeyError) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise InputError(f"Cannot apply the settings: {_first_line(error)}") from error
+    except KeyError as error:
+        raise InputError(f"hydra.job.env_copy names {error}, which is not set.") from error
 
 
 def _plain(value: Any) -> Any:

@@ -1,12 +1,14 @@
 """Where Hydra finds the YAML files: ours, and those of --config-path and --config-dir."""
 
+import copy
 import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -52,6 +54,20 @@ class ConfigFiles:
 
     def load(self, overrides: Sequence[str], *, bare: bool = False) -> DictConfig:
         """With the `hydra` node, or if `bare` that alone. It skips overrides that sweep."""
+        if bare or self.flags or any("hydra" in each.partition("=")[0] for each in overrides):
+            return self._load(overrides, bare)
+        config = copy.deepcopy(_of_our_files(self.verb, tuple(overrides)))
+        config.hydra.runtime.cwd = str(Path.cwd())
+        return config
+
+    def own_model(self) -> dict[str, Any]:
+        """The group `model` as the user's root file has it."""
+        loaded = self.name and self.loader.repository.load_config(self.name)
+        values = OmegaConf.to_container(loaded.config) if loaded else None
+        model = values.get("model") if isinstance(values, dict) else None
+        return model if isinstance(model, dict) else {}
+
+    def _load(self, overrides: Sequence[str], bare: bool) -> DictConfig:
         with as_hydra_1_3():
             root = None if bare else self._root()
             overrides = ["hydra/output=heedful", *overrides]
@@ -88,6 +104,12 @@ class ConfigFiles:
         ours.defaults = [*ours.get("defaults", ["_self_"]), name]
         ConfigStore.instance().store("_heedful_root", ours)
         return "_heedful_root"
+
+
+@lru_cache(maxsize=64)
+def _of_our_files(verb: str, overrides: tuple[str, ...]) -> DictConfig:
+    """They do not change, and composing takes a tenth of a second."""
+    return ConfigFiles(verb)._load(overrides, bare=False)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ class Jobs(ConfigLoaderImpl):
         self.line, self.folder, self.numbered = line, folder, numbered
 
     def line_of(self, chosen: Sequence[str]) -> CommandLine:
-        line = self.line.with_overrides(*chosen, "hydra.mode=RUN")
+        line = self.line.with_overrides(*chosen, "hydra.mode=RUN", "hydra.job.num=0")
         for key in line.literal(Settings):
             if key not in self.line.values:  # from hydra.sweeper.params, and so in Hydra's quotes
                 value = parse_value(key, line.values[key])

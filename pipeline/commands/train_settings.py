@@ -29,7 +29,8 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
         raise InputError("`heedful train` needs data=, a folder that `heedful prepare` made.")
     prepared = PreparedFolder.open(str(data))
     task = prepared.task
-    config = resolved(line.compose(f"task={task}", literal=literal, without=["task"]))
+    composed = line.compose(f"task={task}", literal=literal, without=["task"])
+    config = resolved(composed)
     for group in "task", "model", "optimizer", "schedule", "trainer":
         if isinstance(name := config.get(group), str):
             raise InputError(
@@ -43,9 +44,19 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
         raise InputError(f"{chosen} does not fit {data}, which is {task} data.")
     if any(f"trainer.{key}" in line.keys for key in _LENGTHS):  # either replaces an experiment's
         config["trainer"] |= {key: None for key in _LENGTHS if f"trainer.{key}" not in line.keys}
+    own = line.files.own_model()
+    preset = composed.hydra.runtime.choices.get("model")
+    if "network" in own and "model" not in line.keys and own["network"] != _network(preset):
+        # A whole model, as in a run's config.yaml, which the preset's other keys would not fit.
+        kept = [key for key in config["model"] if key in own or f"model.{key}" in line.keys]
+        config["model"] = {key: config["model"][key] for key in kept}
     if config["init"] not in (None, "null") and "model" not in line.keys:
         config["model"] = _beside_init(config["model"], line)
     return line.typed(Settings, config), prepared
+
+
+def _network(preset: str) -> str | None:
+    return read_preset("model", preset).get("network") if preset in presets("model") else None
 
 
 def _beside_init(model: dict[str, Any], line: CommandLine) -> dict[str, Any]:

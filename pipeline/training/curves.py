@@ -15,7 +15,10 @@ def draw_curves(rows: list[dict[str, float]], monitor: str, path: Path) -> None:
         scores = [c for c in columns if c == f"valid_{monitor}" or c.endswith(f".{monitor}")]
     panels = {"loss": [column for column in columns if column.endswith("loss")], "score": scores}
     panels = {label: curves for label, curves in panels.items() if curves}
-    figure = Figure(figsize=(5.5 * len(panels), 4), layout="constrained")
+    figure = Figure(figsize=(5.5 * len(panels), 4))
+    # Fixed margins, because a layout engine would draw everything twice more.
+    left, right = 0.16 / len(panels), 1 - 0.04 / len(panels)
+    figure.subplots_adjust(left=left, right=right, bottom=0.12, top=0.95, wspace=0.25)
     for place, (label, curves) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), place, xlabel="step", ylabel=label)
         for column in curves:

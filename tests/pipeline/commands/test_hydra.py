@@ -59,6 +59,13 @@ def test_one_file_serves_prepare_and_train(heedful, shown, folder, texts):
     assert "source belongs under" in heedful.refuses("prepare", "-cp", conf, "-cn", "flat")
 
 
+def test_a_runs_own_config_trains_it_again(heedful, trained, tmp_path):
+    run = trained("gru")
+    heedful("train", "-cp", run, "-cn", "config", f"out={tmp_path}", "trainer.max_steps=1")
+    first, again = (yaml.safe_load((each / "config.yaml").read_text()) for each in (run, tmp_path))
+    assert again["model"] == first["model"] and again["optimizer"] == first["optimizer"]
+
+
 def test_two_plus_signs_change_nothing(shown, pair_data):
     typed = f"data={pair_data}", "out=a,b", "experiment=multi30k_transformer"
     typed += "trainer.max_steps=7", "init=x", "model.heads=2", "optimizer=sgd"

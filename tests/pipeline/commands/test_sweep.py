@@ -59,7 +59,7 @@ def test_the_table_groups_runs_that_differ_in_the_seed_alone():
 
 def test_a_file_can_hold_the_sweep_and_the_command_line_narrows_it(heedful, sweep):
     hydra = {"mode": "MULTIRUN", "sweeper": {"params": {"seed": "1,2", "patience": "5,6"}}}
-    Path("grid.yaml").write_text(yaml.safe_dump({"hydra": hydra}))
+    Path("grid.yaml").write_text(yaml.safe_dump({"hydra": hydra, "workers": "${hydra:job.num}"}))
     shown = heedful(*sweep("gru", "-cp", ".", "-cn", "grid", "seed=3", "model=glob([g*,l*])", "-c"))
     for line, count in {"seed: 3": 4, "patience: 6": 2, "  cell: lstm": 2}.items():
         assert shown.splitlines().count(line) == count
