@@ -74,7 +74,7 @@ def files_of_ctranslate2(folder: Path) -> list[str]:
     """What this export wrote in a folder. CTranslate2's own converters use other start tokens."""
     config, starts = stored_config(folder), (TRANSLATION_SPECIALS.start, BERT_SPECIALS.start)
     framed = config.get("add_source_bos") and config.get("decoder_start_token") in starts
-    is_marian = config.get("decoder_start_token") == MARIAN_TARGET.start
+    is_marian = "heedful" in config and config.get("decoder_start_token") == MARIAN_TARGET.start
     if not ((framed or is_marian) and (folder / TOKENIZER_FILE).is_file()):
         return []
     two = ["source_vocabulary.json", "target_vocabulary.json", TARGET_TOKENIZER_FILE]
