@@ -22,6 +22,8 @@
 # pretraining:
 #   input=F [text=COLUMN] dupe_factor=1 mask_share=0.15 whole_word=false next_sentence=true
 #   (next_sentence=false with the vocabulary of a RoBERTa, XLM-R or DistilBERT)
+# translation and pretraining:
+#   scheduler=ADDRESS            prepare on a Dask cluster that shares the file system
 # classification:
 #   input=F text=COLUMN [text_pair=COLUMN] label=COLUMN labels=auto|classes|real [positive=LABEL]
 #   for several labels a text: labels=multiple [label_separator=,] [label_names=FILE]

@@ -5,10 +5,13 @@ import dataclasses
 import hashlib
 import json
 import shutil
+from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from heedful.preprocessing.engines.base import Engine, code_version
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files, require_regular_file, split_sheet
 from heedful.preprocessing.reporting.page import PAGE_FILE, render_page
@@ -24,10 +27,13 @@ from heedful.preprocessing.storage.prepared import (
     read_manifest,
     version_of,
 )
+from heedful.preprocessing.storage.shards import Shards
 from heedful.preprocessing.storage.split import LENGTHS_FILE, RECORDS_FILE, damaged
 from heedful.preprocessing.storage.writing import refuse_others, replacing_folder, visible_entries
 
-_SETTINGS_WITHOUT_EFFECT = ("out", "workers", "overwrite")
+_SETTINGS_WITHOUT_EFFECT = ("out", "workers", "scheduler", "overwrite")
+
+_Files = dict[str, list[Path]]  # by the setting that names them
 
 
 def prepare(stage: Stage) -> str:
@@ -35,30 +41,45 @@ def prepare(stage: Stage) -> str:
     stage = copy.copy(stage.resolved())  # building resolves the settings that were left open
     stage.check()
     out = Path(stage.out or "").expanduser()
-    try:
-        request = _describe_request(stage)
-        if _is_up_to_date(stage, request, out):  # asked first, since the folder may be read-only
-            report = PreparedFolder.open(out, check_whole=True).report
-            return f"{stage.out} is up to date.\n{summarize(report)}"
-    except OSError as error:
-        raise InputError(f"Cannot prepare {stage.out}: {error}") from error
-    with replacing_folder(out, partial(_replaced_files, stage, request), last=MANIFEST_FILE) as new:
-        with Draft(new.path, new.scratch) as draft:
-            stage.build(draft)
-        report = _finish(stage, draft, request)
+    with ExitStack() as stack:
+        try:
+            patterns = {name: getattr(stage, name) for name in (*stage.file_settings, "add_tokens")}
+            files = {name: find_files(each) for name, each in patterns.items() if each is not None}
+            engine = stack.enter_context(closing(stage.engine([*chain(*files.values())])))
+            request = _describe_request(stage, files, engine)
+            if _is_up_to_date(stage, request, out):  # first, since the folder may be read-only
+                report = PreparedFolder.open(out, check_whole=True).report
+                return f"{stage.out} is up to date.\n{summarize(report)}"
+        except OSError as error:
+            raise InputError(f"Cannot prepare {stage.out}: {error}") from error
+        replaced = partial(_replaced_files, stage, request, files)
+        new = stack.enter_context(replacing_folder(out, replaced, last=MANIFEST_FILE))
+        # Shards hold the files' names too, for the dropped rows.
+        names = [list(map(str, each)) for each in files.values()]
+        identity = _hash_json([request, names, type(stage).__name__, code_version()])
+        with Shards(engine, new.scratch, identity) as shards:
+            with Draft(new.path, shards) as draft:
+                stage.build(draft)
+            report = _finish(stage, draft, request)
+            new.publish()  # while a kill would still find the shards
     return f"Prepared {stage.task} data in {stage.out} (see its {PAGE_FILE}).\n{summarize(report)}"
 
 
-def _describe_request(stage: Stage) -> dict[str, Any]:
+def _describe_request(stage: Stage, files: _Files, engine: Engine) -> dict[str, Any]:
     """All that decides the output, with files named by their content."""
     request = {"task": stage.task, **dataclasses.asdict(stage)}
     for field in dataclasses.fields(stage):
         as_before = field.metadata.get("later") and request[field.name] == field.default
         if as_before or field.name in _SETTINGS_WITHOUT_EFFECT:
             del request[field.name]
-    for name in (*stage.file_settings, "add_tokens"):
-        if request.get(name) is not None:
-            request[name] = [_hash_file(file) for file in find_files(request[name])]
+    for file in chain(*files.values()):
+        if not file.is_dir():
+            require_regular_file(file)
+    absolute = {name: [file.absolute() for file in each] for name, each in files.items()}
+    for each in absolute.values():
+        engine.require([split_sheet(file)[0] for file in each])
+    hashes = engine.map(_hash_file, [*chain(*absolute.values())])
+    request |= {name: list(islice(hashes, len(each))) for name, each in files.items()}
     if stage.vocabulary is not None:
         request["vocabulary"] = [each.fingerprint for each in stage.given_vocabularies]
     return request
@@ -94,7 +115,7 @@ def _is_up_to_date(stage: Stage, request: dict[str, Any], out: Path) -> bool:
     return True
 
 
-def _replaced_files(stage: Stage, request: dict[str, Any], out: Path) -> list[str]:
+def _replaced_files(stage: Stage, request: dict[str, Any], files: _Files, out: Path) -> list[str]:
     if not (ours := files_of_prepare(out)):
         refuse_others(out, visible_entries(out))
     elif not stage.overwrite and not (out / MANIFEST_FILE).exists():
@@ -102,9 +123,9 @@ def _replaced_files(stage: Stage, request: dict[str, Any], out: Path) -> list[st
     _is_up_to_date(stage, request, out)  # another command may have written it meanwhile
     replaced = {out.resolve() / name for name in ours}
     replaced |= {file.parent for file in replaced}  # as saved data sets, these are inputs too
-    for name in (*stage.file_settings, "add_tokens"):
-        pattern = getattr(stage, name)
-        if pattern and ours and any(file.resolve() in replaced for file in find_files(pattern)):
+    for name, each in files.items():
+        if any(file.resolve() in replaced for file in each):
+            pattern = getattr(stage, name)
             raise InputError(f"{name}={pattern} is a part of out=, which would be replaced.")
     return ours
 
@@ -135,23 +156,31 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "strip_accents": vocabulary.strip_accents,
     }
     records = [f"{name}/{file}" for name in draft.splits for file in (RECORDS_FILE, LENGTHS_FILE)]
+    settings = dataclasses.asdict(stage)
+    settings.pop("scheduler", None)  # an address has no place in data, or in a model
+    engine = draft.shards.engine
+    checksums = engine.map(checksums_of, [draft.path / name for name in records])
     manifest = {
         "format_version": version_of(draft.info),
         "task": stage.task,
         "fingerprint": fingerprint,
-        "settings": dataclasses.asdict(stage) | resolved,
+        "settings": settings | resolved,
         "info": draft.info,
         "files": report["files"],
         "request": request,
         "vocabularies": vocabularies,
         "splits": {name: len(split) for name, split in draft.splits.items()},
         "file_sizes": {name: (draft.path / name).stat().st_size for name in records},
-        "checksums": {name: checksums_of(draft.path / name) for name in records},
+        "checksums": dict(zip(records, checksums, strict=True)),
     }
-    page = render_page(PreparedFolder.described_by(manifest, draft.path), report)
-    (draft.path / PAGE_FILE).write_text(page, encoding="utf-8")
+    list(engine.map(partial(_write_page, manifest, report), [draft.path]))
     _write_json(draft.path / MANIFEST_FILE, manifest)
     return report
+
+
+def _write_page(manifest: dict[str, Any], report: dict[str, Any], path: Path) -> None:
+    page = render_page(PreparedFolder.described_by(manifest, path), report)
+    (path / PAGE_FILE).write_text(page, encoding="utf-8")
 
 
 def _write_json(path: Path, value: object) -> None:

@@ -35,10 +35,9 @@ def repeats(keys: Array) -> Array:
 
 def among(keys: Array, others: Array) -> Array:
     """`np.isin` for many keys and few others, in a fraction of its memory."""
-    if not len(others):
-        return np.zeros(len(keys), bool)
-    others = np.sort(others)
-    found: Array = others.take(np.searchsorted(others, keys), mode="clip") == keys
+    found, others = np.zeros(len(keys), bool), np.sort(others)
+    for block in blocks_of(len(keys) if len(others) else 0):
+        found[block] = others.take(np.searchsorted(others, keys[block]), mode="clip") == keys[block]
     return found
 
 

@@ -1,1 +1,1 @@
-"""BERT's pretraining instances: sentences, pairs of them, and masks."""
+"""Records from text: translation pairs, and BERT's sentences, their pairs and masks."""

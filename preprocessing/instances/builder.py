@@ -2,18 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from heedful.preprocessing.instances.masking import Masker
-from heedful.preprocessing.instances.planner import Spans
-from heedful.preprocessing.instances.sentences import TokenFiles
-from heedful.preprocessing.storage.split import list_column, named_field, token_field
-from heedful.preprocessing.tokenization.template import Template
+from heedful.preprocessing.instances.planner import PLANS_FILE, SPANS_WIDTH
+from heedful.preprocessing.instances.store import TokenFiles
+from heedful.preprocessing.storage.shards import Facts, Shard
+from heedful.preprocessing.storage.split import SplitWriter, list_column, named_field, token_field
+from heedful.preprocessing.tokenization.shared import SharedVocabulary
 from heedful.preprocessing.utils.arrays import Array, offsets_of
+
+_TOKENS_AT_ONCE = 2**16  # keeps the arrays of one batch in the processor's cache
+_BATCHES_IN_A_SHARD = 32
 
 
 def schema(whole_word: bool) -> pa.Schema:
@@ -43,33 +49,70 @@ class Instances(NamedTuple):
         return lists | {"is_random_next": self.is_random_next}
 
 
+class Order(NamedTuple):
+    """The plans of one shard."""
+
+    file: Path
+    rows: range  # its step is the size of a batch
+    first_index: int  # of its first record in the split, on which the masks depend
+
+
+def orders_of(planned: Sequence[Shard], max_length: int) -> list[Order]:
+    batch, orders, before = _TOKENS_AT_ONCE // max_length, [], 0
+    for shard in planned:
+        count, size = shard.facts["plans"], batch * _BATCHES_IN_A_SHARD
+        for start in range(0, count, size):
+            rows = range(start, min(count, start + size), batch)
+            orders.append(Order(shard.folder / PLANS_FILE, rows, before + start))
+        before += count
+    return orders
+
+
 @dataclass(frozen=True, kw_only=True)
 class Builder:
-    """Turns planned spans into records, of a pair of segments or of one."""
+    """Turns planned spans into records, of a pair of segments or of one. It runs in the workers."""
 
+    split: str
     store: TokenFiles
-    template: Template[int]
-    masker: Masker
+    shared: SharedVocabulary
+    mask_share: float
+    whole_word: bool
     seed: int
 
-    def __call__(self, batch: tuple[int, Sequence[Spans]]) -> Instances:
-        """Build the plans that start at a record's index. This runs in the workers."""
-        first_index, plans = batch
-        a_start, a_end, b_start, b_end, is_random = np.array(plans, np.int64).T
-        segments = [(a_start, a_end - a_start), (b_start, b_end - b_start)][: 1 + int(b_end.any())]
-        tokens, lengths, places, specials = self.template.frame_flat(self.store.ids, *segments)
+    def __call__(self, folder: Path, order: Order) -> Facts:
+        masker = Masker.create(self.shared.vocabulary, self.mask_share, self.whole_word)
+        tally, token_counts = Counter[str](), np.zeros(len(masker.is_ordinary), np.int64)
+        rows = order.rows
+        plans = np.memmap(order.file, np.int64, mode="r").reshape(-1, SPANS_WIDTH)[: rows.stop]
+        with closing(SplitWriter(folder / self.split, schema(self.whole_word))) as writer:
+            for row in rows:
+                batch = np.array(plans[row : row + rows.step])
+                built = self._build(masker, batch, order.first_index + row - rows.start)
+                writer.write(built.columns, built.lengths)
+                tally.update(built.tally)
+                token_counts += built.token_counts
+        (folder / "token_counts").write_bytes(token_counts.data)
+        return {self.split: writer.length_counts.tolist(), "tally": tally}
+
+    def _build(self, masker: Masker, plans: Array, first_index: int) -> Instances:
+        template = self.shared.vocabulary.template
+        a_start, a_end, _, b_end, is_random = plans.T
+        texts = 1 + int(b_end.any())
+        starts, ends = plans.T[0:4:2][:texts], plans.T[1:4:2][:texts]  # (texts, N)
+        ids, word_starts, found = self.store.read(starts.ravel(), (ends - starts).ravel())
+        segments = zip(found.reshape(texts, -1), ends - starts, strict=True)
+        tokens, lengths, places, specials = template.frame_flat(ids, *segments)
         offsets = offsets_of(lengths)
-        token_counts = np.bincount(tokens, minlength=len(self.masker.is_ordinary))
-        word_starts = None
-        if self.masker.whole_word:
-            word_starts = self.store.word_starts.take(places, mode="clip")
+        token_counts = np.bincount(tokens, minlength=len(masker.is_ordinary))
+        if word_starts is not None:
+            word_starts = word_starts.take(places, mode="clip")
             word_starts[specials] = 1
 
         indices = first_index + np.arange(len(plans))
-        masked = self.masker.mask(tokens, lengths, word_starts, indices, seed=self.seed, epoch=0)
+        masked = masker.mask(tokens, lengths, word_starts, indices, seed=self.seed, epoch=0)
         counts = np.diff(np.searchsorted(masked.positions, offsets))
         positions = masked.positions - np.repeat(offsets[:-1], counts)
-        segment_ids = self.template.segment_ids_flat(a_end - a_start, lengths)
+        segment_ids = template.segment_ids_flat(a_end - a_start, lengths)
         lists = {
             "tokens": (masked.tokens, lengths),
             "segment_ids": (segment_ids, lengths),
@@ -83,7 +126,7 @@ class Builder:
             instances=len(plans),
             random_pairs=int(is_random.sum()),
             targets=len(shown),
-            masked=int(np.count_nonzero(shown == self.masker.mask_id)),
+            masked=int(np.count_nonzero(shown == masker.mask_id)),
             unchanged=int(np.count_nonzero(shown == masked.labels)),
         )
         return Instances(lists, is_random.astype(bool), token_counts, tally)

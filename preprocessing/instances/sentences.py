@@ -1,14 +1,11 @@
-"""Documents as sentences of ids, and the file-backed store that instances are cut from."""
+"""Documents as sentences of ids."""
 
 import re
-import tempfile
-from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from pathlib import Path
 from string import punctuation
 from typing import NamedTuple
 
@@ -129,62 +126,3 @@ def continuing_pieces(vocabulary: Vocabulary) -> Array:
             "with ##, and this one has no such piece. Use another, or leave whole_word out."
         )
     return continues
-
-
-@dataclass(frozen=True)
-class TokenFiles:
-    """A store's tokens. They are mapped on first use, so a worker is sent only their path."""
-
-    folder: Path
-
-    @cached_property
-    def ids(self) -> Array:
-        return _map(self.folder / "ids", np.int32)
-
-    @cached_property
-    def word_starts(self) -> Array:
-        return _map(self.folder / "word_starts", np.int8)
-
-
-class SentenceStore:
-    """A whole corpus in files, so that a random sentence can come from anywhere in it.
-
-    Memory holds two numbers for each part, where a part is a document or a stretch of a long one.
-    """
-
-    def __init__(self, scratch: Path) -> None:
-        self.tokens = 0
-        self.part_offsets = array("q", [0])  # into the sentences
-        self.part_documents = array("q")  # the document that each part belongs to
-        self._folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._append("sentence_offsets", np.zeros(1, np.int64))
-
-    def add(self, sentences: Sentences, documents: Array) -> None:
-        """Append parts, each with its document's number. Parts with no sentence are skipped."""
-        self._append("ids", sentences.ids)
-        if sentences.word_starts is not None:
-            self._append("word_starts", sentences.word_starts)
-        self._append("sentence_offsets", self.tokens + np.cumsum(sentences.lengths))
-        self.tokens += len(sentences.ids)
-        filled = sentences.counts > 0
-        ends = self.part_offsets[-1] + np.cumsum(sentences.counts[filled])
-        self.part_offsets.extend(ends.tolist())
-        self.part_documents.extend(documents[filled].tolist())
-
-    # These two are for reading, after the last `add`.
-
-    @property
-    def token_files(self) -> TokenFiles:
-        return TokenFiles(self._folder)
-
-    @cached_property
-    def sentence_offsets(self) -> Array:
-        return _map(self._folder / "sentence_offsets", np.int64)
-
-    def _append(self, name: str, values: Array) -> None:
-        with (self._folder / name).open("ab") as file:
-            file.write(values.tobytes())
-
-
-def _map(path: Path, dtype: type) -> Array:
-    return np.asarray(np.memmap(path, dtype, mode="r"))

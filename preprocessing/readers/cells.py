@@ -32,6 +32,8 @@ class JsonNumber(Number):
 
 def cell_text(value: Any, name: str, file: str, line: int) -> str:
     """Text as it is, a number or a date as a person would write it, and "" for no value."""
+    if type(value) is str and len(value) <= MAX_LINE_CHARACTERS and value.isprintable():
+        return value  # as nearly all are
     if isinstance(value, SpreadsheetError):
         problem = f"holds the spreadsheet error {value}. Mend the cell"
     elif isinstance(value, list | dict | bytes):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
@@ -70,7 +70,9 @@ def read_raw_lines(
 
 
 @contextmanager
-def open_text(path: str | Path | None, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
+def open_text(
+    path: str | Path | None, encoding: str | None = None
+) -> Iterator["io.TextIOWrapper[BinaryIO]"]:
     """The one place where bytes become text."""
     with nullcontext(sys.stdin.buffer) if path is None else open_bytes(Path(path)) as stream:
         try:

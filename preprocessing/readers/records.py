@@ -23,9 +23,9 @@ class Records:
         self.layout = Layout(file=file, format=format)
         self.kept: list[str] = []
         self._sparse = format in MEMORY_FORMATS  # a record may lack a column
-        self.narrow(entries)
-        self._head = list(islice(self._entries, HEAD_ROWS))
-        self._entries = chain(self._head, self._entries)
+        rest = _flattened(entries)
+        self._head = list(islice(rest, HEAD_ROWS))
+        self._entries: Entries = chain(self._head, rest)
         self.names = list(dict.fromkeys(name for _, values in self._head for name in values))
 
     def sample(self, position: int) -> list[str]:
@@ -34,7 +34,7 @@ class Records:
 
     def narrow(self, entries: Entries) -> None:
         """Have `select` give only these of its records."""
-        self._entries: Entries = ((line, _flatten(values)) for line, values in entries)
+        self._entries = _flattened(entries)
 
     def select(
         self, columns: Mapping[str, str], header: bool | None, keep: Sequence[str] = ()
@@ -79,6 +79,10 @@ class Records:
             yield line, [None if key is None else values[key] for key in keys]
         for setting, column in never_seen:
             locate(setting, column, self.names, self.file)
+
+
+def _flattened(entries: Entries) -> Entries:
+    return ((line, _flatten(values)) for line, values in entries)
 
 
 def _flatten(values: dict[str, Any]) -> dict[str, Any]:

@@ -2,14 +2,17 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from heedful.preprocessing.engines.base import Engine
+from heedful.preprocessing.engines.local import ended_early
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
 from heedful.preprocessing.readers.formats import check_format
@@ -160,21 +163,26 @@ class Stage(ABC):
         self.check_range("max_length", shortest, MAX_LENGTH)
         return self.given_vocabularies[0]
 
+    def engine(self, files: Sequence[Path]) -> Engine:
+        """Where the draft's shards are written, given all files that will be read."""
+        return Engine()
+
+    def worker_count(self, characters: int) -> int:
+        """`workers=`, or as many as pay off for so much text."""
+        useful = max(1, characters // _CHARACTERS_FOR_A_WORKER)
+        return self.workers or min(available_cores(), useful, 8)
+
     def in_workers(
         self, function: Callable[[T], R], items: Iterable[T], characters: int
     ) -> Iterator[R]:
-        """`map`, in `workers=` processes, or in as many as pay off for so much text."""
-        useful = max(1, characters // _CHARACTERS_FOR_A_WORKER)
-        workers = self.workers or min(available_cores(), useful, 8)
+        """`map`, for items that pass through this process."""
+        workers = self.worker_count(characters)
         try:
             yield from ordered_map(function, items, workers)
         except BrokenProcessPool:
-            raise InputError(
-                f"One of the {workers} worker processes ended early, as when memory runs out. Use "
-                "fewer: with workers=1 there is no further process."
-            ) from None
+            raise ended_early(workers) from None
 
-    def without_overlap(self, kept: Array, in_valid: Array, drop: Callable[[Array], None]) -> Array:
+    def drop_overlap(self, kept: Array, in_valid: Array, drop: Callable[[Array], None]) -> None:
         """Drop the kept training rows that the validation data holds too, unless that is all."""
         overlap = kept & in_valid
         if np.array_equal(overlap, kept):
@@ -182,9 +190,8 @@ class Stage(ABC):
                 "All training text is also in the validation data. It is kept, and validation "
                 "scores will say nothing about unseen text."
             )
-            return kept
-        drop(overlap)
-        return kept & ~overlap
+        else:
+            drop(overlap)
 
     def warn_of_no_split(self) -> None:
         if self.valid_size != 0:

@@ -5,12 +5,13 @@ import logging
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
 
 from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.storage.shards import Shards
 from heedful.preprocessing.storage.split import SplitWriter
 from heedful.preprocessing.storage.spool import Spool
 from heedful.preprocessing.tokenization.vocabulary import (
@@ -29,11 +30,12 @@ _UNKNOWN_SHARE_TO_WARN = 0.05
 class Draft(Account, ExitStack):
     """Takes a stage's splits, vocabulary and accounts. Leaving its `with` closes its files."""
 
-    def __init__(self, path: Path, scratch: Path) -> None:
+    def __init__(self, path: Path, shards: Shards) -> None:
         Account.__init__(self)
         ExitStack.__init__(self)
         self.path = path
-        self.scratch = scratch  # deleted afterwards
+        self.shards = shards
+        self.scratch = shards.scratch  # deleted afterwards
         self.vocabularies: dict[str, Vocabulary] = {}  # by file name
         self.splits: dict[str, SplitWriter] = {}
         self.info: dict[str, Any] = {}  # for the task, through the manifest
@@ -47,9 +49,7 @@ class Draft(Account, ExitStack):
         self.first_record: dict[str, Any] = {}  # as it was read
         self.token_counts: dict[str, Array] = {}  # in the training split, by vocabulary file
         self.characters: dict[str, Counter[str]] = {}  # likewise: "all", and the "unknown" ones
-        # A file's name may hold bytes that are not text.
-        dropped = (path / DROPPED_FILE).open("w", encoding="utf-8", errors="backslashreplace")
-        self._dropped_file = self.enter_context(dropped)
+        self._dropped_file = self.enter_context(open_dropped(path / DROPPED_FILE))
 
     def set_vocabulary(self, vocabulary: Vocabulary, target: Vocabulary | None = None) -> None:
         self.vocabularies = {TOKENIZER_FILE: vocabulary}
@@ -74,13 +74,15 @@ class Draft(Account, ExitStack):
 
     def drop(self, reason: str, file: str, line: int, **content: Any) -> None:
         super().drop(reason, file, line)
-        entry = {"reason": reason, "file": file, "line": line, **content}
-        self._dropped_file.write(json.dumps(entry, ensure_ascii=False) + "\n")
+        self._dropped_file.write(dropped_line(reason, file, line, content))
 
-    def count_tokens(self, ids: Array, *, target: bool = False) -> None:
+    def count_tokens(self, ids: Array) -> None:
         """Add ids of the training split to the figures on vocabulary coverage."""
-        counts = list(self.token_counts.values())[-1 if target else 0]
-        counts += np.bincount(ids, minlength=len(counts))
+        self.add_token_counts(np.bincount(ids, minlength=len(self.vocabularies[TOKENIZER_FILE])))
+
+    def add_token_counts(self, counts: Array, *, target: bool = False) -> None:
+        totals = list(self.token_counts.values())[-1 if target else 0]
+        totals += counts
 
     def count_unknown(
         self, file: str, characters: Counter[str], *, training: bool, target: bool = False
@@ -94,3 +96,13 @@ class Draft(Account, ExitStack):
                 "the language, or train a larger one.",
                 *(100 * characters["unknown"] / characters["all"], file),
             )
+
+
+def open_dropped(path: Path) -> TextIO:
+    """A file's name may hold bytes that are not text."""
+    return path.open("w", encoding="utf-8", errors="backslashreplace")
+
+
+def dropped_line(reason: str, file: str, line: int, content: dict[str, Any]) -> str:
+    entry = {"reason": reason, "file": file, "line": line, **content}
+    return json.dumps(entry, ensure_ascii=False) + "\n"

@@ -10,6 +10,7 @@ from heedful.preprocessing.utils.arrays import Array
 
 CHUNK_CHARACTERS = 250_000
 _RECORD_OVERHEAD = 16  # keeps a chunk of empty records finite
+_SIZE_BYTES = 8  # before each chunk
 
 Record = tuple[Any, ...]
 
@@ -20,7 +21,7 @@ class Spool:
     def __init__(self, path: Path) -> None:
         self.characters = 0
         self._path = path
-        self._chunk_bytes: list[int] = []
+        self._flushed = 0
         self._chunk: list[Record] = []
         self._chunk_characters = 0
         path.touch()
@@ -34,26 +35,36 @@ class Spool:
 
     @property
     def chunk_count(self) -> int:
-        return len(self._chunk_bytes) + bool(self._chunk)
+        return self._flushed + bool(self._chunk)
 
     def chunks(self, chosen: Array | None = None) -> Iterator[list[Record]]:
         """The records in order: all, or those at which the boolean array `chosen` is true."""
-        self._flush()
         start = 0
-        with self._path.open("rb") as file:
-            for size in self._chunk_bytes:
-                chunk = marshal.loads(file.read(size))
-                end = start + len(chunk)
-                yield chunk if chosen is None else list(compress(chunk, chosen[start:end].tolist()))
-                start = end
+        for chunk in read_chunks(self.close()):
+            end = start + len(chunk)
+            yield chunk if chosen is None else list(compress(chunk, chosen[start:end].tolist()))
+            start = end
 
     def records(self, chosen: Array | None = None) -> Iterable[Record]:
         if chosen is not None and not chosen.any():
             return ()
         return (record for chunk in self.chunks(chosen) for record in chunk)
 
+    def close(self) -> Path:
+        """The file, for `read_chunks`."""
+        self._flush()
+        return self._path
+
     def _flush(self) -> None:
         if self._chunk:
+            packed = marshal.dumps(self._chunk)
             with self._path.open("ab") as file:
-                self._chunk_bytes.append(file.write(marshal.dumps(self._chunk)))
+                file.writelines([len(packed).to_bytes(_SIZE_BYTES), packed])
             self._chunk, self._chunk_characters = [], 0
+            self._flushed += 1
+
+
+def read_chunks(path: Path) -> Iterator[list[Record]]:
+    with path.open("rb") as file:
+        while size := file.read(_SIZE_BYTES):
+            yield marshal.loads(file.read(int.from_bytes(size)))

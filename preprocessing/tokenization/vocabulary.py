@@ -231,7 +231,8 @@ class _WordCache(dict[str, bytes]):
     def __missing__(self, word: str) -> bytes:
         ids = array("i", self._encode(word, add_special_tokens=False).ids).tobytes()
         if len(self) >= _CACHED_WORDS:
-            self.clear()
+            while len(self) > _CACHED_WORDS // 2:  # frequent words came early, and stay
+                self.popitem()
         if len(word) <= _CACHED_WORD_LENGTH:
             self[word] = ids
         return ids

@@ -45,15 +45,20 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
 def _start_worker(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
+    if parent := multiprocessing.parent_process():
+        become_worker(parent.sentinel)
+
+
+def become_worker(lifeline: Any) -> None:
+    """It exits when the other end of the lifeline closes, as it does when the parent dies."""
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_after, args=(lifeline,), daemon=True).start()
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        wait([parent.sentinel])
-        os._exit(1)
+def _exit_after(lifeline: Any) -> None:
+    wait([lifeline])
+    os._exit(1)
 
 
 def _call(item: Any) -> Any:

@@ -42,7 +42,7 @@ def test_datasets_reads_the_same_records_as_we_do(prepared, inputs, monkeypatch,
     monkeypatch.setattr(
         "heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 2_000
     )  # for several Arrow batches
-    monkeypatch.setattr("heedful.preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
+    monkeypatch.setattr("heedful.preprocessing.instances.builder._TOKENS_AT_ONCE", 2_000)
     folder = prepared(stage, input=inputs[stage], **options)
     saved = datasets.load_from_disk(folder.path)
     assert list(saved) == ["train", "valid"]
@@ -58,16 +58,6 @@ def test_datasets_reads_the_same_records_as_we_do(prepared, inputs, monkeypatch,
                 values, lengths = split.ragged(column, indices)
                 assert values.tolist() == [value for row in rows for value in row]
                 assert lengths.tolist() == [len(row) for row in rows]
-
-
-@pytest.mark.parametrize("stage", [TranslationStage, PretrainingStage])
-def test_the_output_is_the_same_for_any_number_of_workers(prepared, inputs, monkeypatch, stage):
-    monkeypatch.setattr("heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 2_000)
-    monkeypatch.setattr("heedful.preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2_000)
-    one, two = (prepared(stage, input=inputs[stage], workers=count) for count in (1, 2))
-    with_settings = ("manifest.json", "report.html")
-    assert content(one.path, with_settings) == content(two.path, with_settings)
-    assert one.fingerprint == two.fingerprint
 
 
 def test_unchanged_input_is_not_prepared_again_and_changed_input_is_refused(write, tmp_path):

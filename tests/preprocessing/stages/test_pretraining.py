@@ -191,7 +191,7 @@ def test_splitting_loses_no_text(text):
 
 def test_memory_stays_level_as_the_corpus_and_the_passes_grow(write, prepared, prose, monkeypatch):
     monkeypatch.setattr("heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 10_000)
-    monkeypatch.setattr("heedful.preprocessing.stages.pretraining._TOKENS_AT_ONCE", 2**13)
+    monkeypatch.setattr("heedful.preprocessing.instances.builder._TOKENS_AT_ONCE", 2**13)
     monkeypatch.setattr("heedful.preprocessing.readers.files._PROBE_BYTES", 10_000)
     small, large = write("small", prose(20, 50)), write("large", prose(200, 50))
     vocabulary = str(prepared(PretrainingStage, input=small).path)

@@ -1,0 +1,149 @@
+"""The workers of a Dask cluster that shares our file system."""
+
+import logging
+import os
+import pickle
+import platform
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from heedful.preprocessing.engines.base import Engine, EngineError, R, T, code_version
+from heedful.preprocessing.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_CONNECT = 5
+_PATHS_CHECKED = 16  # of those that one `require` names, since every worker looks for each
+_TASKS_IN_A_MESSAGE = 256
+_SAME_INSTALLATION = "Install the same heedful for every worker, and start them anew."
+
+
+@dataclass(frozen=True)
+class _Needs:
+    version: str
+    paths: tuple[str, ...] = ()
+
+
+class ClusterEngine(Engine):
+    """Dask decides where a task runs, and runs it elsewhere if its worker dies."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError("scheduler= needs Dask: pip install 'heedful[dask]'.") from None
+        self._address, self._needs = address, _Needs(_installation())
+        try:
+            self._client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise EngineError(
+                f"Cannot reach a Dask scheduler at scheduler={address} ({error}). Give the address "
+                "that `dask scheduler` printed, or leave scheduler= out to work on this machine."
+            ) from None
+        threads = self._client.nthreads()
+        if not threads:
+            log.info("The scheduler at %s has no worker yet. Waiting for one.", address)
+        elif max(threads.values()) > 1:
+            log.warning(
+                "The threads of a Dask worker share one core here. Start a process for each core: "
+                "dask worker ADDRESS --nworkers CORES --nthreads 1."
+            )
+
+    def require(self, paths: Sequence[Path]) -> None:
+        """Those that are there are asked now, and any later one before its first task."""
+        some = map(str, paths[:: 1 + len(paths) // _PATHS_CHECKED])
+        self._needs = replace(self._needs, paths=(*self._needs.paths, *some))
+        with self._failures_as_messages():
+            answers = self._client.run(pickle.loads, self._task(int), on_error="return")
+            for answer in answers.values():
+                if not isinstance(answer, OSError):  # a worker that has just left
+                    _result(answer)
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        tasks = [self._task(partial(function, item)) for item in items]
+        with self._failures_as_messages():
+            options = {"key": "heedful", "pure": False, "batch_size": _TASKS_IN_A_MESSAGE}
+            futures = deque(self._client.map(pickle.loads, tasks, **options) if tasks else ())
+        while futures:
+            with self._failures_as_messages():
+                answer = futures.popleft().result()
+            yield _result(answer)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _task(self, call: Callable[[], object]) -> bytes:
+        """Loading it runs it. To Dask it is bytes, so the scheduler needs no heedful."""
+        return pickle.dumps(_Call((self._needs, pickle.dumps(call))))
+
+    @contextmanager
+    def _failures_as_messages(self) -> Iterator[None]:
+        from distributed import KilledWorker
+        from distributed.client import ClosedClientError
+
+        try:
+            yield
+        except ImportError as error:
+            raise EngineError(
+                f"A worker of {self._address} has another version of heedful, or none ({error}). "
+                + _SAME_INSTALLATION
+            ) from None
+        except KilledWorker as error:
+            raise EngineError(
+                f"Several workers died on one shard, the last at {error.last_worker.address}. See "
+                "their logs, and give each more memory."
+            ) from None
+        except (CancelledError, ClosedClientError, OSError):
+            raise EngineError(f"The scheduler at {self._address} was lost.") from None
+
+
+@dataclass(frozen=True)
+class _Call:
+    arguments: tuple[_Needs, bytes]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _run, self.arguments
+
+
+def _run(needs: _Needs, call: bytes) -> Any:
+    """On a worker. A user's mistake is a result, or Dask would log it with a traceback."""
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    try:
+        _check(needs)
+        return pickle.loads(call)()
+    except (InputError, OSError) as error:
+        return error
+
+
+def _result(answer: Any) -> Any:
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def _installation() -> str:
+    libraries = (f"{name} {metadata.version(name)}" for name in ("tokenizers", "sentencex"))
+    return ", ".join([code_version(), *libraries])
+
+
+@lru_cache(4)
+def _check(needs: _Needs) -> None:
+    worker = f"A Dask worker on {platform.node()}"
+    if _installation() != needs.version:
+        raise EngineError(
+            f"{worker} has another version of heedful ({_installation()}) than this command "
+            f"({needs.version}). {_SAME_INSTALLATION}"
+        )
+    for path in needs.paths:
+        if not os.access(path, os.R_OK):
+            raise EngineError(
+                f"{worker} cannot see {path}. The input and out= must lie on a file system that "
+                "all workers share, under the same paths."
+            )
