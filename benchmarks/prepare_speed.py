@@ -1,6 +1,6 @@
-"""Speed, memory and scaling of `prepare`.
+"""Speed and memory of `prepare`. prepare_shards.py measures how it scales.
 
-    python benchmarks/prepare_speed.py DATA speed text pairs gigabyte workers
+    python benchmarks/prepare_speed.py DATA speed text pairs gigabyte
 
 DATA holds wikipedia-en/ (WikiExtractor files) and tatoeba-spa/spa.txt.gz (a table of pairs). Larger
 corpora are varied copies of those. Each run is a new process, timed on the wall clock from its
@@ -77,9 +77,17 @@ def encode_alone(tokenizer_file: Path, corpus: Path) -> None:
 def copies(texts: list[str]) -> Iterator[str]:
     """The texts, then copies without end: none a duplicate, and each with new long words."""
     yield from texts
-    for copy in itertools.count(1):
-        for text in texts:
-            yield LONG_WORD.sub(rf"\g<0>{copy}", text) + f" {copy}"
+    pieces = [LONG_WORD.sub("\\g<0>\0", f"{text} \0").split("\0") for text in texts]
+    for copy in map(str, itertools.count(1)):
+        yield from map(copy.join, pieces)
+
+
+def pair_lines(data: Path, step: int = 1) -> Iterator[str]:
+    pairs = list(read_pairs(input=str(data / "tatoeba-spa/spa.txt.gz")))[::step]
+    # The file is sorted by length, and its first part should be like the whole.
+    pairs = [pair for start in range(10) for pair in pairs[start::10]]
+    sides = copies([pair.source for pair in pairs]), copies([pair.target for pair in pairs])
+    yield from (f"{source}\t{target}\n" for source, target in zip(*sides, strict=True))
 
 
 @dataclass
@@ -100,12 +108,7 @@ class Bench:
         return path
 
     def table(self, count: int) -> Path:
-        pairs = list(read_pairs(input=str(self.data / "tatoeba-spa/spa.txt.gz")))
-        pairs = pairs[:: max(1, round(1 / self.scale))]
-        # The file is sorted by length, and its first part should be like the whole.
-        pairs = [pair for start in range(10) for pair in pairs[start::10]]
-        sides = copies([pair.source for pair in pairs]), copies([pair.target for pair in pairs])
-        lines = (f"{source}\t{target}\n" for source, target in zip(*sides, strict=True))
+        lines = pair_lines(self.data, max(1, round(1 / self.scale)))
         path = self.work / f"pairs-{count}.tsv"
         with path.open("w", encoding="utf-8") as file:
             file.writelines(itertools.islice(lines, round(count * self.scale)))
@@ -181,16 +184,8 @@ def gigabyte(bench: Bench) -> Iterable[str]:
     yield f"{size(corpus)}: {cost} (goal: under 2,000 MB)"
 
 
-def workers(bench: Bench) -> Iterable[str]:
-    """Instances from a given vocabulary, on one worker and on two."""
-    corpus = bench.text(120)
-    build = partial(bench.job, PretrainingStage, corpus, vocabulary=str(bench.wordpiece))
-    one, two = bench.compare({f"workers={n} on {size(corpus)}": build(workers=n) for n in (1, 2)})
-    yield f"two workers are {one.seconds / two.seconds:.2f} times as fast (goal: at least 1.6)"
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, text, pairs, gigabyte, workers)}
+    parts = {part.__name__: part for part in (speed, text, pairs, gigabyte)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
