@@ -18,9 +18,9 @@ from heedful.pipeline.inference.translation import Translation, TranslationEngin
 from heedful.preprocessing.utils.arrays import Array
 
 MOST_REORDERED = 100  # spans in a sentence; more keep the order of the source
-THRESHOLD = 0.5  # of the most that any word looks into a pair of tags, for a word to belong there
-SMOOTH = 0.3  # added to the attention that a token gets in all, so that an ignored one says little
-POWER = 1.0  # by which a token counts less with its distance from a span
+LEAST_SHARE = 0.2  # of a word's attention, for it to be the translation of a stand-in
+INSIDE = 0.7  # of the most that any word looks into a pair of tags, for a word to belong there
+SMOOTHING = 0.05  # added to the attention that a token gets in all, so an ignored one says little
 
 _LETTER = rf"[^\s!-/:-@\[-`{{-~¡«»¿।،؟\u2010-\u206f{WIDE_MARKS}{UNSPACED}]"
 _WORD = re.compile(rf"{_LETTER}+(?:[-'’.,]{_LETTER}+)*")
@@ -29,31 +29,41 @@ _NO_SPACE = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
 
 def written_out(
     engine: TranslationEngine, reading: Reading, source: list[int], tag: str, found: Translation
-) -> str:
-    """The translation of a reading, as that of its sentence. It must hold all its stand-ins."""
-    recase = capitals if reading.in_capitals else str
+) -> str | None:
+    """The translation of a reading, as that of its sentence. None if a stand-in got lost."""
+    recase, text = capitals if reading.in_capitals else str, found.text
     if not reading.marks and not reading.stand_ins:
-        return recase(found.text)
-    stand_ins, text = reading.found_in(found.text) or [], found.text
+        return recase(text)
+    starts, weights = _aligned_words(engine, source, found)
+    edges = list(pairwise([*starts, len(text)]))
+    tokens = _TokensBefore(engine, tag, reading.text, weights.shape[1])
+    weights[:, : tokens(0)] = 0
+    weights /= weights.sum(1, keepdims=True) + 1e-9
+    places = reading.copies_in(text)
+    for word, mark in reading.stand_ins.items():
+        columns = slice(tokens(mark.at), tokens(mark.at + len(word)))
+        if word not in places:  # it was translated, as 5 may be to "five"
+            shares = weights[:, columns].sum(1) * [_is_wordy(text[at : at + 1]) for at in starts]
+            if shares.max(initial=0) < LEAST_SHARE:
+                return None
+            start, end = edges[int(shares.argmax())]
+            places[word] = start, start + len(text[start:end].rstrip())
+        row = bisect_right(starts, places[word][0]) - 1
+        weights[row] = 0
+        weights[row, columns] = 1
+    in_order = sorted(places, key=places.__getitem__)
+    positional = [word for word, mark in reading.stand_ins.items() if mark.span.is_positional]
+    overlap = any(places[one][1] > places[other][0] for one, other in pairwise(in_order))
+    if overlap or [word for word in in_order if word in positional] != positional:
+        return None
 
     def words(start: int, end: int) -> str:
         pieces: list[str] = []
-        for each in (each for each in stand_ins if start <= each.start() < end):
-            pieces += recase(text[start : each.start()]), reading.stand_ins[each[0]].span.text
-            start = each.end()
+        for word in (word for word in in_order if start <= places[word][0] < end):
+            pieces += recase(text[start : places[word][0]]), reading.stand_ins[word].span.text
+            start = places[word][1]
         return "".join([*pieces, recase(text[start:end])])
 
-    if not reading.marks:
-        return words(0, len(text))
-    starts, weights = _aligned_words(engine, source, found)
-    tokens = _TokensBefore(engine, tag, reading.text, weights.shape[1])
-    for each in stand_ins:  # of these we know the source
-        row, at = bisect_right(starts, each.start()) - 1, reading.stand_ins[each[0]].at
-        weights[row] = 0
-        weights[row, tokens(at) : tokens(at + len(each[0]))] = 1
-    weights[:, : tokens(0)] = 0
-    weights /= weights.sum(1, keepdims=True) + 1e-9
-    edges = list(pairwise([*starts, len(text)]))
     placer = _Placer(
         reading.marks,
         [tokens(mark.at) for mark in reading.marks],
@@ -82,12 +92,8 @@ class _TokensBefore:
     """The boundary at a character of the source. Past the model's limit it is the last."""
 
     def __init__(self, engine: TranslationEngine, tag: str, text: str, size: int) -> None:
-        self.encode, self.tag, self.text, self.size = (
-            engine.model.vocabulary.encode,
-            tag,
-            text,
-            size,
-        )
+        self.encode = engine.model.vocabulary.encode
+        self.tag, self.text, self.size = tag, text, size
         self.cut_off = len(text) + 1
 
     def __call__(self, at: int) -> int:
@@ -181,7 +187,7 @@ class _Placer:
         shares = self.weights[:, first:last].sum(1)
         if last <= self.source.last_word:
             shares[self.target.last_word :] = 0
-        sums = np.append(0, (shares[low:high] - shares.max() * THRESHOLD).cumsum())
+        sums = np.append(0, (shares[low:high] - shares.max() * INSIDE).cumsum())
         gains = np.where(np.tri(len(sums), dtype=bool), -np.inf, sums - sums[:, None])
         start, end = divmod(int(gains.argmax()), len(sums))
         return float(gains.max()), low + start, low + end
@@ -197,11 +203,7 @@ class _Placer:
             )
             return min(high, max(low, self.target.last_word if before_stop else self.target.end))
         offsets = np.arange(self.weights.shape[1]) - boundary + 0.5  # below 0 to its left
-        pull = (
-            self.weights
-            / (self.weights.sum(0) + SMOOTH)
-            @ (np.sign(offsets) / np.abs(offsets) ** POWER)
-        )
+        pull = self.weights / (self.weights.sum(0) + SMOOTHING) @ (1 / offsets)
         costs = np.append(0, pull.cumsum())
         return low + int(costs[low : max(low, min(high, self.target.last_word)) + 1].argmin())
 

@@ -7,8 +7,8 @@ from heedful.pipeline.inference.protected import UNSPACED, Kind, Span
 from heedful.pipeline.inference.sentences import Sentence
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
-# Stand-ins, which a model reads as a number or a name, and is likely to copy.
-_NUMBERS, _NAMES = ("12", "20", "30", "15", "18", "25"), ("X", "Y", "Z", "Q", "J", "K")
+# Stand-ins, which a model reads as a number or a name, and is likely to copy or to translate.
+_NUMBERS, _NAMES = "456789", "XYZQJK"
 _COUNTS = re.compile(r"%[^A-Za-z]*l*[diuf]|(?i:count|num|total|amount)|\{n\}|:[^}]*[df]\}")
 _WORD = re.compile(r"[^\W\d_]+")
 _BEFORE_NO_SPACE = re.compile(r"[.,;:!?)…]+(\s|$)")
@@ -28,13 +28,15 @@ class Reading(NamedTuple):
     stand_ins: dict[str, Mark]  # the words that were put in the place of others
     in_capitals: bool = False
 
-    def found_in(self, translation: str) -> list[re.Match[str]] | None:
-        """The stand-ins, if each is there once, and those that must keep their order do."""
-        found = list(_as_words(*self.stand_ins).finditer(translation)) if self.stand_ins else []
-        words = [each[0] for each in found]
-        ordered = [word for word, mark in self.stand_ins.items() if mark.span.is_positional]
-        whole = sorted(words) == sorted(self.stand_ins)
-        return found if whole and [word for word in words if word in ordered] == ordered else None
+    @property
+    def needs_stand_ins(self) -> bool:
+        """Whether one starts the sentence, which would else start in the middle."""
+        return self.text[:1] in self.stand_ins and self.text[1:].lstrip(" '’")[:1].islower()
+
+    def copies_in(self, translation: str) -> dict[str, tuple[int, int]]:
+        """Where the stand-ins are that it has exactly once."""
+        found = {word: list(_as_words(word).finditer(translation)) for word in self.stand_ins}
+        return {word: each[0].span() for word, each in found.items() if len(each) == 1}
 
 
 def readings_of(sentence: Sentence, vocabulary: Vocabulary, language: str | None) -> list[Reading]:

@@ -14,6 +14,12 @@ _BREAK = re.compile(f"[{_BREAKS}]")
 _ONE_LINE = re.compile(rf"([^{_BREAKS}]+)\r?\n")
 _LANGUAGE_TAG = re.compile(r"\s*(>>[\w-]{1,30}<<)")
 _LONG_QUOTE = re.compile(r'(?<![^\s])["“„«(]([^"“”„«»()]{60,}+)["”“»)]')
+# English that runs on after a forgotten full stop: "... with a ball Two men sit ...".
+_RUN_ON = re.compile(
+    r"\b(?!(?:and|called|class|from|grade|letter|plan|said|says|the|titled|type|vitamin|with) )"
+    r"[a-z]{3,}( +)(?=(?:A(?! (?:and|for|has|in|is|of|on|or|to|was) )|An|The|There|These|This|They"
+    r"|It|He|She|We|Two|Three|Four|Several|Some|Many) [a-z]\S* \S+ \S)"
+)
 _SPACE = re.compile(r"\s")
 _ENDS_UNSPACED = re.compile(f"[{WIDE_MARKS}\u3040-\u9fff][”’]?$")
 _STARTS_UNSPACED = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
@@ -110,7 +116,10 @@ def _cuts(text: str, spans: list[Span], language: str | None) -> list[int]:
     openings = [*(span.start for span in spans if span.kind is Kind.OPENING), len(text)]
     for start, end in pairwise([0, *sorted(fixed), len(text)]):
         if has_letters(masked[start:end]):
-            for last_end, next_start in _between_sentences(masked, start, end, language):
+            between = list(_between_sentences(masked, start, end, language))
+            if between:  # only in a paragraph, so that a single sentence is never at risk
+                between += (found.span(1) for found in _RUN_ON.finditer(masked, start, end))
+            for last_end, next_start in between:
                 # A tag that opens there belongs to the next sentence, and all else to the last.
                 cuts.add(min(next_start, openings[bisect_left(openings, last_end)]))
     return sorted(cuts)

@@ -24,8 +24,8 @@ from heedful.preprocessing.readers.languages import language_code
 
 log = logging.getLogger(__name__)
 
-# How much less likely a token may be, in nats, for a translation with stand-ins to be preferred.
-STAND_IN_MARGIN = 0.1
+# How much less likely a token may be, in nats, in a translation that copies its stand-ins.
+STAND_IN_MARGIN = 0.2
 NAMED_NUMBERS = 5  # in one warning
 
 
@@ -142,20 +142,20 @@ class TextTranslator:
         self, answers: list[tuple[_Request, list[int], list[Translation]]], search: Search
     ) -> list[Output]:
         """A sentence's translations, from the reading that went best."""
-        request, source, found = answers[0]
-        for other, its_source, its_found in answers[1:]:
-            whole = [each for each in its_found if other.reading.found_in(each.text)]
-            if its_found[0] in whole and (
-                _per_token(whole[0], search) > _per_token(found[0], search) - STAND_IN_MARGIN
-            ):
-                request, source, found = other, its_source, whole
+        plain = _per_token(answers[0][2][0], search)
+        for request, source, found in reversed(answers):
+            reading = request.reading
+            copied = len(reading.copies_in(found[0].text)) == len(reading.stand_ins)
+            is_worse = _per_token(found[0], search) + STAND_IN_MARGIN * copied < plain
+            if is_worse and not reading.needs_stand_ins:
+                continue
+            texts = [written_out(self.engine, reading, source, request.tag, each) for each in found]
+            if texts[0] is not None:
+                break
         return [
-            Output(
-                written_out(self.engine, request.reading, source, request.tag, each),
-                each.score,
-                [(source, each.ids)],
-            )
-            for each in found
+            Output(text, each.score, [(source, each.ids)])
+            for text, each in zip(texts, found, strict=True)
+            if text is not None
         ]
 
 

@@ -24,7 +24,7 @@ WORDS = {
     "dog": "chien",
     "runs": "court",
 }
-WORDS |= {"street": "Straße", "好": "good", "。": ".", "good": "好。", "7": "sept"}
+WORDS |= {"street": "Straße", "好": "good", "。": ".", "good": "好。", "7": "sept", "5": "cinq"}
 
 
 class Glossary:
@@ -107,12 +107,13 @@ def translated(text, engine=None, **handling):
         ("the cat sees <b>%s</b>, dog.", "le chat voit <b>%s</b>, chien."),
         ("%d cat sees https://a.org/x_(y).", "%d chat voit https://a.org/x_(y)."),
         ("the [red](https://a.org) cat (a@b.org).", "le chat [rouge](https://a.org) (a@b.org)."),
+        ("%d cat sees {count} red dog", "%d chat voit {count} chien rouge"),
         ("12  345", "12  345"),
         ("<b>%d</b> / {total}", "<b>%d</b> / {total}"),
         (" \u200b ", ""),
     ],
 )
-@pytest.mark.parametrize("drops", ["", "X Y 12"], ids=["copies stand-ins", "loses them"])
+@pytest.mark.parametrize("drops", ["", "X Y 4"], ids=["copies stand-ins", "loses them"])
 def test_a_text_comes_out_whole(text, expected, drops):
     assert translated(text, Glossary(drops)) == expected
 
@@ -126,7 +127,9 @@ def test_what_the_model_reads():
     assert read(">>fr<< A cat. A <b>dog</b>.") == [">>fr<< A cat.", ">>fr<< A dog."]
     assert read("1. See Node.Js, I say.") == ["See Node.Js, I say."]
     assert read("SO I SEE, DON'T I?") == ["So I see, don't I?"]
-    assert read("X has %d of {name}.") == ["X has  of.", "X has 12 of Y."]
+    assert read("X has %d of {name}.") == ["X has  of.", "X has 4 of Y."]
+    assert read("A cat. It sees a dog The dog is red") == ["A cat.", "It sees a dog", "The dog is red"]
+    assert read("Eat. It has vitamin A from the sea") == ["Eat.", "It has vitamin A from the sea"]
     long = "The cat runs down the street for a while.", "The dog does not run after it today."
     assert read('"{} {}"'.format(*long)) == [f'"{long[0]}', f'{long[1]}"']
     text = "A CAT. <b>A</b>\n12"
@@ -163,7 +166,7 @@ MARKED_UP = st.recursive(
 
 
 @quick
-@given(MARKED_UP, st.sampled_from(["", "X 12 cat", "the red cat dog ."]))
+@given(MARKED_UP, st.sampled_from(["", "X 4 cat", "the red cat dog ."]))
 def test_each_span_comes_out_once_and_tags_stay_nested(text, drops):
     output = translated(f"{text} .", Glossary(drops))
     ElementTree.fromstring(f"<a>{output}</a>")
