@@ -63,7 +63,7 @@ def is_well_nested(text: str) -> bool:
 
 
 def speed_ratio(one: Translate, other: Translate, lines: list[str]) -> str:
-    """How many times as fast `one` is. They take turns on parts, so both meet the same load."""
+    """How many times as fast `one` is. They take turns, so that both meet the same load."""
     ratios = []
     for turn in range(ROUNDS):
         seconds = {one: 0.0, other: 0.0}

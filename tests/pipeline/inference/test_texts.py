@@ -128,7 +128,11 @@ def test_what_the_model_reads():
     assert read("1. See Node.Js, I say.") == ["See Node.Js, I say."]
     assert read("SO I SEE, DON'T I?") == ["So I see, don't I?"]
     assert read("X has %d of {name}.") == ["X has  of.", "X has 4 of Y."]
-    assert read("A cat. It sees a dog The dog is red") == ["A cat.", "It sees a dog", "The dog is red"]
+    assert read("A cat. It sees a dog The dog is red") == [
+        "A cat.",
+        "It sees a dog",
+        "The dog is red",
+    ]
     assert read("Eat. It has vitamin A from the sea") == ["Eat.", "It has vitamin A from the sea"]
     long = "The cat runs down the street for a while.", "The dog does not run after it today."
     assert read('"{} {}"'.format(*long)) == [f'"{long[0]}', f'{long[1]}"']
