@@ -17,7 +17,7 @@ from heedful.pipeline.demo.grammar import pairs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-IN_ORDER = "translation pretraining bert-tasks inputs configuration scaling python"
+IN_ORDER = "translation adapting pretraining bert-tasks inputs configuration scaling python"
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 BRIEFLY = "trainer.max_steps=2", "trainer.accelerator=cpu"
 
@@ -32,7 +32,7 @@ def users_folder(tmp_path, monkeypatch, their_bert, tuned):
     """The files that the examples name. Folders stand in for the models on the Hub."""
     monkeypatch.chdir(tmp_path)
     made = pairs(seed=3)
-    for name, size in {"train": 40, "medical": 20, "val": 2, "test": 2, "example": 1}.items():
+    for name, size in {"train": 40, "val": 2, "test": 2, "example": 1}.items():
         english, german = zip(*islice(made, size), strict=True)
         write(f"{name}.en", english)
         write(f"{name}.de", german)

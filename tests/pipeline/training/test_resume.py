@@ -80,7 +80,7 @@ def test_a_signal_to_the_process_group_saves_a_run_with_loader_workers(train, tm
 
 
 def test_two_ranks_resume_exactly_and_in_another_layout(
-    heedful, train, torchrun, outcome, tmp_path
+    heedful, train, torchrun, outcome, trained, instance_data, tmp_path
 ):
     commands = []
     for name in "ddp", "fsdp":
@@ -97,8 +97,15 @@ def test_two_ranks_resume_exactly_and_in_another_layout(
     assert heedful.attempt(*moving, *stop(5)).status == 143
     commands += [[*moving, "trainer=fsdp", "trainer.devices=2", *stop(10)]]
     commands += [[*moving, "trainer.devices=2", *stop(17)]]
-    assert torchrun.in_turn(2, commands) == [0, 143, 0, 0, 143, 0, 143, 143]
+    adapting = *plain, f"init={trained('bert')}", "freeze=1", "shuffle=runs", "trainer.max_steps=4"
+    adapting += f"mix.again={instance_data}", "share.again=0.4", "validate_every=2"
+    heedful(*train(tmp_path / "adapted", *adapting))
+    timed = train(tmp_path / "timed", *adapting, "minutes=60")
+    commands += [[*timed, "trainer=fsdp", "trainer.devices=2", *stop(2)]]
+    assert torchrun.in_turn(2, commands) == [0, 143, 0, 0, 143, 0, 143, 143, 143]
     heedful(*moving)
+    heedful(*timed)
+    outcome(tmp_path / "timed").assert_close(outcome(tmp_path / "adapted"))
     for name in "ddp", "fsdp":
         outcome(tmp_path / f"{name}-broken").assert_identical(outcome(tmp_path / name))
     outcome(tmp_path / "fsdp").assert_close(outcome(tmp_path / "ddp"))
