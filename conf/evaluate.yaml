@@ -1,15 +1,19 @@
 # Examples:
 #   heedful evaluate checkpoint=runs/en-de source=test.en target=test.de
 #   heedful evaluate checkpoint=runs/en-de input=test.tsv baseline=runs/older
+#   heedful evaluate hypotheses=theirs.de source=test.en target=test.de
 #   heedful evaluate checkpoint=runs/bert data=data/wiki
-#   heedful evaluate checkpoint=runs/reviews input=test.csv
+#   heedful evaluate checkpoint=runs/reviews input=test.csv report=test.html
 #   heedful evaluate checkpoint=dslim/bert-base-NER input=test.conll
 
-checkpoint: ???       # a run folder, a model folder, or a Hugging Face BERT by folder or name
+checkpoint: null      # a run folder, a model folder, or a Hugging Face model by folder or name
+hypotheses: null      # translation: score this file of another system's output instead
 data: null            # score the validation split of this prepared folder,
 input: null           # or this file,
 source: null          # or these two aligned files
 target: null
+report: null          # write a page of the scores and the mistakes to this HTML file
+output: null          # translation: keep the translations in this file
 source_column: null   # null takes the columns that the model's data had
 target_column: null
 text: null
@@ -24,9 +28,9 @@ header: null
 encoding: null        # null is UTF-8
 beam: null            # translation: 5
 length_penalty: null  # translation: 1.0
-tokenize: null        # BLEU's tokeniser: 13a, intl, zh, char or none; null follows the script
+tokenize: null        # BLEU's tokeniser: 13a, intl, zh, ja-mecab, ko-mecab, char or none
 lowercase: null       # translation: true ignores case in the scores
-baseline: null        # translation: another checkpoint, for a paired significance test
+baseline: null        # translation: another checkpoint or its output, for a paired significance test
 label_separator: null # several labels: null is that of the model's data
 label_names: null     # several labels: a file that names the numbers
 positive: null        # two classes: the one whose F1 is given

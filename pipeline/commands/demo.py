@@ -36,6 +36,9 @@ def run(line: CommandLine) -> None:
     print("\nPictures:")
     for picture in [*out.glob("attention/*/1.png"), *out.glob("runs/*/curves.png")]:
         print(f"  {picture}")
+    print("\nPages, to open in a browser:")
+    for page in [*sorted(out.glob("data/*/report.html")), *sorted(out.glob("runs/*/report.html"))]:
+        print(f"  {page}")
 
 
 def _write_texts(out: Path) -> None:

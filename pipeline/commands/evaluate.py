@@ -1,26 +1,43 @@
 """heedful evaluate"""
 
-import json
+import logging
+import os
+from contextlib import nullcontext
 from dataclasses import dataclass, field, make_dataclass
+from pathlib import Path
 from typing import Any
 
 from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.output import refuse_to_replace, writing
 from heedful.pipeline.commands.presets import task_class
+from heedful.pipeline.commands.results import check_output_name, writing_results
+from heedful.pipeline.commands.score_table import print_scores
 from heedful.pipeline.commands.usage import presets
+from heedful.pipeline.inference.references import names_translations
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores
+from heedful.pipeline.reports.evaluation import Evaluation
+from heedful.pipeline.reports.page import render_page
+from heedful.pipeline.reports.translations import TranslationEvaluation
+from heedful.pipeline.reports.verdict import Verdict
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.tasks.translation import TranslationTask, evaluate_hypotheses
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
-_OF_THE_COMMAND = ("checkpoint", "data", "baseline", "max_length", "device", "precision")
+log = logging.getLogger(__name__)
+
+_OF_THE_COMMAND = ("checkpoint", "hypotheses", "data", "report", "output", "device", "precision")
 
 
 @dataclass(kw_only=True)
 class Settings:
-    checkpoint: str
+    checkpoint: str | None
+    hypotheses: str | None
+    report: str | None
+    output: str | None
     data: str | None
     input: str | None
     source: str | None
@@ -43,7 +60,7 @@ class Settings:
 
 
 def run(line: CommandLine) -> None:
-    print(json.dumps(scores_of(line)))
+    print_scores(scores_of(line))
 
 
 @sharing_cores()
@@ -51,24 +68,73 @@ def scores_of(line: CommandLine) -> dict[str, Any]:
     columns = {name for task in presets("task") for name in task_class("prepare", task).columns}
     fields = [(name, str | None, field(default=None)) for name in sorted(columns)]
     settings: Settings = line.settings(make_dataclass("Settings", fields, bases=(Settings,)))
+    if settings.checkpoint is None and settings.hypotheses is None:
+        raise InputError(
+            "`heedful evaluate` needs checkpoint=, or hypotheses= with another system's "
+            "translations. `heedful evaluate --help` has examples."
+        )
     ways = [settings.data, settings.input, settings.source or settings.target]
     if sum(way is not None for way in ways) != 1:
         raise InputError("Give one thing to score: data=DIR, input=FILE, or source= and target=.")
+    _check_outputs(settings)
+    # Both are opened first, so that a path that cannot be written costs no time.
+    with writing(settings.report) if settings.report else nullcontext() as page:
+        kept = writing_results(settings.output, line="translation")
+        with kept if settings.output else nullcontext() as keep:
+            evaluation = _evaluation(settings)
+            if keep is not None:
+                assert isinstance(evaluation, TranslationEvaluation)
+                keep(evaluation.outputs())
+        verdict = Verdict.of(evaluation) if page else None
+        for warning in verdict.warnings if verdict else evaluation.warnings():
+            log.warning(warning)
+        if page and verdict:
+            title = settings.hypotheses or settings.checkpoint or ""
+            page.write(render_page(title, evaluation, verdict))
+    return evaluation.scores
+
+
+def _check_outputs(settings: Settings) -> None:
+    check_output_name(settings.output)
+    outputs = {"output": settings.output, "report": settings.report}
+    paths = [os.path.realpath(Path(each).expanduser()) for each in outputs.values() if each]
+    if len(set(paths)) < len(paths):
+        raise InputError("output= and report= name the same file. Give each its own.")
+    read = [settings.data, settings.input, settings.source, settings.target]
+    read += [settings.hypotheses, settings.label_names]
+    if settings.baseline and names_translations(settings.baseline):
+        read.append(settings.baseline)
+    for setting, output in outputs.items():
+        for model in {settings.checkpoint, settings.baseline} if output else ():
+            refuse_to_replace(output, *filter(None, read), checkpoint=model, setting=setting)
+
+
+def _evaluation(settings: Settings) -> Evaluation:
     tune_process()
-    model = load_on_device(settings.checkpoint, settings.device, settings.precision)
-    model.require_task()
-    model.set_max_length(settings.max_length)
-    task: Task = task_class("task", model.task)(model)
-    options: dict[str, Any] = {
-        key: value
-        for key, value in vars(settings).items()
-        if value is not None and key not in _OF_THE_COMMAND
+    options = {
+        k: v for k, v in vars(settings).items() if v is not None and k not in _OF_THE_COMMAND
     }
-    if settings.baseline is not None:
+    model, task = None, None
+    if settings.checkpoint is not None:
+        model = load_on_device(settings.checkpoint, settings.device, settings.precision)
+        model.require_task()
+        model.set_max_length(options.pop("max_length", None))
+        task = task_class("task", model.task)(model)
+        for key in "hypotheses", "output":
+            if getattr(settings, key) and not isinstance(task, TranslationTask):
+                raise InputError(
+                    f"{key}= does not apply to a {model.task} model. `heedful predict` gives its "
+                    "outputs, and report= shows its mistakes."
+                )
+    if settings.baseline is not None and not names_translations(settings.baseline):
         options["baseline"] = load_on_device(settings.baseline, settings.device, settings.precision)
     data = None if settings.data is None else PreparedFolder.open(settings.data)
-    if data is not None and data.task != model.task:
-        raise InputError(f"{data.path} is {data.task} data, and the model is for {model.task}.")
+    wanted = model.task if model else TranslationTask.stage.task
+    if data is not None and data.task != wanted:
+        raise InputError(f"{data.path} is {data.task} data, and the model is for {wanted}.")
     if data is not None and data.valid is None:
         raise InputError(f"{data.path} has no validation split. Give files to score instead.")
+    if settings.hypotheses is not None:
+        return evaluate_hypotheses(settings.hypotheses, model, data, options)
+    assert isinstance(task, Task)
     return task.evaluate(data, options)

@@ -41,7 +41,9 @@ def writing(output: str | None) -> Iterator[TextIO]:
             yield file
 
 
-def refuse_to_replace(output: str | None, *inputs: str | None, checkpoint: str) -> None:
+def refuse_to_replace(
+    output: str | None, *inputs: str | None, checkpoint: str | None, setting: str = "output"
+) -> None:
     """The output must be no file that the command reads, by any path, link or redirection.
 
     None is standard output for `output`, and standard input among `inputs`.
@@ -50,12 +52,12 @@ def refuse_to_replace(output: str | None, *inputs: str | None, checkpoint: str) 
     for pattern in filter(None, inputs):
         for file in find_files(pattern):
             read += file.rglob("*") if file.is_dir() else [split_sheet(file)[0]]
-    model = Path(checkpoint).expanduser()
-    of_model = [f for d in (model, model / "model") for name in _MODEL_FILES for f in d.glob(name)]
+    folders = [Path(checkpoint, inner).expanduser() for inner in ("", "model") if checkpoint]
+    of_model = [f for d in folders for name in _MODEL_FILES for f in d.glob(name)]
     written = _identity(sys.stdout if output is None else Path(output).expanduser())
     for what, files in (("the input", read), ("a file of the model", of_model)):
         if written is not None and written in map(_identity, files):
-            name = "Standard output" if output is None else f"output={output}"
+            name = "Standard output" if output is None else f"{setting}={output}"
             raise InputError(f"{name} would replace {what}. Choose another.")
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -34,6 +35,18 @@ def default_preset(group: str, task: str) -> str:
     entries = [*_read("train")["defaults"], *read_task(task).get("defaults", [])]
     chosen = {key: name for entry in entries if entry != "_self_" for key, name in entry.items()}
     return str(chosen.get(f"override /{group}", chosen[group]))
+
+
+@cache
+def default_settings(task: str) -> dict[str, Any]:
+    """What `train` takes for this task where nothing is given."""
+    groups = ("model", "optimizer", "schedule", "trainer")
+    chosen = {group: read_preset(group, default_preset(group, task)) for group in groups}
+    own = {key: value for key, value in read_task(task).items() if key != "prepare"}
+    settings = _read("train") | chosen
+    for key, value in own.items():
+        settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
+    return settings
 
 
 def unknown_preset(group: str, name: str, known: Sequence[str]) -> InputError:

@@ -1,6 +1,5 @@
 """heedful train"""
 
-import json
 import logging
 import sys
 from typing import Any
@@ -9,8 +8,9 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.presets import task_class
+from heedful.pipeline.commands.presets import default_settings, task_class
 from heedful.pipeline.commands.quick_start import importing_quickly
+from heedful.pipeline.commands.score_table import print_scores
 from heedful.pipeline.commands.train_settings import asks_for_a_sweep, settings_and_data
 from heedful.pipeline.training.interrupted import Interrupted
 from heedful.preprocessing.errors import InputError
@@ -29,7 +29,7 @@ def run(line: CommandLine) -> int:
         print(ending, file=sys.stderr)
         return ending.status
     if metrics is not None:
-        print(json.dumps(metrics))
+        print_scores(metrics)
     return 0
 
 
@@ -49,7 +49,8 @@ def _trained(line: CommandLine) -> dict[str, Any] | None:
     training = Run(settings, task_class("task", prepared.task, settings.task["_target_"]), prepared)
     for key in line.keys.intersection(training.unread):
         log.warning(f"{key} has no effect with these settings and this data.")
-    return training.train(_built(settings.callbacks), _built(settings.loggers))
+    callbacks, loggers = _built(settings.callbacks), _built(settings.loggers)
+    return training.train(callbacks, loggers, default_settings(prepared.task))
 
 
 def _built(configs: dict[str, Any]) -> list[Any]:

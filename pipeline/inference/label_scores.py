@@ -1,11 +1,12 @@
 """Scores of classes, values and tags, up to 100. One that is undefined counts as 0."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from heedful.preprocessing.cleaning.labels import entities
+from heedful.preprocessing.cleaning.labels import Entity, entities
 from heedful.preprocessing.utils.arrays import Array
 
 
@@ -25,18 +26,16 @@ def class_scores(labels: Array, predicted: Array, classes: int, positive: int) -
     }
 
 
+def scores_by_class(labels: Array, predicted: Array, names: Sequence[str]) -> dict[str, Any]:
+    """`macro_f1` is over the classes that occur or are predicted, as scikit-learn's is."""
+    sides = labels, predicted, labels[labels == predicted]
+    return _by_class(names, *(np.bincount(each, minlength=len(names)).tolist() for each in sides))
+
+
 def multilabel_scores(labels: Array, predicted: Array, names: Sequence[str]) -> dict[str, Any]:
     """From (N, L) booleans. The macro average is over all labels, as scikit-learn's is."""
     wanted, given, hits = (each.sum(0).tolist() for each in (labels, predicted, labels & predicted))
-    per_class = {
-        name: {
-            "precision": _percent(right, said),
-            "recall": _percent(right, support),
-            "f1": _percent(2 * right, support + said),
-            "support": support,
-        }
-        for name, support, said, right in zip(names, wanted, given, hits, strict=True)
-    }
+    per_class = _by_class(names, wanted, given, hits)["per_class"]
     return {
         "accuracy": _percent((labels == predicted).all(1).sum(), len(labels)),
         "micro_f1": _percent(2 * sum(hits), sum(wanted) + sum(given)),
@@ -82,6 +81,35 @@ def tag_scores(
         "recall": _percent(hits, len(wanted)),
         "f1": _percent(2 * hits, len(wanted) + len(given)),
     }
+
+
+def scores_by_tag(
+    sentences: Sequence[tuple[Sequence[str], Sequence[str]]], *, by_entity: bool
+) -> dict[str, Any]:
+    """`macro_f1` and `per_class` of the entity types, or else of the tags."""
+    wanted, given, hits = Counter[str](), Counter[str](), Counter[str]()
+    for sides in sentences:
+        true, found = (set(spans_of(tags, by_entity=by_entity)) for tags in sides)
+        for counts, spans in (wanted, true), (given, found), (hits, true & found):
+            counts.update(span.type for span in spans)
+    names = sorted(wanted | given)
+    return _by_class(names, *([counts[name] for name in names] for counts in (wanted, given, hits)))
+
+
+def spans_of(tags: Sequence[str], *, by_entity: bool) -> list[Entity]:
+    """Its entities, or else each word as one."""
+    return entities(tags) if by_entity else [Entity(tag, n, n) for n, tag in enumerate(tags)]
+
+
+def _by_class(names: Sequence[str], *counts: Sequence[int]) -> dict[str, Any]:
+    """From how often each class is wanted, is given, and is given rightly."""
+    per_class, occurring = {}, []
+    for name, wanted, given, hits in zip(names, *counts, strict=True):
+        f1 = _percent(2 * hits, wanted + given)
+        shares = {"precision": _percent(hits, given), "recall": _percent(hits, wanted)}
+        per_class[name] = shares | {"f1": f1, "support": wanted}
+        occurring += [f1] * (wanted + given > 0)
+    return {"macro_f1": float(np.mean(occurring or 0)), "per_class": per_class}
 
 
 def _pearson(x: Array, y: Array) -> float:

@@ -5,10 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from sacrebleu import BLEU, CHRF
+from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import PairedTest
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.arrays import Array
 from heedful.preprocessing.utils.text import THAI_TO_KHMER
 
 log = logging.getLogger(__name__)
@@ -16,6 +19,8 @@ log = logging.getLogger(__name__)
 TOKENIZERS = ("13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none")  # with no download
 RESAMPLES = 1_000
 RESAMPLED_LINES = 20_000_000  # sacreBLEU holds all resamples at once
+_LINES_AT_ONCE = 1_000  # it also holds the n-grams of all references, at 30 kB a line
+_MECAB = {"ja": re.compile("[\u3040-\u30ff]"), "ko": re.compile("[\uac00-\ud7a3]")}
 _HAN = re.compile("[\u3400-\u9fff]")
 _UNSPACED = re.compile(f"[{THAI_TO_KHMER}\u3040-\u30ff]")  # Thai to kana
 _LETTER = re.compile(r"[^\W\d_]")
@@ -27,20 +32,41 @@ class Scorer:
     ) -> None:
         if tokenize is not None and tokenize not in TOKENIZERS:
             raise InputError(f"tokenize={tokenize} is unknown. Choose: {', '.join(TOKENIZERS)}.")
-        self.references = [list(references)]
+        self.references, self.lowercase = list(references), lowercase
+        self._is_chosen = tokenize is not None
         self.tokenize = tokenize or _tokenizer_for("".join(references))
         try:
             self.bleu = BLEU(tokenize=self.tokenize, lowercase=lowercase, force=True)
-        except RuntimeError as error:  # it names the extra that MeCab needs
-            raise InputError(f"tokenize={tokenize}: {' '.join(str(error).split())}") from error
+        except RuntimeError as error:
+            if (language := self.tokenize[:2]) not in _MECAB:
+                raise
+            raise InputError(
+                f"tokenize={tokenize} needs MeCab and its dictionary. Install them with "
+                f"`pip install 'heedful[{language}]'`, or `pip install sacrebleu[{language}]`."
+            ) from error
         self.chrf = CHRF(lowercase=lowercase)
+        self._counted: dict[tuple[str, ...], tuple[Array, Array]] = {}
 
-    def scores(self, outputs: Sequence[str]) -> dict[str, Any]:
+    def scores(self, outputs: Sequence[str], rows: Array | slice = slice(None)) -> dict[str, Any]:
+        """Of all lines, or of those `rows` as a corpus of their own."""
+        bleu, chrf = (counts[rows].sum(0).tolist() for counts in self._counts(outputs))
         return {
-            "bleu": self.bleu.corpus_score(outputs, self.references).score,
-            "chrf": self.chrf.corpus_score(outputs, self.references).score,
+            "bleu": self.bleu._compute_score_from_stats(bleu).score,
+            "chrf": self.chrf._compute_score_from_stats(chrf).score,
             "signature": str(self.bleu.get_signature()),
         }
+
+    def chrf_of_lines(self, outputs: Sequence[str]) -> Array:
+        return np.array(list(map(self.chrf._compute_f_score, self._counts(outputs)[1].tolist())))
+
+    def length_ratio(self, outputs: Sequence[str]) -> float:
+        """Of the output to the references, in BLEU's tokens."""
+        ours, theirs = self._counts(outputs)[0][:, :2].sum(0).tolist()
+        return float(ours / theirs) if theirs else 1.0
+
+    def of_rows(self, rows: Sequence[int]) -> "Scorer":
+        references = [self.references[row] for row in rows]
+        return Scorer(references, tokenize=self.tokenize, lowercase=self.lowercase)
 
     def uncertainty(
         self, outputs: Sequence[str], baseline: Sequence[str] | None = None
@@ -48,25 +74,47 @@ class Scorer:
         """BLEU's 95% bootstrap interval and, against a baseline, the paired bootstrap test."""
         systems = [("ours", outputs)] + ([] if baseline is None else [("baseline", baseline)])
         resamples = max(40, min(RESAMPLES, RESAMPLED_LINES // len(outputs)))
-        test = PairedTest(systems, {"BLEU": self.bleu}, self.references, "bs", resamples)
+        test = PairedTest(systems, {"BLEU": self.bleu}, [self.references], "bs", resamples)
         results: list[Any] = list(test()[1]["BLEU"])
         ours, half = results[0].score, float(results[0].ci)
         figures: dict[str, Any] = {"bleu_interval": [max(0, ours - half), min(100, ours + half)]}
         if baseline is not None:
             other = results[1]
-            figures["baseline_bleu"] = other.score
+            figures |= {
+                "baseline_bleu": other.score,
+                "baseline_chrf": self.scores(baseline)["chrf"],
+            }
             # sacreBLEU calls a difference of exactly 0 significant.
             figures["p_value"] = 1.0 if other.score == ours else float(other.p_value)
         return figures
 
     def warn_if_tokenised(self, name: str) -> None:
-        lines = self.references[0]
+        lines = self.references
         split_off = sum(line.rstrip().endswith((" .", " ,")) for line in lines)
         if self.tokenize != "none" and 2 * split_off >= len(lines):
             log.warning(
                 f"The references in {name} look tokenised: {split_off:,} of {len(lines):,} end in "
                 "a space and a full stop. Scores compare with others' only on raw text."
             )
+
+    def suggest_mecab(self) -> None:
+        """It is no default, because a score must not depend on what is installed."""
+        text = "".join(self.references[:_LINES_AT_ONCE])
+        for language, script in _MECAB.items():
+            if not self._is_chosen and len(script.findall(text)) > 0.2 * len(_LETTER.findall(text)):
+                log.info(f"To compare with published scores, add tokenize={language}-mecab.")
+
+    def _counts(self, outputs: Sequence[str]) -> tuple[Array, Array]:
+        """Each line's n-gram counts for BLEU and for chrF. Lines are scored by their sum."""
+        if (key := tuple(outputs)) not in self._counted:
+            self._counted[key] = self._count(self.bleu, key), self._count(self.chrf, key)
+        return self._counted[key]
+
+    def _count(self, metric: Metric, outputs: Sequence[str]) -> Array:
+        chunks = (slice(at, at + _LINES_AT_ONCE) for at in range(0, len(outputs), _LINES_AT_ONCE))
+        return np.concatenate(
+            [metric._extract_corpus_statistics(outputs[c], [self.references[c]]) for c in chunks]
+        )
 
 
 def _tokenizer_for(text: str) -> str:

@@ -14,6 +14,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.optim import Optimizer
 
+from heedful.pipeline.inference.references import validation_name
 from heedful.pipeline.interchange.folder import save_model
 from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.networks.registry import Architecture
@@ -21,6 +22,7 @@ from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.hardware import seeded
 from heedful.pipeline.ops.packed import Ints, starts_of, to_device
 from heedful.pipeline.ops.threads import fit_threads
+from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -107,6 +109,7 @@ class Task(LightningModule, ABC):
         self.model, self.network = model, model.network
         self.config, self.fitting = config or self.config_type(), fitting
         self.scores: dict[str, float] = {}  # of the latest validation
+        self.samples: list[tuple[str, str, str]] = []  # and a few of its outputs
         self.keeps_gradient_buffers = False  # a CUDA graph needs their addresses to stay
         self._results: dict[int, Any] = {}
 
@@ -156,15 +159,19 @@ class Task(LightningModule, ABC):
         """The scores of a whole split, from the results of its records in order."""
 
     @abstractmethod
-    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
+    def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> Evaluation:
         """Score the raw files that these settings of the stage name."""
 
     def calibrate(self, results: list[Any]) -> None:
         """Set what the model takes from validation data, before that is scored in training."""
 
+    def samples_of(self, results: list[Any]) -> list[tuple[str, str, str]]:
+        """The input, the reference and the output of a few records, to log at each validation."""
+        return []
+
     # Evaluation without a Trainer
 
-    def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Scores:
+    def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Evaluation:
         """Score the validation split of `data`, or else the files that `options` name."""
         scoring = {key: value for key, value in options.items() if key in self.scoring_options}
         reading = {key: value for key, value in options.items() if key not in scoring}
@@ -172,23 +179,27 @@ class Task(LightningModule, ABC):
             if data is not None or key not in self._reading_settings:
                 what = f"{data.task} data=" if data else f"a {self.model.task} model"
                 raise InputError(f"{key}= does not apply to {what}.")
-        return (
-            self.score_validation(data, **scoring) if data else self.score_files(reading, **scoring)
-        )
+        if data is None:
+            return self.evaluate_files(reading, **scoring)
+        return self.evaluate_validation(data, **scoring)
 
-    def score_validation(self, data: PreparedFolder, **scoring: Any) -> Scores:
+    def evaluate_validation(self, data: PreparedFolder, **scoring: Any) -> Evaluation:
         assert data.valid is not None
         self.model.require_vocabulary_of(data)
-        return self.score_split(data, data.valid)
+        return self.evaluate_split(data, data.valid)
+
+    def evaluate_split(self, data: PreparedFolder, split: Split) -> Evaluation:
+        results, name = self.results_of(data, split), validation_name(data)
+        return Evaluation(name=name, scores=self.metrics(results), results=results)
 
     @inferring
-    def score_split(self, data: PreparedFolder, split: Split) -> Scores:
+    def results_of(self, data: PreparedFolder, split: Split) -> list[Any]:
         examples, results = self.examples(data, split, seed=0), []
         for indices in track(eval_batches(split.lengths), "Scoring"):
             fit_threads()
             batch = to_device(examples.eval_batch(indices), self.model.device)
             results += self.eval_step(batch, final=True)
-        return self.metrics(results)
+        return results
 
     def stage_settings(self, reading: dict[str, Any]) -> dict[str, Any]:
         """How to read raw files: as the model's data was read, unless `reading` says otherwise."""
@@ -234,7 +245,7 @@ class Task(LightningModule, ABC):
         self._results = {}
         in_order = [pooled[index] for index in sorted(pooled)]
         self.calibrate(in_order)
-        metrics = self.metrics(in_order)
+        metrics, self.samples = self.metrics(in_order), self.samples_of(in_order)
         self.scores = {key: value for key, value in metrics.items() if isinstance(value, float)}
         named = {f"valid_{key}": value for key, value in self.scores.items()}
         self.log_dict(named, logger=self._logs_metrics, sync_dist=True)  # for callbacks to monitor

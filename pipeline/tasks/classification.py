@@ -1,5 +1,7 @@
 """Classification or regression of a text or a pair, from [CLS]."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.label_scores import class_scores, correlations
+from heedful.pipeline.inference.label_scores import class_scores, correlations, scores_by_class
 from heedful.pipeline.inference.predictors.classification import Classifier
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.classification import (
@@ -18,15 +20,20 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
+from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueEvaluation
+from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.tasks.base import Examples, Fitting, Scores, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
-from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
-from heedful.preprocessing.cleaning.labels import listed
+from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask, T
+from heedful.preprocessing.cleaning.labels import as_number, is_imbalanced, listed
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
+from heedful.preprocessing.stages.labelled import Info
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
+
+log = logging.getLogger(__name__)
 
 
 class LabelledTexts(NamedTuple):
@@ -78,6 +85,7 @@ class ClassificationTask(LabelledTask):
     ) -> None:
         super().__init__(model, config, fitting)
         self.labels = model.labels
+        self._written = self.labels or []  # how the data that is scored spells each class
         self.positive: str | None = model.settings.get("positive")
         asked = config.class_weights if config else None
         self.class_weights = None if asked is None else self._weights(asked)
@@ -87,6 +95,10 @@ class ClassificationTask(LabelledTask):
         # Accuracy would choose the very model that class weights are meant to avoid.
         of_classes = "accuracy" if self.class_weights is None else "f1"
         return "pearson" if self.labels is None else of_classes
+
+    def monitor_for(self, data: PreparedFolder) -> str:
+        counts = data.info.get("label_counts")
+        return "macro_f1" if counts and is_imbalanced(counts) else self.monitor
 
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
@@ -106,28 +118,53 @@ class ClassificationTask(LabelledTask):
         plain = nn.functional.cross_entropy(logits, batch.labels, reduction="none")
         return (plain * batch.weights).sum()[None], plain.sum()[None]
 
-    def eval_step(self, batch: list[Labelled], final: bool) -> list[tuple[float, float, float]]:
-        """The label, the prediction and the loss."""
+    def eval_step(self, batch: list[Labelled], final: bool) -> list[Classified]:
         logits = Classifier(self.model).logits([Query(record.texts) for record in batch])
         if self.labels is None:
             labels = logits.new_tensor([value_of(record.label) for record in batch])
             predicted, losses = logits[:, 0], (logits[:, 0] - labels).square()
         else:
-            labels = torch.tensor([self.labels.index(record.label) for record in batch])
+            labels = torch.tensor([self._written.index(record.label) for record in batch])
             predicted = logits.argmax(1)
             losses = nn.functional.cross_entropy(logits, labels, reduction="none")
-        return list(zip(labels.tolist(), predicted.tolist(), losses.tolist(), strict=True))
+        columns = labels, predicted, losses, logits.softmax(1).amax(1)
+        return list(map(Classified, *(column.tolist() for column in columns)))
 
-    def metrics(self, results: list[tuple[float, float, float]]) -> Scores:
-        labels, predicted, losses = map(np.array, zip(*results, strict=True))
+    def metrics(self, results: list[Classified]) -> Scores:
+        labels, predicted, losses, _ = map(np.array, zip(*results, strict=True))
+        loss = {"loss": float(losses.mean())}
         if self.labels is None:
-            scores = correlations(labels, predicted)
-        else:
-            positive = self.labels.index(self.positive or self.labels[-1])
-            scores = class_scores(labels, predicted, len(self.labels), positive)
-        return scores | {"loss": float(losses.mean())}
+            return correlations(labels, predicted) | loss
+        positive = self.positive or self.labels[-1]
+        scores: Scores = class_scores(
+            labels, predicted, len(self.labels), self.labels.index(positive)
+        )
+        by_class = scores_by_class(labels, predicted, self.labels)
+        scores |= {"macro_f1": by_class.pop("macro_f1")} | loss
+        return scores | ({"positive": positive} if len(self.labels) == 2 else {}) | by_class
 
-    def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Scores:
+    def evaluation(self, **fields: Any) -> Evaluation:
+        return (ValueEvaluation if self.labels is None else ClassEvaluation)(**fields)
+
+    def read_labels(self, name: str, read: Callable[[Info], T]) -> T:
+        """Published data often numbers the classes that a published model names."""
+        self._written = names = self.labels or []
+        try:
+            return read(self.model.info)
+        except InputError as by_name:
+            if not names or any(as_number(label) is not None for label in names):
+                raise
+            numbers = list(map(str, range(len(names))))
+            try:
+                found = read(self.model.info | {"labels": numbers})
+            except InputError:
+                raise by_name from None
+        self._written = numbers
+        meanings = listed([f"{number} is {label}" for number, label in enumerate(names)])
+        log.warning(f"The labels of {name} are taken as the model's class numbers: {meanings}.")
+        return found
+
+    def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Evaluation:
         self.positive = options.get("positive", self.positive)
         labels = self.labels or []
         if self.positive is not None and (self.positive not in labels or len(labels) != 2):

@@ -1,20 +1,23 @@
 """What the downstream tasks share: a recipe for fine-tuning, and scoring text as it was written."""
 
 import math
-from itertools import islice
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from heedful.pipeline.inference.references import validation_name
+from heedful.pipeline.model import inferring
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import Filler
 from heedful.pipeline.ops.packed import Ints, Packed
-from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, power_of_two
+from heedful.pipeline.reports.evaluation import Evaluation
+from heedful.pipeline.tasks.base import Examples, Suggestion, Task, power_of_two
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
-from heedful.preprocessing.stages.labelled import LabelledStage
+from heedful.preprocessing.stages.labelled import Info, LabelledStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.progress import track
@@ -23,6 +26,8 @@ RECORDS_IN_A_STEP = 32
 FEWEST_STEPS = 250  # a new head needs about so many, however small the data
 WIDTHS = (128, 768, 1_024)  # of BERT-Tiny, BERT-base and BERT-large
 _SCORED_AT_ONCE = 512
+
+T = TypeVar("T")
 
 
 class LabelledExamples(Examples):
@@ -77,21 +82,42 @@ class LabelledTask(Task):
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return self.examples_type(split, self.stage, type(self.model.head))
 
-    def score_split(self, data: PreparedFolder, split: Split) -> Scores:
-        self.stage().check_labels(data.info, self.model.info, str(data.path))
-        return super().score_split(data, split)
+    def evaluation(self, **fields: Any) -> Evaluation:
+        """A task that has more to show than its scores gives a subclass, with the same fields."""
+        return Evaluation(**fields)
 
-    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
-        """Every labelled record of a file is scored, however blank or long."""
-        stage, results = self.stage(**self.stage_settings(reading)), []
-        stage.check_inputs()
-        account = Account()
-        records = iter(
-            track(stage.to_score(stage.input or "", self.model.info, account), "Scoring")
+    def evaluate_split(self, data: PreparedFolder, split: Split) -> Evaluation:
+        name = validation_name(data)
+        self.read_labels(
+            name, lambda ours: self.stage().check_labels(data.info, ours, str(data.path))
         )
-        while chunk := list(islice(records, _SCORED_AT_ONCE)):
-            results += self.eval_step(chunk, final=True)
-        if not results:
-            raise InputError(f"{stage.input} is empty, or has no label to score.")
-        account.warn_of_dropped(stage.input or "")
-        return self.metrics(results)
+        return self._evaluate(name, self.stage.stored_records(split, np.arange(len(split))))
+
+    def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> Evaluation:
+        """Every labelled record of a file is scored, however blank or long."""
+        stage = self.stage(**self.stage_settings(reading))
+        stage.check_inputs()
+        name = stage.input or ""
+
+        def read(info: Info) -> list[Any]:
+            account = Account()
+            if not (records := list(track(stage.to_score(name, info, account), "Reading"))):
+                raise InputError(f"{name} is empty, or has no label to score.")
+            account.warn_of_dropped(name)
+            return records
+
+        return self._evaluate(name, self.read_labels(name, read))
+
+    def read_labels(self, name: str, read: Callable[[Info], T]) -> T:
+        """`read` refuses any label that its argument does not know."""
+        return read(self.model.info)
+
+    @inferring
+    def _evaluate(self, name: str, records: list[Any]) -> Evaluation:
+        results = []
+        for first in track(range(0, len(records), _SCORED_AT_ONCE), "Scoring"):
+            results += self.eval_step(records[first : first + _SCORED_AT_ONCE], final=True)
+        scores = self.metrics(results)
+        return self.evaluation(
+            name=name, scores=scores, results=results, records=records, model=self.model
+        )

@@ -1,6 +1,6 @@
 """Any number of labels for a text or a pair, each decided alone from [CLS]."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import IGNORED, NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
+from heedful.pipeline.reports.classes import MultiLabelEvaluation, Scored
 from heedful.pipeline.tasks.base import Examples, Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
@@ -23,18 +24,11 @@ from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
-from heedful.preprocessing.utils.arrays import Array
 
 
 class MultiLabelledTexts(NamedTuple):
     inputs: EncoderInput
     labels: Tensor  # (B, L) 1 where a text has the label and else 0; IGNORED for a filler
-
-
-class Scored(NamedTuple):
-    labels: Array  # (L,) bool
-    probabilities: Array  # (L,)
-    loss: float
 
 
 class MultiLabelExamples(LabelledExamples):
@@ -87,6 +81,9 @@ class MultiLabelTask(LabelledTask):
         threshold = MultiLabeller(self.model).threshold
         scores = multilabel_scores(labels, probabilities >= threshold, self.model.info["labels"])
         return {"threshold": threshold, "loss": float(losses.mean())} | scores
+
+    def evaluation(self, **fields: Any) -> MultiLabelEvaluation:
+        return MultiLabelEvaluation(**fields)
 
 
 def _losses(logits: Tensor, labels: Tensor) -> Tensor:

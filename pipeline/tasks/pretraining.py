@@ -1,7 +1,7 @@
 """BERT's masked-LM and next-sentence pretraining."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from heedful.pipeline.inference.references import validation_name
 from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead, PretrainingHeadConfig
 from heedful.pipeline.networks.registry import Architecture
@@ -16,6 +17,7 @@ from heedful.pipeline.ops.cross_entropy import label_scores, linear_cross_entrop
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import MARKED, NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints, Packed, as_indices
+from heedful.pipeline.reports.masks import MaskEvaluation, sample_of
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.pipeline.tasks.bert import with_head
 from heedful.preprocessing.errors import InputError
@@ -105,7 +107,7 @@ class PretrainingTask(Task):
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return PretrainingExamples(split, data, seed, self.config.fresh_masks)
 
-    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
+    def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> MaskEvaluation:
         """Raw text becomes instances first, as the model's own data did."""
         with tempfile.TemporaryDirectory() as work:
             vocabulary, out = Path(work, "tokenizer.json"), Path(work, "data")
@@ -114,20 +116,28 @@ class PretrainingTask(Task):
             settings.update(vocabulary=str(vocabulary), out=str(out), valid_size=0, dupe_factor=1)
             prepare(ScoringStage(**settings))
             made = PreparedFolder.open(out)
-            return self.score_split(made, made.train)
+            return replace(self.evaluate_split(made, made.train), name=settings["input"])
 
-    def score_split(self, data: PreparedFolder, split: Split) -> Scores:
+    def evaluate_split(self, data: PreparedFolder, split: Split) -> MaskEvaluation:
         positions = self.network.bert.config.max_positions
         if (longest := int(split.lengths.max())) > positions:
             raise InputError(
                 f"{data.path} has instances of {longest:,} tokens, and {self.model.origin} has "
                 f"{positions:,} positions. Use a lower max_length."
             )
-        scores = super().score_split(data, split)
+        results = self.results_of(data, split)
+        scores = self.metrics(results)
         if not data.settings["next_sentence"]:
             scores.pop("nsp_accuracy", None)
             scores["loss"] = scores["mlm_loss"]
-        return scores
+        return MaskEvaluation(
+            name=validation_name(data),
+            scores=scores,
+            results=results,
+            records=sample_of(split),
+            model=self.model,
+            entropy=data.report.get("unigram_entropy"),
+        )
 
     def losses(self, batch: Instances) -> tuple[Tensor, Tensor]:
         states, pair_logits = self.network(batch.inputs)

@@ -16,12 +16,15 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
+from heedful.pipeline.reports.answers import AnswerEvaluation
+from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.squad import Answered, SquadStage, unanswerable_setting
 from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,9 @@ class Scored(NamedTuple):
     abstaining: tuple[float, float]  # with no answer in place of the best span
     log_odds: float
     has_answer: bool
+    span: tuple[int, int] = (0, 0)  # the best, in characters
+    probability: float = 0.0  # of that span
+    of_none: float = 0.0  # and that of no answer
 
 
 class Windows(NamedTuple):
@@ -74,20 +80,19 @@ class SquadTask(LabelledTask):
             scores = partial(answer_scores, references=record.answers, context=record.context)
             answer = found.span["answer"]
             ways = scores(answer), scores(answer, version_2=True), scores("", version_2=True)
-            results.append(Scored(*ways, found.log_odds, bool(record.answers)))
+            shown = (found.span["start"], found.span["end"]), found.span["score"], found.none
+            results.append(Scored(*ways, found.log_odds, bool(record.answers), *shown))
         return results
 
     def calibrate(self, results: list[Scored]) -> None:
-        _, answering, abstaining, log_odds, has_answer = map(np.array, zip(*results, strict=True))
+        _, answering, abstaining, log_odds, has_answer = _columns(results)
         if self.model.abstains and has_answer.any() and not has_answer.all():
             gains = (answering - abstaining)[:, 1]
             threshold = max(_THRESHOLDS, key=lambda each: gains[log_odds >= each].sum())
             self.model.settings = self.model.settings | {"threshold": threshold}
 
     def metrics(self, results: list[Scored]) -> Scores:
-        first, second, abstaining, log_odds, has_answer = map(np.array, zip(*results, strict=True))
-        second = np.where(log_odds[:, None] >= Answerer(self.model).threshold, second, abstaining)
-        percent = 100 * (first if has_answer.all() and not self.model.abstains else second)
+        percent, _, has_answer = self._outcomes(results)
         scores = dict(zip(_KEYS, percent.mean(0).tolist(), strict=True))
         if not has_answer.all():
             if has_answer.any():
@@ -96,7 +101,11 @@ class SquadTask(LabelledTask):
             scores["unanswerable_accuracy"] = float(percent[~has_answer, 0].mean())
         return scores
 
-    def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Scores:
+    def evaluation(self, **fields: Any) -> AnswerEvaluation:
+        percent, answered, _ = self._outcomes(fields["results"])
+        return AnswerEvaluation(**fields, percent=percent, answered=answered)
+
+    def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Evaluation:
         options = dict(options)
         asked = unanswerable_setting(options.pop("unanswerable", None))
         self.model.set_unanswerable(asked)
@@ -104,10 +113,23 @@ class SquadTask(LabelledTask):
             stage = SquadStage(format=options.get("format"), encoding=options.get("encoding"))
             marks = "input" in options and stage.marks_unanswerable(options["input"])
             self.model.set_unanswerable(marks or (data is not None and "unanswerable" in data.info))
-        scores = super().evaluate(data, options)
-        if "unanswerable_accuracy" in scores and not self.model.abstains and asked is None:
+        done = super().evaluate(data, options)
+        if "unanswerable_accuracy" in done.scores and not self.model.abstains and asked is None:
             log.warning(
                 f"Some questions have no answer, and {self.model.origin} always gives one. If it "
                 "was trained on such questions, add unanswerable=true."
             )
-        return scores
+        return done
+
+    def _outcomes(self, results: list[Scored]) -> tuple[Array, Array, Array]:
+        """Each question's (N, 2) scores, whether it gets an answer, and whether it has one."""
+        first, second, abstaining, log_odds, has_answer = _columns(results)
+        answered = log_odds >= Answerer(self.model).threshold
+        second = np.where(answered[:, None], second, abstaining)
+        is_version_1 = has_answer.all() and not self.model.abstains
+        return 100 * (first if is_version_1 else second), answered, has_answer
+
+
+def _columns(results: list[Scored]) -> list[Array]:
+    """Those that decide the scores."""
+    return list(map(np.array, zip(*(result[:5] for result in results), strict=True)))

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.label_scores import tag_scores
+from heedful.pipeline.inference.label_scores import scores_by_tag, tag_scores
 from heedful.pipeline.inference.predictors.tagging import Tagger
 from heedful.pipeline.networks.heads.tagging import TaggingHead, TaggingHeadConfig
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import MARKED, NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, as_indices, starts_of
+from heedful.pipeline.reports.tags import TagEvaluation
 from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
@@ -71,4 +72,10 @@ class TaggingTask(LabelledTask):
         return list(zip((record.tags for record in batch), predicted, strict=True))
 
     def metrics(self, results: list[tuple[list[str], list[str]]]) -> Scores:
-        return tag_scores(results, by_entity=self._by_entity)
+        by_entity = self._by_entity
+        return tag_scores(results, by_entity=by_entity) | scores_by_tag(
+            results, by_entity=by_entity
+        )
+
+    def evaluation(self, **fields: Any) -> TagEvaluation:
+        return TagEvaluation(**fields)

@@ -1,5 +1,6 @@
 """Translation, by teacher forcing, for either translator."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
@@ -7,24 +8,34 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from heedful.pipeline.inference.references import References, validation_name
 from heedful.pipeline.inference.scores import Scorer
-from heedful.pipeline.inference.translation import Origin, PairScore, Search, TranslationEngine
+from heedful.pipeline.inference.translation import (
+    Alignment,
+    Origin,
+    PairScore,
+    Search,
+    TranslationEngine,
+)
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
+from heedful.pipeline.reports.blocks import spread
+from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account, Layout
-from heedful.preprocessing.readers.pairs import read_pairs
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.progress import status
 
+log = logging.getLogger(__name__)
+
+SAMPLES = 3
 GREEDY = Search(beam=1, length_penalty=0)
 
 
@@ -41,6 +52,7 @@ class TextPairs(NamedTuple):
 
 
 class TranslatedPair(NamedTuple):
+    source: str
     output: str
     reference: str
     likelihood: PairScore
@@ -141,7 +153,15 @@ class TranslationTask(Task):
         sources = engine.encode(texts.sources, origins)
         outputs = [found[0].text for found in engine.search(sources, search)]
         targets = engine.encode(texts.targets, target=True)
-        return list(map(TranslatedPair, outputs, texts.targets, engine.score(sources, targets)))
+        return list(
+            map(
+                TranslatedPair,
+                texts.sources,
+                outputs,
+                texts.targets,
+                engine.score(sources, targets),
+            )
+        )
 
     def metrics(self, results: list[TranslatedPair], scorer: Scorer | None = None) -> Scores:
         scorer = scorer or Scorer([pair.reference for pair in results])
@@ -150,48 +170,101 @@ class TranslationTask(Task):
             "loss": -log_probability / tokens
         }
 
-    def score_validation(self, data: PreparedFolder, **scoring: Any) -> Scores:
-        assert data.valid is not None
-        texts = self.examples(data, data.valid, seed=0).eval_batch(np.arange(len(data.valid)))
-        return self._score_texts(str(data.path), texts, [], **scoring)
+    def samples_of(self, results: list[TranslatedPair]) -> list[tuple[str, str, str]]:
+        chosen = (results[row] for row in spread(len(results), SAMPLES))
+        return [(pair.source, pair.reference, pair.output) for pair in chosen]
 
-    def score_files(self, reading: dict[str, Any], **scoring: Any) -> Scores:
-        """Every line is scored, however blank or long: nothing goes through the stage."""
-        name = reading.get("target") or reading.get("input", "")
-        account, layout = Account(), dict(self.model.info.get("layout", {"format": "text"}))
-        inherited = (
-            ("header",) if layout.pop("inferred", False) else ("header", *self.stage.columns)
-        )
-        account.add_layout(Layout(file="the model's data", **layout))  # which fixes the direction
-        if "input" in reading and reading.keys().isdisjoint(self.stage.columns):
-            reading = {key: self.model.settings[key] for key in inherited} | reading
-        pairs = list(read_pairs(**reading, account=account))
-        if not pairs:
-            raise InputError(f"{name} is empty: it holds nothing to score.")
-        texts = TextPairs([pair.source for pair in pairs], [pair.target for pair in pairs])
-        return self._score_texts(name, texts, [Origin(p.file, p.line) for p in pairs], **scoring)
+    def evaluate_split(self, data: PreparedFolder, split: Split) -> TranslationEvaluation:
+        results = self.results_of(data, split)
+        scorer = Scorer([pair.reference for pair in results])
+        return self._evaluation(validation_name(data), results, scorer)
 
-    def _score_texts(
+    def evaluate_validation(self, data: PreparedFolder, **scoring: Any) -> TranslationEvaluation:
+        return self._evaluate_texts(References.of_validation(data), **scoring)
+
+    def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> TranslationEvaluation:
+        texts = References.of_files(reading, self.model)
+        return self._evaluate_texts(texts, encoding=reading.get("encoding"), **scoring)
+
+    def _evaluate_texts(
         self,
-        name: str,
-        texts: TextPairs,
-        origins: Sequence[Origin],
+        texts: References,
         *,
-        baseline: Model | None = None,
+        baseline: Model | str | None = None,
+        encoding: str | None = None,
         tokenize: str | None = None,
         lowercase: bool = False,
         **of_search: Any,
-    ) -> Scores:
-        search = Search(**of_search)
-        scorer = Scorer(texts.targets, tokenize=tokenize, lowercase=lowercase)
-        scorer.warn_if_tokenised(name)
+    ) -> TranslationEvaluation:
+        search, scorer = Search(**of_search), _scorer(texts, tokenize, lowercase)
         with status("Translating"):
-            results = self.translate_and_score(texts, search, origins)
-            others = None
-            if baseline is not None:
-                other = TranslationEngine(baseline)
-                others = [
-                    best[0].text for best in other.search(other.encode(texts.sources), search)
-                ]
-        outputs = [pair.output for pair in results]
-        return self.metrics(results, scorer) | scorer.uncertainty(outputs, others)
+            others = _baseline_outputs(baseline, texts, encoding, search)
+            pairs = TextPairs(texts.sources, texts.targets)
+            results = self.translate_and_score(pairs, search, texts.origins)
+        return self._evaluation(texts.name, results, scorer).against(others)
+
+    def _evaluation(
+        self, name: str, results: list[TranslatedPair], scorer: Scorer
+    ) -> TranslationEvaluation:
+        return TranslationEvaluation(
+            name=name,
+            scores=self.metrics(results, scorer),
+            results=[pair.output for pair in results],
+            records=[pair.source for pair in results],
+            model=self.model,
+            scorer=scorer,
+            align=self._align,
+        )
+
+    def _align(self, source: str, output: str) -> Alignment:
+        engine = TranslationEngine(self.model)
+        return engine.align(engine.encode([source])[0], engine.encode([output], target=True)[0])
+
+
+def evaluate_hypotheses(
+    file: str, model: Model | None, data: PreparedFolder | None, options: dict[str, Any]
+) -> TranslationEvaluation:
+    """Score another system's output. A `model` only says how to read a table."""
+    reading = dict(options)
+    baseline, tokenize = reading.pop("baseline", None), reading.pop("tokenize", None)
+    lowercase, encoding = reading.pop("lowercase", False), reading.get("encoding")
+    searching = TranslationTask.scoring_options if isinstance(baseline, Model) else ()
+    of_search = {key: reading.pop(key) for key in searching if key in reading}
+    known = ("source", "target", "input", "format", "header", *TranslationStage.columns)
+    for key in reading.keys() - {"encoding", *(() if data else known)}:
+        raise InputError(f"{key}= does not apply to hypotheses={' with data=' * (key in known)}.")
+    if data is not None:
+        texts = References.of_validation(data)
+    elif "source" in reading or "input" in reading:
+        texts = References.of_files(reading, model)
+    elif isinstance(baseline, Model) or reading.keys() - {"target", "format", "encoding"}:
+        raise InputError("With these settings, hypotheses= needs source= and target=, or input=.")
+    else:
+        texts = References.of_target(reading["target"], reading.get("format"), encoding)
+    outputs, scorer = texts.read_translations(file, encoding), _scorer(texts, tokenize, lowercase)
+    if model is not None:
+        log.warning(f"{file} is scored, and not {model.origin}. To compare them, use baseline=.")
+    with status("Scoring"):
+        return TranslationEvaluation(
+            name=texts.name,
+            scores=scorer.scores(outputs),
+            results=outputs,
+            records=texts.sources,
+            scorer=scorer,
+        ).against(_baseline_outputs(baseline, texts, encoding, Search(**of_search)))
+
+
+def _scorer(texts: References, tokenize: str | None, lowercase: bool) -> Scorer:
+    scorer = Scorer(texts.targets, tokenize=tokenize, lowercase=lowercase)
+    scorer.warn_if_tokenised(texts.name)
+    scorer.suggest_mecab()
+    return scorer
+
+
+def _baseline_outputs(
+    baseline: Model | str | None, texts: References, encoding: str | None, search: Search
+) -> list[str] | None:
+    if not isinstance(baseline, Model):
+        return None if baseline is None else texts.read_translations(baseline, encoding)
+    other = TranslationEngine(baseline)
+    return [best[0].text for best in other.search(other.encode(texts.sources), search)]

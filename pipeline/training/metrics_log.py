@@ -73,7 +73,10 @@ class MetricsLog(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._lap()
-        self._add_row(trainer, {f"valid_{key}": value for key, value in self.task.scores.items()})
+        scores = {f"valid_{key}": value for key, value in self.task.scores.items()}
+        # A stored run keeps its columns, whatever scores have been added since.
+        earlier = {key for row in self.rows for key in row if key in scores}
+        self._add_row(trainer, {k: v for k, v in scores.items() if k in earlier or not earlier})
 
     def pool_losses(self, trainer: Trainer) -> None:
         """Pool the losses that wait on the device, and end a run that has diverged."""

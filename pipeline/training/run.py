@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -20,6 +21,8 @@ from heedful.pipeline.model import Model
 from heedful.pipeline.networks.own import with_target_imported
 from heedful.pipeline.ops.hardware import allowing_tf32
 from heedful.pipeline.ops.threads import sharing_cores
+from heedful.pipeline.reports.course import Course
+from heedful.pipeline.reports.page import is_page
 from heedful.pipeline.schema import as_dict, checked
 from heedful.pipeline.tasks.base import Fitting, Task, TaskConfig
 from heedful.pipeline.training.accumulation import Accumulation
@@ -36,7 +39,9 @@ from heedful.pipeline.training.new_model import architecture_for, has_new_parts,
 from heedful.pipeline.training.optimizers import LearningRateSchedule, build_optimizer
 from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
-from heedful.pipeline.training.run_folder import CONFIG_HEADING, RunFolder
+from heedful.pipeline.training.run_folder import CONFIG_HEADING, RunFolder, flattened
+from heedful.pipeline.training.run_report import report
+from heedful.pipeline.training.samples import SampleLog
 from heedful.pipeline.training.scoring import InitScores, MixScores, require_score
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import recompute_activations
@@ -146,9 +151,15 @@ class Run:
     @allowing_tf32()
     @sharing_cores()
     def train(
-        self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
+        self,
+        callbacks: Sequence[Callback] = (),
+        loggers: Sequence[Logger] = (),
+        defaults: dict[str, Any] | None = None,
     ) -> dict[str, Any] | None:
-        """Train or go on. The first rank gets the content of metrics.json."""
+        """Train or go on. The first rank gets the content of metrics.json.
+
+        The report shows the settings that are not among the `defaults`.
+        """
         if self.settings.minutes and self.earlier is None:
             self._plan(self.settings.minutes)
         settings, recipe, folder = self.settings, self.recipe, self.folder
@@ -186,6 +197,7 @@ class Run:
                 mix_scores,
                 progress,
                 metrics,
+                SampleLog(self.task),
                 best,
                 *callbacks,
                 saving,
@@ -200,8 +212,8 @@ class Run:
                 self._fit(trainer, accumulation)
             if not trainer.is_global_zero:
                 return None
-            if not folder.metrics_json.is_file():
-                self._finish(trainer.strategy.root_device)
+            if not (folder.metrics_json.is_file() and os.path.lexists(folder.report)):
+                self._finish(trainer.strategy.root_device, defaults or {})
             return dict(json.loads(folder.metrics_json.read_text(encoding="utf-8")))
 
     def _stepping(self, recipe: Recipe) -> tuple[Accumulation, list[Callback]]:
@@ -287,6 +299,8 @@ class Run:
                 folder.start_anew(settings.overwrite, config)
             write_text(folder.config, config)
             folder.metrics_json.unlink(missing_ok=True)
+            if is_page(folder.report):
+                folder.report.unlink()
             self._announce(trainer)
         resume_from = None if self.earlier is None else folder.checkpoint
         self.earlier = None  # frees the file, which the next save replaces
@@ -309,20 +323,23 @@ class Run:
         if self.earlier is not None:
             log.info(f"Going on from step {self.earlier['global_step']:,}.")
 
-    def _finish(self, device: torch.device) -> None:
+    def _finish(self, device: torch.device, defaults: dict[str, Any]) -> None:
         """Score the saved model as `evaluate` would. All else comes from the checkpoint."""
         checkpoint = read_checkpoint(self.folder.checkpoint, lazily=True)
         states = checkpoint["callbacks"]
-        rows, scores = states[MetricsLog.state_key]["rows"], {}
-        valid, mixed = self.data.valid, self.data.mixed_valid
+        rows = states[MetricsLog.state_key]["rows"]
+        scores: dict[str, Any] = {}
+        valid, mixed, evaluation = self.data.valid, self.data.mixed_valid, None
         if valid is not None or mixed:
             task = type(self.task)(load_on_device(self.folder.model, device))
-            scores = {} if valid is None else task.score_split(self.prepared, valid.split)
+            if valid is not None:
+                evaluation = task.evaluate_split(self.prepared, valid.split)
+                scores |= evaluation.scores
             for name, folder, _ in (each for each in self.mix if each.name in mixed):
-                scores.setdefault("mix", {})[name] = task.score_split(folder, mixed[name].split)
+                its_scores = task.evaluate_split(folder, mixed[name].split).scores
+                scores.setdefault("mix", {})[name] = its_scores
         if InitScores.state_key in states:
             scores["init"] = states[InitScores.state_key]
-        draw_curves(rows, self.monitor, self.folder.curves)
         metrics = scores | {
             "train_loss": rows[-1]["train_loss"],
             "steps": checkpoint["global_step"],
@@ -330,7 +347,20 @@ class Run:
             "train_seconds": rows[-1]["seconds"],
             "tokens_per_second": rows[-1]["tokens_per_second"],
         }
-        write_text(self.folder.metrics_json, json.dumps(metrics, indent=2) + "\n")
+        if not self.folder.metrics_json.is_file():  # else only the report is missing
+            draw_curves(rows, self.monitor, self.folder.curves)
+            write_text(self.folder.metrics_json, json.dumps(metrics, indent=2) + "\n")
+        given = flattened(as_dict(self.settings))
+        course = Course(
+            metrics=metrics,
+            rows=rows,
+            monitor=self.monitor,
+            samples=states.get(SampleLog.state_key, {}).get("steps", {}),
+            given={key: value for key, value in given.items() if key not in self.unread},
+            resolved=flattened(self._resolved),
+            defaults=flattened(defaults),
+        )
+        report(self.settings.out, course, evaluation, self.folder.report)
 
 
 def _task_config(given: Settings, task: type[Task]) -> TaskConfig:

@@ -42,6 +42,7 @@ class RunFolder:
         self.metrics_csv = self.path / "metrics.csv"
         self.metrics_json = self.path / "metrics.json"
         self.curves = self.path / "curves.png"
+        self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.model = self.path / MODEL_FOLDER
@@ -69,7 +70,7 @@ class RunFolder:
         stored = as_dict(checked(Settings, run["resolved"]))
         stored["task"] = defaults(task_config) | stored["task"]
         stored["model"] = Architecture.stored(stored["model"]).as_dict()
-        now, before, resolved = _flat(given), _flat(run["given"]), _flat(stored)
+        now, before, resolved = flattened(given), flattened(run["given"]), flattened(stored)
         changes = [
             f"{key} ({_shown(resolved.get(key))} to {_shown(now.get(key))})"
             for key in now | before
@@ -150,11 +151,13 @@ class RunFolder:
         return not has_model or self.config.read_bytes() == config.encode()
 
 
-def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+            flattened(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else {prefix + key: value}
         )
     return flat
 

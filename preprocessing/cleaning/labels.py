@@ -20,6 +20,7 @@ _ROLE_LAST = re.compile(r"(?P<type>.+)[-_](?P<role>[BIMESLU])")
 _AS_BIES = {"M": "I", "L": "E", "U": "S", "W": "S"}
 _OUTSIDE = ("O", "o", "0", "-")
 _SHOWN = 40
+_IMBALANCE = 5  # the largest class, over the smallest
 
 
 class Entity(NamedTuple):
@@ -69,6 +70,12 @@ def joined_label(labels: Collection[str]) -> tuple[str, str] | None:
             ):
                 return label, separator
     return None
+
+
+def is_imbalanced(counts: Iterable[int]) -> bool:
+    """Whether accuracy could hide that one of the classes that occur is never found."""
+    occurring = [count for count in counts if count]
+    return max(occurring) >= _IMBALANCE * min(occurring)
 
 
 def listed(labels: Sequence[str]) -> str:

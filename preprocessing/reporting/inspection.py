@@ -33,9 +33,19 @@ def inspect_lines(data: str, split: str, limit: int | None, format: str) -> Iter
             continue
         yield f"{split} record {index}"
         width = max(map(len, record))
-        for column, text in for_reading(records, record).items():
+        for column, text in for_reading(records, _with_labels_in_place(record)).items():
             yield f"  {column:<{width}}  {text}"
         yield ""
+
+
+def _with_labels_in_place(record: dict[str, Any]) -> dict[str, Any]:
+    """A target of the masked LM reads TOKEN→LABEL."""
+    if "masked_lm_labels" not in record:
+        return record
+    tokens = list(record["tokens"])
+    for at, label in zip(record["masked_lm_positions"], record["masked_lm_labels"], strict=True):
+        tokens[at] += f"→{label}"
+    return record | {"tokens": tokens}
 
 
 def spelled_records(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from html import escape
+from importlib.resources import files
 from itertools import islice
 from typing import Any
 
@@ -16,19 +17,13 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.utils.text import printable
 
 PAGE_FILE = "report.html"
+STYLE = (files("heedful.preprocessing.reporting") / "page.css").read_text("utf-8")  # of all pages
 
 _SAMPLES = 6
 _DROPPED_SAMPLES = 10
 _BARS = 64
 _STYLE = """
-:root { color-scheme: light dark; --line: #8884; --bar: #3f7fbf }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin-top: 2rem; border-bottom: 1px solid var(--line) }
-h3 { margin-bottom: .3rem; font-size: 1rem }
-table { border-collapse: collapse; margin: .5rem 0 }
-th, td { padding: .15rem 1.2rem .15rem 0; text-align: left; vertical-align: top }
-th { font-weight: normal; opacity: .75 }
-td, .tokens { overflow-wrap: anywhere }
+.tokens { overflow-wrap: anywhere }
 meter { width: 12rem; margin-right: .6rem }
 .bars { display: flex; align-items: end; gap: 1px; height: 7rem; border-bottom: 1px solid }
 .bars div { flex: 1; background: var(--bar) }
@@ -59,7 +54,7 @@ def render_page(folder: PreparedFolder, report: dict[str, Any]) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             '<meta http-equiv="Content-Security-Policy" '
             "content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-            f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
+            f"<title>{title}</title><style>{STYLE}{_STYLE}</style><h1>{title}</h1>",
             *(f"<h2>{name}</h2>\n{body}" for name, body in bodies.items() if body),
             "</html>\n",
         ]

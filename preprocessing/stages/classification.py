@@ -15,6 +15,7 @@ from heedful.preprocessing.cleaning.labels import (
     as_number,
     check_separator,
     in_order,
+    is_imbalanced,
     joined_label,
     listed,
     unknown_label,
@@ -214,6 +215,13 @@ class ClassificationStage(TextStage):
                 "add labels=real or labels=classes."
             )
         _warn_of_slips(labels, places)
+        if is_imbalanced(counts.values()):
+            (common, most), *_, (rare, fewest) = counts.most_common()
+            log.warning(
+                f"The classes are imbalanced: {most:,} rows are {common[:40]!r}, and {fewest:,} "
+                f"{rare[:40]!r}. Accuracy would hide the rare ones, so `train` chooses its model "
+                "by macro_f1. task.class_weights=balanced may help it to find them."
+            )
         self.labels = "classes"
         draft.info |= {"labels": labels, "label_counts": [counts[label] for label in labels]}
         draft.notes.append(f"Classes: {counted(labels, counts)}")

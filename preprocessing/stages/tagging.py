@@ -41,6 +41,8 @@ _ENDLESS_WORDS = 1_000
 class Tagged(NamedTuple):
     words: list[str]
     tags: list[str]
+    file: str = ""
+    line: int = 0
 
 
 @dataclass(kw_only=True)
@@ -49,7 +51,7 @@ class TaggingStage(LabelledStage):
     columns: ClassVar[tuple[str, ...]] = (*WORD_COLUMNS, *SPAN_COLUMNS)
     record_type: ClassVar[type] = Tagged
     valid_schema: ClassVar[pa.Schema] = pa.schema(
-        [(name, pa.list_(pa.string())) for name in Tagged._fields]
+        [(name, pa.list_(pa.string())) for name in ("words", "tags")]
     )
 
     word_column: str | None = None
@@ -113,7 +115,7 @@ class TaggingStage(LabelledStage):
             for tag, line in zip(tags, lines, strict=True):
                 if not is_scorable(tag):
                     raise unknown_label(place(file, line), tag, info["labels"])
-            yield Tagged(words, tags)
+            yield Tagged(words, tags, file, lines[0] if lines else 0)
 
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
         for tag in filterfalse(_scorable(ours["labels"]), theirs["labels"]):

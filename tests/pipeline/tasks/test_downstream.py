@@ -13,10 +13,10 @@ from heedful.pipeline.tasks.tagging import TaggingTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 SCORES = {
-    "classification": ["accuracy", "f1", "matthews", "loss"],
+    "classification": ["accuracy", "f1", "matthews", "macro_f1", "loss"],
     "regression": ["pearson", "spearman", "loss"],
     "squad": ["exact_match", "f1"],
-    "tagging": ["accuracy", "precision", "recall", "f1"],
+    "tagging": ["accuracy", "precision", "recall", "f1", "macro_f1"],
 }
 INDICES = np.array([5, 0, 31, 12])
 ONE_IDLE_STEP = "trainer.max_steps=1", "optimizer.lr=0", "trainer.accelerator=cpu"
@@ -30,6 +30,7 @@ def test_a_task_is_learnt_and_a_file_scores_as_its_prepared_form_does(
     assert recorded[SCORES[name][0]] > 90
     for source in (f"data={task_data(name)}", f"input={task_texts / name}.valid"):
         scores = json.loads(heedful("evaluate", f"checkpoint={tuned(name)}", source))
+        assert scores.pop("per_class", None) == recorded.get("per_class")
         assert scores == pytest.approx({key: recorded[key] for key in SCORES[name]})
 
 

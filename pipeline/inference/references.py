@@ -1,0 +1,91 @@
+"""What a translator is scored on, and the files of other systems' translations."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from heedful.pipeline.inference.translation import Origin
+from heedful.pipeline.model import Model
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.readers.files import extension, find_files
+from heedful.preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.readers.queries import QuerySource, read_texts
+from heedful.preprocessing.readers.segments import read_segments
+from heedful.preprocessing.stages.translation import TranslationStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
+
+_OF_RECORDS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+
+
+class References(NamedTuple):
+    """Scores need the text as it was written, and never one decoded from ids."""
+
+    name: str
+    sources: Sequence[str]  # none, where only the references are given
+    targets: Sequence[str]
+    origins: Sequence[Origin] = ()
+
+    @classmethod
+    def of_validation(cls, data: PreparedFolder) -> "References":
+        assert data.valid is not None
+        rows = np.arange(len(data.valid))
+        sources, targets = (data.valid.values(f"{s}_text", rows) for s in ("source", "target"))
+        return cls(validation_name(data), sources, targets)
+
+    @classmethod
+    def of_files(cls, reading: dict[str, Any], model: Model | None) -> "References":
+        """Every line, however blank or long. The `model`'s data fixes the columns and direction."""
+        name, account = reading.get("target") or reading.get("input", ""), Account()
+        if model is not None:
+            layout = dict(model.info.get("layout", {"format": "text"}))
+            columns = TranslationStage.columns
+            inherited = ("header",) if layout.pop("inferred", False) else ("header", *columns)
+            account.add_layout(Layout(file="the model's data", **layout))
+            if "input" in reading and reading.keys().isdisjoint(columns):
+                reading = {key: model.settings.get(key) for key in inherited} | reading
+        pairs = list(read_pairs(**reading, account=account))
+        origins = [Origin(pair.file, pair.line) for pair in pairs]
+        return cls(name, [p.source for p in pairs], [p.target for p in pairs], origins)._checked()
+
+    @classmethod
+    def of_target(cls, target: str, format: str | None, encoding: str | None) -> "References":
+        return cls(target, [], _lines(target, format, encoding))._checked()
+
+    def read_translations(self, pattern: str, encoding: str | None) -> list[str]:
+        """One for each reference: plain lines, or records as `heedful translate` writes them."""
+        if extension((files := find_files(pattern))[0]) in _OF_RECORDS:
+            sources = (QuerySource(path=f, text="translation", encoding=encoding) for f in files)
+            lines = [query.texts[0] for each in sources for query in read_texts(each, pairs=False)]
+        else:
+            lines = _lines(pattern, None, encoding)
+        wanted = len(self.targets)
+        # Blank lines at the end of one file put nothing out of line.
+        if any(line.strip() for line in (*lines[wanted:], *self.targets[len(lines) :])):
+            raise InputError(
+                f"{pattern} has {len(lines):,} translations, and {self.name} has {wanted:,} "
+                "references. Line N of one must belong to line N of the other."
+            )
+        return lines[:wanted] + [""] * (wanted - len(lines))
+
+    def _checked(self) -> "References":
+        if not self.targets:
+            raise InputError(f"{self.name} is empty: it holds nothing to score.")
+        return self
+
+
+def validation_name(data: PreparedFolder) -> str:
+    return f"the validation split of {data.path}"
+
+
+def names_translations(name: str) -> bool:
+    """A checkpoint is a folder, or a name on the Hub."""
+    path = Path(name).expanduser()
+    return path.exists() and not path.is_dir()
+
+
+def _lines(pattern: str, format: str | None, encoding: str | None) -> list[str]:
+    files = find_files(pattern)
+    return [text for file in files for _, text in read_segments(file, format, encoding)[1]]

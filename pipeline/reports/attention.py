@@ -1,0 +1,108 @@
+"""Attention between words, small enough for a page."""
+
+import base64
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from tokenizers import decoders
+
+from heedful.pipeline.inference.encoding import TextEncoder
+from heedful.pipeline.inference.translation import Alignment
+from heedful.pipeline.model import Model
+from heedful.pipeline.reports.blocks import Section, short
+from heedful.preprocessing.tokenization.training import CJK_CHARACTER
+from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.windows import start_of
+
+EXAMPLES = 3
+WEIGHTS = 600_000  # of all examples, at a byte each
+MOST_TOKENS = 64
+
+_WORD_MARKS = "▁Ġ"
+
+
+class Look(NamedTuple):
+    """One example."""
+
+    target: list[str]
+    source: list[str]
+    weights: str  # (layers, heads, target, source) bytes in base64, where 255 is 1
+
+    @property
+    def direction(self) -> list[str]:
+        """Of each side, by most of its letters: the first word may be [CLS]."""
+        texts = ("".join(side[1:-1]) for side in (self.target, self.source))
+        letters = (Counter(map(unicodedata.bidirectional, text)) for text in texts)
+        return ["rtl" if each["R"] + each["AL"] > each["L"] else "ltr" for each in letters]
+
+
+@dataclass(frozen=True)
+class Attention:
+    looks: list[Look]
+    layers: int
+    heads: int
+    sides: tuple[str, str]  # the names of target and source
+    caption: str
+
+    @classmethod
+    def of(
+        cls, model: Model, alignments: Iterable[Alignment], sides: tuple[str, str], caption: str
+    ) -> "Attention | None":
+        looks, room, layers, heads = [], WEIGHTS, 0, 0
+        for source, target, weights in alignments:
+            source, columns = words_of(source, model.vocabulary)
+            target, rows = words_of(target, model.target_vocabulary)
+            # A word gets the sum over its pieces, and gives the mean.
+            sums = np.add.reduceat(np.add.reduceat(weights, columns, 3), rows, 2)
+            means = sums / np.diff(rows, append=weights.shape[2])[:, None]
+            if means.size <= room:
+                room, (layers, heads) = room - means.size, means.shape[:2]
+                packed = (255 * np.nan_to_num(means).clip(0, 1)).round().astype(np.uint8).tobytes()
+                looks.append(Look(target, source, base64.b64encode(packed).decode()))
+        return cls(looks, layers, heads, sides, caption) if looks else None
+
+
+def encoder_attention(model: Model | None, examples: Sequence[Sequence[str]]) -> Section:
+    """Of a BERT, on the first few of these texts or pairs."""
+    assert model is not None
+    encoder, vocabulary = TextEncoder(model), model.vocabulary
+    config = encoder.bert.config
+    fitting = math.isqrt(WEIGHTS // (EXAMPLES * config.layers * config.heads))
+    length = max(vocabulary.template.shortest_pair, min(MOST_TOKENS, fitting, model.max_length))
+    parts = (
+        vocabulary.encode([start_of(text, length) for text in texts])
+        for texts in examples[:EXAMPLES]
+    )
+    alignments = (encoder.attention(vocabulary.template.fit(each, length)[0]) for each in parts)
+    caption = f"The model reads each of these texts anew, cut to {length} tokens."
+    block = Attention.of(model, alignments, ("Word", "Attends to"), caption)
+    return Section("Attention", [block] if block else [])
+
+
+def words_of(tokens: list[str], vocabulary: Vocabulary) -> tuple[list[str], list[int]]:
+    """The words that the tokens spell, and the first token of each."""
+    decoder = vocabulary.tokenizer.decoder
+    in_bytes = isinstance(decoder, decoders.ByteLevel)
+    marks_starts = in_bytes or any(token.startswith("▁") for token in tokens)
+
+    def is_letter(character: str) -> bool:
+        if in_bytes and not character.isascii():
+            return True
+        return unicodedata.category(character)[0] in "LMN" and not CJK_CHARACTER.match(character)
+
+    words: list[str] = []
+    firsts: list[int] = []
+    for place, token in enumerate(tokens):
+        text = token.lstrip(_WORD_MARKS) if marks_starts else token.removeprefix("##")
+        goes_on = (text == token) == marks_starts
+        if goes_on and words and (not words[-1] or all(map(is_letter, words[-1][-1] + text[:1]))):
+            words[-1] += text
+        else:
+            words.append(text)
+            firsts.append(place)
+    return [short(decoder.decode([word]) if in_bytes else word) or "␣" for word in words], firsts

@@ -1,0 +1,234 @@
+"""The mistakes in classes, in several labels, and in real values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from heedful.pipeline.inference.label_scores import class_scores, multilabel_scores, scores_by_class
+from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
+from heedful.pipeline.reports.blocks import (
+    MOST_ROWS,
+    Example,
+    Examples,
+    Marked,
+    Matrix,
+    Piece,
+    Section,
+    Table,
+    plain,
+    short,
+    spread,
+)
+from heedful.pipeline.reports.charts import MOST_DOTS, Chart, Charts, Line
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.preprocessing.cleaning.labels import is_imbalanced, listed
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.utils.arrays import Array
+
+MATRIX_CLASSES = 30
+_LABELS_OF_A_TEXT = 20
+
+
+class Classified(NamedTuple):
+    label: float  # the number of a class, or a value
+    predicted: float
+    loss: float
+    probability: float  # of the predicted class
+
+
+class Scored(NamedTuple):
+    labels: Array  # (L,) bool
+    probabilities: Array  # (L,)
+    loss: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextEvaluation(Evaluation):
+    """Its records have `texts`, `file` and `line`."""
+
+    @cached_property
+    def columns(self) -> list[Array]:
+        """The fields of the results."""
+        return [
+            np.array([result[n] for result in self.results]) for n in range(len(self.results[0]))
+        ]
+
+    def example(
+        self, row: int, fields: dict[str, Marked], figures: dict[str, float], kinds: Sequence[str]
+    ) -> Example:
+        record = self.records[row]
+        texts = dict(zip(("Text", "Second text"), map(plain, record.texts), strict=False))
+        return Example(where(record, row), texts | fields, figures, kinds)
+
+    def attention(self, first: Array) -> Section:
+        rows = dict.fromkeys([*first[:1].tolist(), *spread(len(self.records), EXAMPLES).tolist()])
+        return encoder_attention(self.model, [self.records[row].texts for row in rows])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassEvaluation(TextEvaluation):
+    def trivial(self) -> Trivial:
+        names, labels = list(self.scores["per_class"]), self.columns[0]
+        counts = np.bincount(labels)
+        always = np.full_like(labels, counts.argmax())
+        positive = names.index(self.scores.get("positive", names[-1]))
+        scores = class_scores(labels, always, len(names), positive)
+        scores |= scores_by_class(labels, always, names)
+        judged_by = "macro_f1" if is_imbalanced(counts.tolist()) else "accuracy"
+        return Trivial(f"always says {short(names[always[0]])!r}", scores, judged_by)
+
+    def warnings(self) -> Iterator[str]:
+        return never_predicted(self.scores, np.bincount(self.columns[1]) > 0, "class", "classes")
+
+    def notes(self) -> Iterator[str]:
+        if positive := self.scores.get("positive"):
+            yield f"F1 is that of the class {short(positive)!r} alone. Macro F1 counts both alike."
+
+    def sections(self) -> Iterator[Section]:
+        names = list(map(short, self.scores["per_class"]))
+        labels, predicted, _, probabilities = self.columns
+        matrix = confusions(names, labels, predicted)
+        yield Section("Classes", [class_table(self.scores, "Class"), matrix])
+
+        def mistake(row: int) -> Example:
+            wanted, given = names[labels[row]], names[predicted[row]]
+            fields: dict[str, Marked] = {
+                "Label": [Piece(wanted, "missed")],
+                "Predicted": [Piece(given, "wrong")],
+            }
+            figures = {"confidence": 100 * probabilities[row]}
+            return self.example(row, fields, figures, [f"{wanted} taken for {given}"])
+
+        wrong = np.flatnonzero(labels != predicted)
+        order = wrong[np.argsort(-probabilities[wrong], kind="stable")]
+        yield mistakes(map(mistake, order.tolist()), len(order), "the most confident")
+        yield self.attention(order)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiLabelEvaluation(TextEvaluation):
+    @cached_property
+    def predicted(self) -> Array:
+        given: Array = self.columns[1] >= self.scores["threshold"]
+        return given
+
+    def trivial(self) -> Trivial:
+        labels = self.columns[0]
+        scores = multilabel_scores(labels, np.ones_like(labels), list(self.scores["per_class"]))
+        return Trivial("gives every label to every text", scores, "macro_f1")
+
+    def warnings(self) -> Iterator[str]:
+        return never_predicted(self.scores, self.predicted.max(0), "label", "labels")
+
+    def notes(self) -> Iterator[str]:
+        yield f"A label is given from a probability of {self.scores['threshold']:g} on."
+        yield "Accuracy is the share of texts whose labels are all right."
+
+    def sections(self) -> Iterator[Section]:
+        names, (labels, probabilities, _) = list(map(short, self.scores["per_class"])), self.columns
+        yield Section("Labels", [class_table(self.scores, "Label")])
+        wrong = labels != self.predicted
+        confidence = (abs(labels - probabilities) * wrong).max(1)
+
+        def mistake(row: int) -> Example:
+            fields: dict[str, Marked] = {}
+            kinds = []
+            for field, has in ("Labels", labels[row]), ("Predicted", self.predicted[row]):
+                pieces = []
+                for n in np.flatnonzero(has)[:_LABELS_OF_A_TEXT].tolist():
+                    piece = Piece(names[n], "right", f"{probabilities[row, n]:.0%}")
+                    if wrong[row, n]:
+                        piece = piece._replace(mark="missed" if labels[row, n] else "wrong")
+                        kinds.append(f"{names[n]}: {piece.mark}")
+                    pieces += [piece, Piece(" ")]
+                fields[field] = pieces or plain("(none)")
+            return self.example(row, fields, {"confidence": 100 * confidence[row]}, kinds)
+
+        rows = np.flatnonzero(wrong.any(1))
+        order = rows[np.argsort(-confidence[rows], kind="stable")]
+        yield mistakes(map(mistake, order.tolist()), len(order), "the most confident")
+        yield self.attention(order)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueEvaluation(TextEvaluation):
+    def trivial(self) -> Trivial:
+        labels = self.columns[0]
+        scores = {"pearson": 0.0, "spearman": 0.0, "loss": float(labels.var())}
+        return Trivial(f"always says the mean, {labels.mean():.4g}", scores, "loss")
+
+    def notes(self) -> Iterator[str]:
+        yield "The loss is the mean squared error."
+
+    def sections(self) -> Iterator[Section]:
+        labels, predicted = self.columns[:2]
+        rows = spread(len(labels), MOST_DOTS)
+        dots = list(zip(labels[rows].tolist(), predicted[rows].tolist(), strict=True))
+        exact = Line("exactly right", "guide", [(end, end) for end in (labels.min(), labels.max())])
+        chart = Chart.of("Predicted value", "label", [Line("a record", "dots", dots), exact])
+        left_out = f"{len(rows):,} of {len(labels):,} records are drawn. The others are left out."
+        yield Section("Values", [Charts([chart], left_out * (len(rows) < len(labels)))])
+        errors = predicted - labels
+
+        def mistake(row: int) -> Example:
+            fields = {"Label": plain(self.records[row].label)}
+            fields["Predicted"] = plain(f"{predicted[row]:.4g}")
+            kind = "too high" if errors[row] > 0 else "too low"
+            return self.example(row, fields, {"error": abs(errors[row])}, [kind])
+
+        order = np.argsort(-abs(errors), kind="stable")[: np.count_nonzero(errors)]
+        yield mistakes(map(mistake, order.tolist()), len(order), "the largest")
+        yield self.attention(order)
+
+
+def where(record: Any, row: int) -> str:
+    """A record of a prepared folder has the number that `inspect` gives it."""
+    return place(record.file, record.line) if record.file else f"Record {row:,}"
+
+
+def mistakes(examples: Iterator[Example], total: int, chosen: str) -> Section:
+    block = Examples.of(examples, total, "mistakes", chosen, share=0.5)
+    if 1 < total == len(block.shown):
+        block = replace(block, caption=f"All {total:,} mistakes, {chosen} first.")
+    return Section("Mistakes", [block])
+
+
+def never_predicted(scores: Scores, given: Array, one: str, many: str) -> Iterator[str]:
+    """`given` says of each class whether it was predicted. One that does not occur need not be."""
+    seen = set(np.flatnonzero(given).tolist())
+    classes = enumerate(scores["per_class"].items())
+    missing = {name: each["support"] for n, (name, each) in classes if n not in seen}
+    if names := [name for name, support in missing.items() if support]:
+        subject = f"One {one} is" if len(names) == 1 else f"{len(names):,} {many} are"
+        cases = sum(missing.values())
+        yield f"{subject} never predicted: {listed(names)} ({cases:,} case{'s' * (cases > 1)})."
+
+
+def class_table(scores: Scores, heading: str) -> Table:
+    keys = "precision", "recall", "f1", "support"
+    rows: list[list[Any]] = [
+        [short(name), *map(each.get, keys)] for name, each in scores["per_class"].items()
+    ]
+    caption = ""
+    if len(rows) > MOST_ROWS:
+        caption = f"The {MOST_ROWS} most frequent of {len(rows):,}. The others are left out."
+        rows = sorted(rows, key=lambda row: -row[-1])[:MOST_ROWS]
+    return Table([heading, "Precision", "Recall", "F1", "Support"], rows, caption)
+
+
+def confusions(names: list[str], labels: Array, predicted: Array) -> Matrix:
+    wrong = labels != predicted
+    involved = np.bincount(np.append(labels[wrong], predicted[wrong]), minlength=len(names))
+    kept = np.sort(np.argsort(-involved, kind="stable")[:MATRIX_CLASSES])
+    places = np.full(len(names), len(kept))  # the last row and column gather all others
+    places[kept] = np.arange(len(kept))
+    shown, caption = [names[n] for n in kept], "A row is a label, and a column what was predicted."
+    if len(kept) < len(names):
+        shown.append("(others)")
+        caption += f" Of {len(names):,} classes, the {len(kept)} with the most mistakes are named."
+    counts = np.zeros((len(shown), len(shown)), np.int64)
+    np.add.at(counts, (places[labels], places[predicted]), 1)
+    return Matrix(shown, counts.tolist(), caption)

@@ -1,0 +1,106 @@
+"""What a pretrained BERT puts in place of [MASK]."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from heedful.pipeline.inference.encoding import TextEncoder
+from heedful.pipeline.model import Model, inferring
+from heedful.pipeline.networks.heads.pretraining import PretrainingHead
+from heedful.pipeline.reports.attention import encoder_attention
+from heedful.pipeline.reports.blocks import Example, Examples, Marked, Piece, Section, short, spread
+from heedful.pipeline.reports.evaluation import Evaluation, Trivial
+from heedful.preprocessing.storage.split import Split
+
+INSTANCES = 12
+_MASKS_OF_EACH = 4
+_FILLERS = 5
+_GAP = Piece("\u2003")
+_AROUND = 14  # tokens on each side of a mask
+
+
+class Instance(NamedTuple):
+    number: int
+    tokens: list[int]  # after masking
+    labels: dict[int, int]  # by position
+
+
+def sample_of(split: Split) -> list[Instance]:
+    rows = spread(len(split), INSTANCES)
+    columns = (
+        split.values(name, rows) for name in ("tokens", "masked_lm_positions", "masked_lm_labels")
+    )
+    return [
+        Instance(row, tokens, dict(zip(positions, labels, strict=True)))
+        for row, tokens, positions, labels in zip(rows.tolist(), *columns, strict=True)
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskEvaluation(Evaluation):
+    """Its `records` are a sample of the instances."""
+
+    model: Model
+    entropy: float | None  # of the tokens' frequencies
+
+    def trivial(self) -> Trivial | None:
+        if self.entropy is None or self.scores["mask_loss"] is None:
+            return None
+        scores = {"mask_loss": self.entropy, "nsp_accuracy": 50.0}
+        return Trivial("knows only how frequent each token is", scores, "mask_loss")
+
+    def notes(self) -> Iterator[str]:
+        yield "The mask loss counts [MASK] alone. The MLM loss also counts tokens left in view."
+
+    def sections(self) -> Iterator[Section]:
+        masks = round(sum(result[3] for result in self.results))
+        examples = chain.from_iterable(map(self._examples, self.records))
+        yield Section("Masks", [Examples.of(examples, masks, "masks", "a sample")])
+        decode = self.model.vocabulary.decode
+        texts = [
+            [decode([labels.get(at, token) for at, token in enumerate(tokens)][:40])]
+            for _, tokens, labels in self.records
+        ]
+        yield encoder_attention(self.model, texts)
+
+    def _examples(self, instance: Instance) -> Iterator[Example]:
+        vocabulary, (number, tokens, labels) = self.model.vocabulary, instance
+        masks = [at for at in labels if tokens[at] == vocabulary.mask_id]
+        if not (masks := [masks[n] for n in spread(len(masks), _MASKS_OF_EACH)]):
+            return
+
+        def spell(id_: int) -> str:
+            return short(vocabulary.decode([id_]) or vocabulary.tokens([id_])[0])
+
+        for at, probabilities in zip(masks, self._probabilities(tokens, masks), strict=True):
+            best = probabilities.topk(min(_FILLERS, len(probabilities))).indices.tolist()
+            fillers = []
+            for id_ in best:
+                filler = Piece(spell(id_), note=f"{probabilities[id_]:.0%}")
+                fillers += [filler._replace(mark="missed" if id_ == labels[at] else ""), _GAP]
+            before, after = tokens[max(0, at - _AROUND) : at], tokens[at + 1 : at + 1 + _AROUND]
+            fields: dict[str, Marked] = {
+                "Text": [
+                    Piece(vocabulary.decode(before) + " "),
+                    Piece(vocabulary.tokens([tokens[at]])[0], "right"),
+                    Piece(" " + vocabulary.decode(after)),
+                ],
+                "Hidden": [Piece(spell(labels[at]), "missed")],
+                "Fillers": fillers,
+            }
+            figures = {"probability": 100 * float(probabilities[labels[at]])}
+            kind = "right" if best[0] == labels[at] else "wrong"
+            yield Example(f"Record {number:,}, token {at:,}", fields, figures, [kind])
+
+    @inferring
+    def _probabilities(self, tokens: list[int], positions: list[int]) -> Tensor:
+        """(positions, vocabulary). The embeddings may have spare rows."""
+        network = self.model.network
+        assert isinstance(network, PretrainingHead)
+        ((_, inputs),) = TextEncoder(self.model).batches([tokens], [positions])
+        logits = network.word_logits(network(inputs)[0][: len(positions)])
+        return torch.softmax(logits.float(), 1)[:, : len(self.model.vocabulary)].cpu()
