@@ -106,7 +106,11 @@ class TranslationTask(Task):
                 f"{data.path} holds translation pairs, which need a translator: model=gru, lstm, "
                 "transformer_tiny, transformer_base or transformer_big."
             )
-        joint = data.vocabulary is data.target_vocabulary
+        # Marian's two sides split text in their own ways, and may still have one matrix.
+        joint = data.vocabulary is data.target_vocabulary or (
+            data.vocabulary.shares_ids_with(data.target_vocabulary)
+            and base.config.source_vocab_size is None
+        )
         return base.changed(
             vocab_size=len(data.target_vocabulary),
             source_vocab_size=None if joint else len(data.vocabulary),
