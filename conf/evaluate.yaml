@@ -6,7 +6,7 @@
 #   heedful evaluate checkpoint=runs/reviews input=test.csv report=test.html
 #   heedful evaluate checkpoint=dslim/bert-base-NER input=test.conll
 
-checkpoint: null      # a run folder, a model folder, or a Hugging Face model by folder or name
+checkpoint: null      # a run or model folder, a Hugging Face model, or a CTranslate2 export
 hypotheses: null      # translation: score this file of another system's output instead
 data: null            # score the validation split of this prepared folder,
 input: null           # or this file,
@@ -28,6 +28,9 @@ header: null
 encoding: null        # null is UTF-8
 beam: null            # translation: 5
 length_penalty: null  # translation: 1.0
+split: null           # translation: sentence by sentence; true, but false for data=
+protect: null         # translation: keep markup and capitals; true, but false for data=
+language: null        # translation: whose rules split sentences; null is that of the model's sources
 tokenize: null        # BLEU's tokeniser: 13a, intl, zh, ja-mecab, ko-mecab, char or none
 lowercase: null       # translation: true ignores case in the scores
 baseline: null        # translation: another checkpoint or its output, for a paired significance test

@@ -52,6 +52,9 @@ class Settings:
     encoding: str | None
     beam: int | None
     length_penalty: float | None
+    split: bool | None
+    protect: bool | None
+    language: str | None
     tokenize: str | None
     lowercase: bool | None
     baseline: str | None

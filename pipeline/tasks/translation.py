@@ -8,14 +8,15 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from heedful.pipeline.inference.exported import engine_of
 from heedful.pipeline.inference.references import References, validation_name
 from heedful.pipeline.inference.scores import Scorer
+from heedful.pipeline.inference.texts import Handling, TextTranslator
 from heedful.pipeline.inference.translation import (
     Alignment,
     Origin,
     PairScore,
     Search,
-    TranslationEngine,
 )
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
@@ -36,7 +37,8 @@ from heedful.preprocessing.utils.progress import status
 log = logging.getLogger(__name__)
 
 SAMPLES = 3
-GREEDY = Search(beam=1, length_penalty=0)
+GREEDY: dict[str, Any] = {"beam": 1, "length_penalty": 0}
+AS_RECORDS: dict[str, Any] = {"split": False, "protect": False}  # as training reads them
 
 
 class Pairs(NamedTuple):
@@ -92,7 +94,10 @@ class TranslationConfig(TaskConfig):
 class TranslationTask(Task):
     stage = TranslationStage
     config_type = TranslationConfig
-    scoring_options = ("beam", "length_penalty", "tokenize", "lowercase", "baseline")
+    scoring_options = (
+        *("beam", "length_penalty", "split", "protect", "language"),
+        *("tokenize", "lowercase", "baseline"),
+    )
     monitor = "bleu"
     same_in_a_mix = ()
     slowness_untrained = 2  # its search goes on to the length limit
@@ -148,15 +153,12 @@ class TranslationTask(Task):
         return smoothed[None], plain[None]
 
     def eval_step(self, batch: TextPairs, final: bool) -> list[TranslatedPair]:
-        return self.translate_and_score(batch, Search() if final else GREEDY)
+        options = AS_RECORDS | ({} if final else GREEDY)
+        return self.scored(batch, _translated(self.model, batch.sources, **options))
 
-    def translate_and_score(
-        self, texts: TextPairs, search: Search, origins: Sequence[Origin] = ()
-    ) -> list[TranslatedPair]:
-        engine = TranslationEngine(self.model)
-        sources = engine.encode(texts.sources, origins)
-        outputs = [found[0].text for found in engine.search(sources, search)]
-        targets = engine.encode(texts.targets, target=True)
+    def scored(self, texts: TextPairs, outputs: list[str]) -> list[TranslatedPair]:
+        engine = engine_of(self.model)
+        sources, targets = engine.encode(texts.sources), engine.encode(texts.targets, target=True)
         return list(
             map(
                 TranslatedPair,
@@ -184,7 +186,7 @@ class TranslationTask(Task):
         return self._evaluation(validation_name(data), results, scorer)
 
     def evaluate_validation(self, data: PreparedFolder, **scoring: Any) -> TranslationEvaluation:
-        return self._evaluate_texts(References.of_validation(data), **scoring)
+        return self._evaluate_texts(References.of_validation(data), **AS_RECORDS | scoring)
 
     def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> TranslationEvaluation:
         texts = References.of_files(reading, self.model)
@@ -200,11 +202,11 @@ class TranslationTask(Task):
         lowercase: bool = False,
         **of_search: Any,
     ) -> TranslationEvaluation:
-        search, scorer = Search(**of_search), _scorer(texts, tokenize, lowercase)
+        scorer = _scorer(texts, tokenize, lowercase)
         with status("Translating"):
-            others = _baseline_outputs(baseline, texts, encoding, search)
-            pairs = TextPairs(texts.sources, texts.targets)
-            results = self.translate_and_score(pairs, search, texts.origins)
+            others = _baseline_outputs(baseline, texts, encoding, of_search)
+            outputs = _translated(self.model, texts.sources, texts.origins, **of_search)
+            results = self.scored(TextPairs(texts.sources, texts.targets), outputs)
         return self._evaluation(texts.name, results, scorer).against(others)
 
     def _evaluation(
@@ -221,7 +223,7 @@ class TranslationTask(Task):
         )
 
     def _align(self, source: str, output: str) -> Alignment:
-        engine = TranslationEngine(self.model)
+        engine = engine_of(self.model)
         return engine.align(engine.encode([source])[0], engine.encode([output], target=True)[0])
 
 
@@ -238,7 +240,7 @@ def evaluate_hypotheses(
     for key in reading.keys() - {"encoding", *(() if data else known)}:
         raise InputError(f"{key}= does not apply to hypotheses={' with data=' * (key in known)}.")
     if data is not None:
-        texts = References.of_validation(data)
+        texts, of_search = References.of_validation(data), AS_RECORDS | of_search
     elif "source" in reading or "input" in reading:
         texts = References.of_files(reading, model)
     elif isinstance(baseline, Model) or reading.keys() - {"target", "format", "encoding"}:
@@ -255,7 +257,7 @@ def evaluate_hypotheses(
             results=outputs,
             records=texts.sources,
             scorer=scorer,
-        ).against(_baseline_outputs(baseline, texts, encoding, Search(**of_search)))
+        ).against(_baseline_outputs(baseline, texts, encoding, of_search))
 
 
 def _scorer(texts: References, tokenize: str | None, lowercase: bool) -> Scorer:
@@ -266,9 +268,27 @@ def _scorer(texts: References, tokenize: str | None, lowercase: bool) -> Scorer:
 
 
 def _baseline_outputs(
-    baseline: Model | str | None, texts: References, encoding: str | None, search: Search
+    baseline: Model | str | None, texts: References, encoding: str | None, of_search: dict[str, Any]
 ) -> list[str] | None:
     if not isinstance(baseline, Model):
         return None if baseline is None else texts.read_translations(baseline, encoding)
-    other = TranslationEngine(baseline)
-    return [best[0].text for best in other.search(other.encode(texts.sources), search)]
+    return _translated(baseline, texts.sources, **of_search)
+
+
+def _translated(
+    model: Model,
+    sources: Sequence[str],
+    origins: Sequence[Origin] = (),
+    *,
+    split: bool = True,
+    protect: bool = True,
+    language: str | None = None,
+    **of_search: Any,
+) -> list[str]:
+    """A line for each source, also where that is a table's cell of several lines."""
+    handling, search = (
+        Handling(split=split, protect=protect, language=language),
+        Search(**of_search),
+    )
+    found = TextTranslator(engine_of(model), handling).translate(sources, search, origins)
+    return [" ".join(best[0].text.splitlines()) for best in found]

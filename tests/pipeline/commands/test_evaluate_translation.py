@@ -85,3 +85,21 @@ def test_the_models_data_fixes_the_direction(heedful, trained, texts, tmp_path):
     )
     swapped = heedful.attempt(*command, f"source={texts}/valid.de", f"target={texts}/valid.en")
     assert "is read as de to en, and the model's data as en to de" in swapped.err
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_whole_texts_are_scored_as_they_are_translated(heedful, trained, exported, tmp_path):
+    model = trained("transformer")
+    if exported:
+        export = "format=ctranslate2", "quantize=int8", f"out={tmp_path}/export"
+        heedful("export", f"checkpoint={model}", *export)
+        model = tmp_path / "export"
+    source, target = tmp_path / "in.en", tmp_path / "in.de"
+    source.write_text("The <b>dog</b> sees my cat. We laugh.\n\n1984\nWE LAUGH.\n")
+    heedful("translate", f"checkpoint={model}", f"input={source}", f"output={target}")
+    command = "evaluate", f"checkpoint={model}", f"source={source}", f"target={target}"
+    more = f"baseline={model}", "language=en", f"report={tmp_path}/report.html"
+    scores = json.loads(heedful(*command, *more))
+    assert scores["bleu"] == scores["baseline_bleu"] == pytest.approx(100) and scores["loss"] > 0
+    for setting in "split=false", "protect=false":
+        assert json.loads(heedful(*command, setting))["bleu"] < 99
