@@ -30,7 +30,7 @@ _NO_SPACE = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
 def written_out(
     engine: TranslationEngine, reading: Reading, source: list[int], tag: str, found: Translation
 ) -> str | None:
-    """The translation of a reading, as that of its sentence. None if a stand-in got lost."""
+    """The translation of a reading, as that of its sentence. None if a stand-in went wrong."""
     recase, text = capitals if reading.in_capitals else str, found.text
     if not reading.marks and not reading.stand_ins:
         return recase(text)
@@ -39,7 +39,10 @@ def written_out(
     tokens = _TokensBefore(engine, tag, reading.text, weights.shape[1])
     weights[:, : tokens(0)] = 0
     weights /= weights.sum(1, keepdims=True) + 1e-9
-    places = reading.copies_in(text)
+    copies = reading.copies_in(text)
+    if any(len(each) > 1 for each in copies.values()):
+        return None
+    places = {word: each[0] for word, each in copies.items()}
     for word, mark in reading.stand_ins.items():
         columns = slice(tokens(mark.at), tokens(mark.at + len(word)))
         if word not in places:  # it was translated, as 5 may be to "five"
@@ -242,7 +245,9 @@ def _joined(words: list[str], placed: list[tuple[int, Mark]]) -> str:
                 is_word = span.kind is Kind.WORD
                 spaced = before or (is_word and (space or bool(_WORD.match(last))))
                 spaced = spaced and not (_NO_SPACE.match(last) and span.text[0] in "{%$")
-                text += " " * bool(last and spaced) + opening + span.text
+                text += (
+                    " " * bool(last and spaced and span.text[0] not in ",:") + opening + span.text
+                )
                 opening, last = "", span.text[-1]
                 wanted = after or (is_word and bool(_WORD.match(word)))
                 wanted = wanted and not (_NO_SPACE.match(word) and span.text[0] in "{%$")

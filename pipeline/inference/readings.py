@@ -33,10 +33,10 @@ class Reading(NamedTuple):
         """Whether one starts the sentence, which would else start in the middle."""
         return self.text[:1] in self.stand_ins and self.text[1:].lstrip(" '’")[:1].islower()
 
-    def copies_in(self, translation: str) -> dict[str, tuple[int, int]]:
-        """Where the stand-ins are that it has exactly once."""
+    def copies_in(self, translation: str) -> dict[str, list[tuple[int, int]]]:
+        """The places of each stand-in that it has."""
         found = {word: list(_as_words(word).finditer(translation)) for word in self.stand_ins}
-        return {word: each[0].span() for word, each in found.items() if len(each) == 1}
+        return {word: [copy.span() for copy in each] for word, each in found.items() if each}
 
 
 def readings_of(sentence: Sentence, vocabulary: Vocabulary, language: str | None) -> list[Reading]:
@@ -69,6 +69,12 @@ def _reading(
             stand_ins[words[span]] = Mark(span, len(text), spaced)
             text += words[span]
         else:
+            if span.kind is Kind.WORD:  # a comma that would be left over goes with it
+                if after[:1] in (",", ":") and not text.strip():
+                    span, after = span._replace(text=span.text + after[0]), after[1:]
+                    spaced = spaced[0], after[:1].isspace()
+                elif text.endswith((", ", ": ")) and _BEFORE_NO_SPACE.match(after):
+                    span, text = span._replace(text=text[-2:] + span.text), text[:-2]
             if _BEFORE_NO_SPACE.match(after):
                 text, last = text.rstrip(), len(marks)
                 while last and marks[last - 1].at > len(text):

@@ -108,6 +108,7 @@ def translated(text, engine=None, **handling):
         ("%d cat sees https://a.org/x_(y).", "%d chat voit https://a.org/x_(y)."),
         ("the [red](https://a.org) cat (a@b.org).", "le chat [rouge](https://a.org) (a@b.org)."),
         ("%d cat sees {count} red dog", "%d chat voit {count} chien rouge"),
+        ("{name}: the cat runs, %s!", "{name}: le chat court, %s!"),
         ("12  345", "12  345"),
         ("<b>%d</b> / {total}", "<b>%d</b> / {total}"),
         (" \u200b ", ""),
@@ -116,6 +117,11 @@ def translated(text, engine=None, **handling):
 @pytest.mark.parametrize("drops", ["", "X Y 4"], ids=["copies stand-ins", "loses them"])
 def test_a_text_comes_out_whole(text, expected, drops):
     assert translated(text, Glossary(drops)) == expected
+
+
+def test_a_stand_in_that_comes_out_twice_is_not_used(monkeypatch):
+    monkeypatch.setitem(WORDS, "dog", "X")
+    assert translated("the dog sees {name}") == "le X voit {name}"
 
 
 def read(text, engine=None, **handling):
