@@ -112,3 +112,32 @@ def test_submitit_trains_on_two_ranks_and_queues_a_saved_run_again(
     assert sweep.wait() == 0 and log.count("on 2 x cpu") == 2 and "Going on from step" in log, log
     assert json.loads(sweep.stdout.read())["steps"] == 12
     outcome(tmp_path / "all/0").assert_close(alone)
+
+
+def test_the_manuals_job_goes_from_raw_text_to_a_sweep(heedful, texts, tmp_path):
+    script = re.findall(r"```bash\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)[1]
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        port = unused.getsockname()[1]
+    smaller = {
+        "heedful": shlex.join(heedful.program),
+        ":8786": f":{port}",
+        "1-64": "1-2",
+        "model=bert_base": " ".join([*heedful.small("bert"), "trainer.max_steps=2"]),
+        "0.0005,0.001 seed=1,2,3": "0.001 seed=1,2",
+        "tasks_per_node=8 hydra.launcher.gpus_per_node=8": "tasks_per_node=2",
+        "cpus_per_task=4 hydra.launcher.mem_gb=256": "mem_gb=2",
+    }
+    for large, small in smaller.items():
+        assert large in script
+        script = script.replace(large, small)
+    (tmp_path / "job.sh").write_text(script)
+    (tmp_path / "corpus").mkdir()
+    shutil.copy(texts / "documents.txt", tmp_path / "corpus")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    here = f"--chdir={tmp_path}", f"--export=ALL,PATH={path}", "--output=log"
+    done = subprocess.run(["sbatch", "--wait", *here, tmp_path / "job.sh"], timeout=600)
+    log = (tmp_path / "log").read_text()
+    assert done.returncode == 0 and "mean ± sd of 2" in log, log
+    of_runs = [file.read_text() for file in tmp_path.glob("runs/sweep/.submitit/*/*_0_log.err")]
+    assert ["on 2 x cpu" in each for each in of_runs] == [True, True]
