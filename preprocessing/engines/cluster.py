@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import platform
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -16,6 +17,7 @@ from typing import Any
 
 from heedful.preprocessing.engines.base import Engine, EngineError, R, T, code_version
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.log_levels import at_log_level
 
 log = logging.getLogger(__name__)
 
@@ -35,18 +37,8 @@ class ClusterEngine(Engine):
     """Dask decides where a task runs, and runs it elsewhere if its worker dies."""
 
     def __init__(self, address: str) -> None:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise InputError("scheduler= needs Dask: pip install 'heedful[dask]'.") from None
         self._address, self._needs = address, _Needs(_installation())
-        try:
-            self._client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-        except (OSError, ValueError, TypeError) as error:
-            raise EngineError(
-                f"Cannot reach a Dask scheduler at scheduler={address} ({error}). Give the address "
-                "that `dask scheduler` printed, or leave scheduler= out to work on this machine."
-            ) from None
+        self._client = _connect(address)
         threads = self._client.nthreads()
         if not threads:
             log.info("The scheduler at %s has no worker yet. Waiting for one.", address)
@@ -77,7 +69,8 @@ class ClusterEngine(Engine):
             yield _result(answer)
 
     def close(self) -> None:
-        self._client.close()
+        with at_log_level(logging.CRITICAL, "distributed.client"):  # of a reconnection that ends
+            self._client.close()
 
     def _task(self, call: Callable[[], object]) -> bytes:
         """Loading it runs it. To Dask it is bytes, so the scheduler needs no heedful."""
@@ -102,6 +95,34 @@ class ClusterEngine(Engine):
             ) from None
         except (CancelledError, ClosedClientError, OSError):
             raise EngineError(f"The scheduler at {self._address} was lost.") from None
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+        from distributed.comm import resolve_address
+    except ImportError:
+        raise InputError("scheduler= needs Dask: pip install 'heedful[dask]'.") from None
+    outcome: list[Any] = []
+
+    def connect() -> None:
+        try:
+            resolve_address(address)  # a client that is given a malformed one does not close
+            outcome.append(Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False))
+        except Exception as error:  # whatever else listens there may answer anything
+            outcome.append(error)
+
+    # In a thread, because Dask waits without end for a port that is open and silent.
+    thread = threading.Thread(target=connect, daemon=True)
+    thread.start()
+    thread.join(2 * _SECONDS_TO_CONNECT)
+    if outcome and isinstance(outcome[0], Client):
+        return outcome[0]
+    raise EngineError(
+        f"Cannot reach a Dask scheduler at scheduler={address} ({[*outcome, 'no answer'][0]}). "
+        "Give the address that `dask scheduler` printed, or leave scheduler= out to work on this "
+        "machine."
+    )
 
 
 @dataclass(frozen=True)

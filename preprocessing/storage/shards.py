@@ -83,7 +83,7 @@ class Shards:
         folders = [self._folder / f"{step}-{number}" for number in range(len(items))]
         jobs = list(zip(folders, items, strict=True))
         markers = self.engine.map(partial(_finish, write, self.scratch), jobs)
-        shown = track(markers, description, len(items)) if description else markers
+        shown = track(markers, description, len(items)) if description and items else markers
         return [self._taken(*each) for each in zip(folders, shown, strict=True)]
 
     def _taken(self, folder: Path, marker: dict[str, Any]) -> Shard:

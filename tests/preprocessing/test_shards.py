@@ -271,10 +271,12 @@ def test_dask_gives_the_same_folder_though_a_worker_is_killed(cluster, patch, mo
     assert killed and worker.wait() == -signal.SIGKILL
 
 
-def test_an_unreachable_scheduler_gets_a_message(monkeypatch):
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_closed_or_silent_port_gets_a_message(monkeypatch, is_open):
     monkeypatch.setattr("heedful.preprocessing.engines.cluster._SECONDS_TO_CONNECT", 0.2)
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
         address = "tcp://{}:{}".format(*reserved.getsockname())
-    with pytest.raises(InputError, match=f"Cannot reach a Dask scheduler at scheduler={address}"):
-        run("pairs", "out", scheduler=address)
+        if not is_open:
+            reserved.close()
+        with pytest.raises(InputError, match=f"Cannot reach a Dask scheduler at .*{address}"):
+            run("pairs", "out", scheduler=address)
