@@ -40,8 +40,8 @@ ROWS = {
     "C: the coordinator's CPU seconds": "",
     "H: seconds to hash the input and the records": "",
     "W: the workers' other CPU seconds": "",
-    "Estimate for 64 cores, in minutes": "16 GB; 10^9 pairs",
-    "Estimate for 1,024 cores, in minutes": "",
+    "Estimated minutes for 16 GB or a billion pairs, on 64 cores": "",
+    "The same on 1,024 cores": "",
 }
 
 
