@@ -1,6 +1,6 @@
 """Adapt a Multi30k model to a tenth as much text of another kind, with and without mixing.
 
-    python benchmarks/adapting.py MODEL PREPARED MULTI30K MEMORY WORK 0 0.3
+    python benchmarks/adapting.py MODEL PREPARED MULTI30K MEMORY WORK none 0 0.5
 
 MODEL was trained on the folder PREPARED, from the files in MULTI30K. MEMORY is any file of English
 and German pairs that `prepare` reads, such as a TMX. Each number is Multi30k's share in one run,
@@ -48,7 +48,7 @@ def measure(given: argparse.Namespace, share: str) -> dict[str, Any]:
         model = work / f"share-{share}"
         mix = [f"mix.general={given.prepared}", f"share.general={share}"] * bool(float(share))
         folders = f"data={work}/data", f"init={given.model}", f"out={model}"
-        result["valid"] = json.loads(heedful("train", *folders, *mix))
+        result["valid"] = json.loads(heedful("train", *folders, *mix, *given.train.split()))
     test_sets = {
         "memory": f"{work}/test.%s",
         "multi30k": f"{given.multi30k}/test_2016_flickr.%s.gz",
@@ -65,6 +65,7 @@ if __name__ == "__main__":
     for argument in "model", "prepared", "multi30k", "memory", "work":
         parser.add_argument(argument, type=Path)
     parser.add_argument("shares", nargs="+")
+    parser.add_argument("--train", default="", help="further settings of `heedful train`")
     parser.add_argument("--no-test", action="store_true", help="while choosing a share")
     given = parser.parse_args()
     if not (given.work / "data").exists():
