@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -40,13 +41,15 @@ def metrics_of(line: CommandLine) -> dict[str, Any] | None:
 
 
 def _trained(line: CommandLine) -> dict[str, Any] | None:
+    started = time.monotonic()
     settings, prepared = settings_and_data(line)
     with importing_quickly():
         from heedful.pipeline.ops.hardware import tune_process
         from heedful.pipeline.training.run import Run
 
     tune_process()
-    training = Run(settings, task_class("task", prepared.task, settings.task["_target_"]), prepared)
+    task = task_class("task", prepared.task, settings.task["_target_"])
+    training = Run(settings, task, prepared, started)
     for key in line.keys.intersection(training.unread):
         log.warning(f"{key} has no effect with these settings and this data.")
     callbacks, loggers = _built(settings.callbacks), _built(settings.loggers)

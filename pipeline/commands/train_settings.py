@@ -42,8 +42,9 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
         key = "task" if fits else "experiment"
         chosen = f"{key}={line.values[key]}" if key in line.values else "The YAML file"
         raise InputError(f"{chosen} does not fit {data}, which is {task} data.")
-    if any(f"trainer.{key}" in line.keys for key in _LENGTHS):  # either replaces an experiment's
-        config["trainer"] |= {key: None for key in _LENGTHS if f"trainer.{key}" not in line.keys}
+    untyped = [key for key in _LENGTHS if f"trainer.{key}" not in line.keys]
+    if len(untyped) < len(_LENGTHS) or ("minutes" in line.keys and config["minutes"]):
+        config["trainer"] |= dict.fromkeys(untyped)  # a typed length replaces an experiment's
     own = line.files.own_model()
     preset = composed.hydra.runtime.choices.get("model")
     if "network" in own and "model" not in line.keys and own["network"] != _network(preset):

@@ -53,3 +53,9 @@ def test_a_run_fits_its_minutes_and_equals_one_of_as_many_steps(
     heedful(*train("limited", "minutes=4", "trainer.max_steps=2"))
     assert outcome(tmp_path / "limited").step == 2
     assert "is too short" in heedful.attempt(*train("short", "minutes=0.5")).err
+
+
+def test_minutes_replace_the_length_of_an_experiment(heedful, pair_data):
+    command = "train", f"data={pair_data}", "out=x", "experiment=multi30k_gru", "--cfg", "job"
+    assert "max_epochs: null" not in heedful(*command)
+    assert "max_epochs: null" in heedful(*command, "minutes=5")
