@@ -79,7 +79,6 @@ class ClusterEngine(Engine):
     @contextmanager
     def _failures_as_messages(self) -> Iterator[None]:
         from distributed import KilledWorker
-        from distributed.client import ClosedClientError
 
         try:
             yield
@@ -93,7 +92,9 @@ class ClusterEngine(Engine):
                 f"Several workers died on one shard, the last at {error.last_worker.address}. See "
                 "their logs, and give each more memory."
             ) from None
-        except (CancelledError, ClosedClientError, OSError):
+        except Exception as error:
+            if self._client.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
             raise EngineError(f"The scheduler at {self._address} was lost.") from None
 
 
