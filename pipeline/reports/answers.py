@@ -1,5 +1,6 @@
 """Wrong answers, marked in their contexts."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -101,13 +102,13 @@ class AnswerEvaluation(Evaluation):
 
 def _nearest(context: str, answers: list[str], start: int) -> Span:
     """Scoring keeps an answer's text, and not its place."""
-    found = [
-        (at, at + len(answer))
-        for answer in answers
-        for at in (context.find(answer, start), context.rfind(answer, 0, start + len(answer)))
-        if at >= 0
-    ]
-    return min(found, key=lambda span: abs(span[0] - start), default=(0, 0))
+    found = [m.span() for answer in answers for m in re.finditer(re.escape(answer), context)]
+
+    def distance(span: Span) -> tuple[bool, int]:
+        around = context[max(0, span[0] - 1) : span[0]] + context[span[1] : span[1] + 1]
+        return any(map(str.isalnum, around)), abs(span[0] - start)  # whole words come first
+
+    return min(found, key=distance, default=(0, 0))
 
 
 def _marked(context: str, wanted: Span, given: Span) -> Marked:

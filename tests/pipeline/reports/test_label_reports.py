@@ -11,6 +11,7 @@ from sklearn import metrics as sklearn
 
 from heedful.pipeline.commands.score_table import print_scores
 from heedful.pipeline.inference.label_scores import scores_by_class, scores_by_tag
+from heedful.pipeline.reports.answers import _nearest
 from heedful.pipeline.reports.classes import MATRIX_CLASSES, confusions
 from heedful.pipeline.reports.course import Course
 from heedful.pipeline.reports.evaluation import Evaluation
@@ -86,6 +87,10 @@ def test_a_wrong_answer_is_marked_beside_the_right_one(report_of):
         "My &lt;b&gt;cat. <mark class=wrong>Route 7</mark>. <mark class=missed>The dog</mark>"
     )
     assert page.rows("questions") == [["With an answer", "1", "1", "0.0", "0.0"]]
+
+
+def test_the_right_answer_is_marked_where_it_is_a_word_of_its_own():
+    assert _nearest("The fourth had four, and four.", ["four"], 0) == (15, 19)
 
 
 def test_a_wrong_entity_is_marked_in_its_sentence(report_of):
