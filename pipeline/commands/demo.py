@@ -60,7 +60,7 @@ def _translation() -> None:
     sources, references = (_lines(Path(f"{text}.test.{language}")) for language in ("en", "de"))
     for name, model in TRANSLATORS.items():
         run = f"runs/{name}"
-        _heedful(f"train data=data/pairs out={run} {model} {QUICKLY} validate_every=80")
+        _heedful(f"train data=data/pairs out={run} {model} {QUICKLY} validate_every=40")
         outputs = _heedful(f"translate checkpoint={run} input={text}.test.en").splitlines()
         for source, output, reference in zip(sources[:SHOWN], outputs, references, strict=False):
             verdict = "correct" if output == reference else f"should be: {reference}"

@@ -81,6 +81,8 @@ class Course:
         for key, shown in panels.items():
             shown += [f"valid_mix.{name}.{key}" for name in self.metrics.get("mix", ())]
             guides = [Line("best step", "best", [(best, -math.inf), (best, math.inf)])]
+            if (start := self.metrics.get("init", {}).get(key)) is not None:
+                guides.insert(0, Line("step 0", "curve", [(0, start)]))
             if trivial and (level := trivial.scores.get(key)) is not None:
                 guides.append(Line("trivial", "guide", [(-math.inf, level), (math.inf, level)]))
             charts.append(curves(spelled(key), self.rows, shown, guides))

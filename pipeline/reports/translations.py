@@ -78,7 +78,9 @@ class TranslationEvaluation(Evaluation):
             map(self._example, worst_and_spread(order)),
             *(len(order), "translations", "half are the worst, and half are drawn at random"),
         )
-        worst_first = sorted(examples.shown, key=lambda example: example.figures["chrF"])
+        worst_first = sorted(
+            examples.shown, key=lambda e: (e.figures["chrF"], len(e.where), e.where)
+        )
         marks = "Marked are the words that the output lacks, and those that it has instead."
         examples = replace(examples, shown=worst_first, caption=f"{examples.caption} {marks}")
         yield Section("Translations", [examples])
@@ -147,7 +149,7 @@ class TranslationEvaluation(Evaluation):
         rows = sorted((row for row in handy if self.results[row]), key=lambda row: -self._chrf[row])
         chosen = [rows[place] for place in spread(len(rows), EXAMPLES)]
         alignments = (align(self.records[row], self.results[row]) for row in chosen)
-        caption = "The examples run from a good translation to a poor one."
+        caption = "The examples run from a higher chrF to a lower one."
         try:
             block = Attention.of(self.model, alignments, ("Output", "Source"), caption)
         except InputError:

@@ -16,6 +16,8 @@ def test_the_demo_shows_all_three_models_learning(heedful, tmp_path):
     losses = [float(each) for each in re.search("unseen text: (.*)", shown)[1].split("->")]
     assert losses[-1] < min(losses[0], float(re.search(r"alone give (\d+\.\d+)", shown)[1]))
     assert len(list(tmp_path.glob("attention/*/1.png"))) == 2
+    pages = sorted(tmp_path.glob("runs/*/report.html"))
+    assert len(pages) == 3 and shown.endswith("".join(f"  {page}\n" for page in pages))
 
 
 def test_the_demos_sentences_never_repeat():

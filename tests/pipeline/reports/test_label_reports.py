@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 from collections import Counter
@@ -76,6 +77,24 @@ def test_the_mistakes_of_a_classifier_are_those_of_predict(report_of):
     assert shown == [(f"a.tsv, line {row + 2}", rows[row][0]) for row in wrong]
     ((_, most),) = Counter(labels).most_common(1)
     assert f"trivial {100 * most / 25:.1f}" in page.text("verdict")
+
+
+def test_several_labels_are_marked_as_predict_gives_them(heedful, their_bert, page_at, tmp_path):
+    kind = {"id2label": dict(enumerate("abc")), "problem_type": "multi_label_classification"}
+    _, folder = their_bert("BertForSequenceClassification", **kind)
+    rows = {"the dog": "a", "my cat": "b,c", "we laugh": "", "route 7": "a,b,c"}
+    (tmp_path / "a.tsv").write_text("t\tl\n" + "".join(f"{t}\t{x}\n" for t, x in rows.items()))
+    given = f"checkpoint={folder}", f"input={tmp_path}/a.tsv", "text=t"
+    heedful("evaluate", *given, "label=l", f"report={tmp_path}/a.html")
+    shown = {each["Text"]: each for each in page_at(tmp_path / "a.html").examples("mistakes")}
+    assert shown
+    for (text, labels), line in zip(
+        rows.items(), heedful("predict", *given).splitlines(), strict=True
+    ):
+        wanted, found = set(labels) - {","}, set(json.loads(line)["labels"])
+        marks = str(shown.get(text))
+        assert set(re.findall("missed>(.)", marks)) == wanted - found
+        assert set(re.findall("wrong>(.)", marks)) == found - wanted
 
 
 def test_a_wrong_answer_is_marked_beside_the_right_one(report_of):

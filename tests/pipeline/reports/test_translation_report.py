@@ -3,6 +3,7 @@ import re
 from base64 import b64decode
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.reports import blocks
 from heedful.pipeline.reports.attention import Attention
 from heedful.pipeline.reports.differences import differences
+from heedful.pipeline.training.samples import MOST_STEPS, SampleLog
 
 
 def write(name, lines):
@@ -184,3 +186,12 @@ def test_a_run_shows_its_settings_and_samples_and_tensorboard_has_them(trained, 
     assert page.plain(sample["Source"]) == source and any(re.match(r"Step \d", k) for k in sample)
     events = EventAccumulator(str(run / "tensorboard")).Reload().Tensors("samples/1/text_summary")
     assert events[-1].step == 60 and source in events[-1].tensor_proto.string_val[0].decode()
+
+
+def test_a_long_run_keeps_samples_from_its_whole_length():
+    samples = SampleLog(SimpleNamespace(samples=[("a", "b", "c")]))
+    for step in range(1, 1_001):
+        samples.on_train_epoch_end(SimpleNamespace(global_step=step, is_global_zero=False), None)
+    steps = list(samples.steps)
+    assert (len(steps), steps[0], steps[-1]) == (MOST_STEPS, 1, 1_000)
+    assert np.diff(steps).max() < 3 * 1_000 / MOST_STEPS
