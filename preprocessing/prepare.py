@@ -140,7 +140,9 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         raise RuntimeError(f"The {stage.task} stage lost count of its rows")
 
     vocabularies = {name: each.fingerprint for name, each in draft.vocabularies.items()}
-    fingerprint = _hash_json([version_of(draft.info), request, vocabularies, *draft.revisions])
+    vocabulary = next(iter(draft.vocabularies.values()))
+    version = version_of(draft.info, vocabulary)
+    fingerprint = _hash_json([version, request, vocabularies, *draft.revisions])
     for name, vocabulary in draft.vocabularies.items():
         vocabulary.save(draft.path / name)
     for split in draft.splits.values():
@@ -149,7 +151,6 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
     report = build_report(stage.task, draft)
     _write_json(draft.path / REPORT_FILE, report)
 
-    vocabulary = next(iter(draft.vocabularies.values()))
     resolved = {
         "vocab_size": len(vocabulary),
         "lowercase": vocabulary.lowercase,
@@ -161,7 +162,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
     engine = draft.shards.engine
     checksums = engine.map(checksums_of, [draft.path / name for name in records])
     manifest = {
-        "format_version": version_of(draft.info),
+        "format_version": version,
         "task": stage.task,
         "fingerprint": fingerprint,
         "settings": settings | resolved,

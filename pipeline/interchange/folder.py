@@ -34,7 +34,7 @@ from heedful.preprocessing.tokenization.vocabulary import (
     Vocabulary,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS_FILE = "model.safetensors"
 MODEL_FOLDER = "model"  # within a run folder
 
@@ -52,7 +52,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     if model.target_vocabulary is not model.vocabulary:
         vocabularies[TARGET_TOKENIZER_FILE] = model.target_vocabulary
     description = {
-        "format_version": version_of(model.info),
+        "format_version": version_of(model.info, model.vocabulary),
         "task": model.task,
         "architecture": model.architecture.as_dict(),
         "vocabularies": {name: each.fingerprint for name, each in vocabularies.items()},

@@ -24,7 +24,7 @@ from heedful.preprocessing.tokenization.vocabulary import (
     Vocabulary,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 REPORT_FILE = "report.json"
 
@@ -124,9 +124,9 @@ class PreparedFolder:
             raise damaged(self.path, error) from error
 
 
-def version_of(info: dict[str, Any]) -> int:
+def version_of(info: dict[str, Any], vocabulary: Vocabulary) -> int:
     """The earliest format that holds such data, or a model of it. A stage says if it is not 1."""
-    return int(info.get("format_version", 1))
+    return max(int(info.get("format_version", 1)), vocabulary.format_version)
 
 
 def checksums_of(path: Path) -> dict[str, str]:

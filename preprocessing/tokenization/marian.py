@@ -40,6 +40,8 @@ _JOIN = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
 class MarianVocabulary(Vocabulary):
     """One side's. Its `tokenizer` only looks tokens up, and cannot split a text."""
 
+    format_version = 3
+
     def __init__(
         self,
         splitter: bytes,

@@ -36,6 +36,7 @@ _ID_BYTES = 4
 class Vocabulary:
     """Turns text into ids and back. Special tokens that occur in text stay text."""
 
+    format_version = 1  # the earliest of a folder that holds it
     family: str | None = None  # of the network that `vocabulary=` took it from; not stored
 
     def __init__(

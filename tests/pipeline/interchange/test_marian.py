@@ -35,7 +35,7 @@ KINDS = {
 CPU = "trainer.accelerator=cpu", "trainer.precision=32-true"
 
 
-def write_vocabulary(folder, texts, separate):
+def write_vocabulary(folder, texts, separate, normalization="nmt_nfkc"):
     """As in OPUS-MT: ids that are not SentencePiece's, some pieces with none, and <pad> last."""
     sides = []
     for name, language, kind in ("source", "en", "unigram"), ("target", "de", "bpe"):
@@ -43,7 +43,7 @@ def write_vocabulary(folder, texts, separate):
         sentencepiece.SentencePieceTrainer.train(
             **{"sentence_iterator": iter(lines), "model_writer": model, "model_type": kind},
             **{"vocab_size": 90, "hard_vocab_limit": False, "minloglevel": 2, "num_threads": 1},
-            normalization_rule_name="nmt_nfkc" if name == "source" else "identity",
+            normalization_rule_name=normalization if name == "source" else "identity",
         )
         (folder / f"{name}.spm").write_bytes(model.getvalue())
         pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
