@@ -8,3 +8,4 @@ prepare:
 task:
   _target_: heedful.pipeline.tasks.pretraining.PretrainingTask
   fresh_masks: true  # false keeps the stored masks in every epoch
+  first_mask_share: null  # it moves to the data's share over the run; null is twice that for ModernBERT

@@ -19,6 +19,7 @@ INIT_STD = 0.02
 class BertConfig(NetworkConfig):
     learns_next_sentence: ClassVar[bool] = True
     pooler_activation: ClassVar[type[nn.Module]] = nn.Tanh
+    extra_masking: ClassVar[float] = 1  # at the start of pretraining, times the data's share
     has_biases: ClassVar[bool] = True
     transforms_for_every_task: ClassVar[bool] = False  # as BERT does for masked tokens alone
 

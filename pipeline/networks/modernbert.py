@@ -18,6 +18,7 @@ from heedful.pipeline.schema import Count, NotNegative, Range
 @dataclass(frozen=True, kw_only=True)
 class ModernBertConfig(BertConfig):
     learns_next_sentence: ClassVar[bool] = False
+    extra_masking: ClassVar[float] = 2
     has_biases: ClassVar[bool] = False
     transforms_for_every_task: ClassVar[bool] = True
 

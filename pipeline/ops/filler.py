@@ -118,6 +118,9 @@ class MeasuringFiller(Filler):
         spread = most[SEQUENCES] - fewest[SEQUENCES]
         slack = max(most[side] - fewest[side] for side in sides) + spread + STATIC_MULTIPLE
         spare = math.ceil(slack / max(1, longest - 1))
+        # They also hold the missing marked rows, one up to twice as many as another.
+        missing = most.get(MARKED, 0) - fewest.get(MARKED, 0)
+        spare = max(spare, math.ceil(2 * missing / longest))
         sizes = {name: most[name] + (spread + spare) * (name in sides) for name in most}
         sizes = {name: _round_up(size, STATIC_MULTIPLE) for name, size in sizes.items()}
         return StaticFiller(sizes | {SEQUENCES: most[SEQUENCES] + spare, LONGEST: longest})

@@ -65,6 +65,10 @@ class Examples(ABC):
     @abstractmethod
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Any: ...
 
+    def at(self, progress: float) -> "Examples":
+        """As a run trains on them, from 0 at its first step to 1 at its last."""
+        return self
+
     def eval_batch(self, indices: Ints) -> Any:
         return self.train_batch(indices, 0)
 
@@ -161,6 +165,10 @@ class Task(LightningModule, ABC):
     @abstractmethod
     def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> Evaluation:
         """Score the raw files that these settings of the stage name."""
+
+    @classmethod
+    def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
+        """Set the first weights that follow the data, in a model with no `init=`."""
 
     def calibrate(self, results: list[Any]) -> None:
         """Set what the model takes from validation data, before that is scored in training."""

@@ -16,7 +16,7 @@ def with_head(
     if not isinstance(encoder, BertConfig):
         raise InputError(
             f"{data.path} holds {data.task} data, which needs a BERT: model=bert_tiny, "
-            "bert_mini, bert_small, bert_base or bert_large."
+            "bert_mini, bert_small, bert_base or bert_large, or modern_tiny and its like."
         )
     if pairs and encoder.segment_types == data.vocabulary.template.second_segment == 1:
         raise InputError("Sentence pairs need model.segment_types of at least 2.")

@@ -1,15 +1,17 @@
 """BERT's masked-LM and next-sentence pretraining."""
 
+import copy
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from heedful.pipeline.inference.references import validation_name
+from heedful.pipeline.model import Model
 from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead, PretrainingHeadConfig
 from heedful.pipeline.networks.registry import Architecture
@@ -18,6 +20,7 @@ from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import MARKED, NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints, Packed, as_indices
 from heedful.pipeline.reports.masks import MaskEvaluation, sample_of
+from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.pipeline.tasks.bert import with_head
 from heedful.preprocessing.errors import InputError
@@ -26,6 +29,9 @@ from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.stages.pretraining import PretrainingStage, ScoringStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
+
+COUNTED_RECORDS = 8_192  # that word frequencies are taken from
+MOST_MASKED = 0.9
 
 
 class Instances(NamedTuple):
@@ -36,13 +42,24 @@ class Instances(NamedTuple):
 
 
 class PretrainingExamples(Examples):
-    def __init__(self, split: Split, data: PreparedFolder, seed: int, fresh_masks: bool) -> None:
+    def __init__(
+        self, split: Split, data: PreparedFolder, seed: int, fresh_masks: bool, first_share: float
+    ) -> None:
         super().__init__(split)
+        self.first_share, self.stored_share = first_share, data.settings["mask_share"]
         self.masker, self.seed, self.fresh_masks = Masker.of(data), seed, fresh_masks
         self.specials = data.vocabulary.template.overhead(1 + data.settings["next_sentence"])
 
+    def at(self, progress: float) -> Examples:
+        if self.first_share == self.stored_share or not self.fresh_masks:
+            return self
+        share = self.first_share + progress * (self.stored_share - self.first_share)
+        moved = copy.copy(self)
+        moved.masker = replace(self.masker, share=share)
+        return moved
+
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Instances:
-        if epoch and self.fresh_masks:
+        if self.fresh_masks and (epoch or self.masker.share != self.stored_share):
             masked = self.masker.draw(self.split, indices, seed=self.seed, epoch=epoch)
         else:
             masked = self.masker.stored(self.split, indices)
@@ -58,6 +75,8 @@ class PretrainingExamples(Examples):
         )
 
     def counts(self, indices: Ints) -> list[int]:
+        if self.masker.share != self.stored_share:
+            return self.counts_from_lengths(indices)
         # Fresh masks are as many as the stored ones, up to rounding, and no rank draws them all.
         return [int(self.split.row_lengths("masked_lm_labels", indices).sum()), len(indices)]
 
@@ -69,6 +88,7 @@ class PretrainingExamples(Examples):
 @dataclass(frozen=True, kw_only=True)
 class PretrainingConfig(TaskConfig):
     fresh_masks: bool = True
+    first_mask_share: Annotated[float, Range(0.01, MOST_MASKED)] | None = None
 
 
 class PretrainingTask(Task):
@@ -105,7 +125,24 @@ class PretrainingTask(Task):
         )
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return PretrainingExamples(split, data, seed, self.config.fresh_masks)
+        suggested = data.settings["mask_share"] * self.network.bert.config.extra_masking
+        first = self.config.first_mask_share or min(suggested, MOST_MASKED)
+        return PretrainingExamples(split, data, seed, self.config.fresh_masks, first)
+
+    @classmethod
+    @torch.no_grad()
+    def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
+        """With the local start, the output bias begins at the words' log frequencies."""
+        head = model.network
+        assert isinstance(head, PretrainingHead)
+        if head.bert.config.start == "local":
+            records = np.arange(0, len(data.train), -(-len(data.train) // COUNTED_RECORDS))
+            masker = Masker.of(data)
+            tokens, _, targets, labels = masker.stored(data.train, records)
+            tokens[targets] = labels
+            words = tokens[masker.is_ordinary[tokens]]
+            logs = np.log(np.bincount(words, minlength=len(head.word_bias)) + 0.5)
+            head.word_bias.copy_(torch.from_numpy(logs - logs.mean()))
 
     def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> MaskEvaluation:
         """Raw text becomes instances first, as the model's own data did."""

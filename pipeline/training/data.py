@@ -89,7 +89,8 @@ class _Data(LightningDataModule):
             generator=torch.Generator(),
         )
 
-    def _loader(self, first: int, steps: int, *, running: bool) -> DataLoader[Any]:
+    def _loader(self, first: int, steps: int, run_steps: int | None) -> DataLoader[Any]:
+        """A user's own Trainer has no `run_steps`, and counts on from epoch to epoch."""
         assert self.trainer is not None
         device = self.trainer.strategy.root_device
         batches = _MicroBatches(
@@ -97,6 +98,7 @@ class _Data(LightningDataModule):
             plan=self.plan,
             first=first,
             steps=steps,
+            run_steps=run_steps,
             one_batch=self.one_batch,
             rank=self.trainer.global_rank,
             ranks=self.trainer.world_size,
@@ -109,7 +111,7 @@ class _Data(LightningDataModule):
         return DataLoader(
             batches,
             batch_size=None,
-            sampler=_RunningSampler(batches, 1, 0) if running else None,
+            sampler=None if run_steps else _RunningSampler(batches, 1, 0),
             collate_fn=_as_it_is,
             num_workers=self.workers,
             worker_init_fn=_leave_signals_to_the_trainer,
@@ -129,14 +131,14 @@ class RunData(_Data):
         assert self.trainer is not None
         first = self.trainer.global_step
         last = min(self.steps, (first // self.validate_every + 1) * self.validate_every)
-        return self._loader(first, last - first, running=False)
+        return self._loader(first, last - first, self.steps)
 
 
 class EpochData(_Data):
     """For a user's own Trainer: its epoch is one of the data."""
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader(0, self.plan.steps_per_epoch, running=True)
+        return self._loader(0, self.plan.steps_per_epoch, None)
 
 
 class _RunningSampler(DistributedSampler[int]):
@@ -155,6 +157,7 @@ class _MicroBatches(Dataset[MicroBatch]):
     plan: Plan
     first: int
     steps: int
+    run_steps: int | None
     one_batch: bool
     rank: int
     ranks: int
@@ -169,11 +172,12 @@ class _MicroBatches(Dataset[MicroBatch]):
     def __getitem__(self, index: int) -> MicroBatch:
         step = self.first + index // self.accumulation
         planned = 0 if self.one_batch else step
+        examples = self.examples.at(planned / self.run_steps) if self.run_steps else self.examples
         if self._latest is None or self._latest[0] != planned:
-            records, counts = self.plan.records(planned), self.examples.counts
+            records, counts = self.plan.records(planned), examples.counts
             if self.plan.in_runs:
                 self._read_ahead(planned)
-                counts = self.examples.counts_from_lengths
+                counts = examples.counts_from_lengths
             self._latest = planned, records, 1 / torch.tensor(counts(records)).clamp(min=1)
         _, records, scales = self._latest
         part = self.rank * self.accumulation + index % self.accumulation
@@ -183,9 +187,9 @@ class _MicroBatches(Dataset[MicroBatch]):
         seed = int(np.random.SeedSequence([self.plan.seed, step, part]).generate_state(1)[0])
         epoch = self.plan.epoch(planned)
         try:
-            return MicroBatch(self.examples.train_batch(ours, epoch, self.filler), scales, seed)
+            return MicroBatch(examples.train_batch(ours, epoch, self.filler), scales, seed)
         except DoesNotFit:
-            return MicroBatch(self.examples.train_batch(ours, epoch, NO_FILLER), scales, seed, True)
+            return MicroBatch(examples.train_batch(ours, epoch, NO_FILLER), scales, seed, True)
 
     def _read_ahead(self, step: int) -> None:
         split, due = self.examples.split, self.plan.runs_due(step, self.rank, self.ranks)
@@ -197,7 +201,8 @@ class _MicroBatches(Dataset[MicroBatch]):
     def static_filler(self, max_length: int) -> Filler:
         """From the first steps of the run, so it is the same after a resume."""
         measuring = MeasuringFiller()
-        sample = replace(self, first=0, filler=measuring)
+        # As if they were the whole run, since batches may change with its progress.
+        sample = replace(self, first=0, run_steps=MEASURED_STEPS, filler=measuring)
         for step in range(MEASURED_STEPS):
             sample[step * self.accumulation + step % self.accumulation]
         return measuring.static_filler(max_length)

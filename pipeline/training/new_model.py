@@ -59,6 +59,8 @@ def new_model(
         _take_encoder_and_head(model, init)
     elif init is not None:
         network.load_state_dict(with_new_words(init.network.state_dict(), init, model))
+    else:
+        task.start_from_data(model, data)
     return model
 
 

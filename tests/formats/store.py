@@ -35,8 +35,15 @@ KINDS = {  # the settings of prepare and of train
         for name, task in TASKS.items()
     },
     "unanswerable": ("task=squad input=unanswerable.txt vocab_size=90", BERT),
+    "marian": (f"{PAIRS} vocabulary=opus", "init=opus"),
+    "modern": (
+        "task=pretraining input=documents.txt vocab_size=90",
+        "model=modern_mini model.width=8 model.heads=2 model.feed_forward=8 "
+        "model.layers=2 model.window=8",
+    ),
 }
-VERSIONS = dict.fromkeys(KINDS, 1) | {"unanswerable": 2}  # that each kind is written in
+VERSIONS = dict.fromkeys(KINDS, 1) | {"unanswerable": 2, "marian": 3}  # that each is written in
+ARCHIVES = VERSIONS | {"modern": 3}  # a new network needs no new version
 EXACT = "trainer.accelerator=cpu trainer.precision=32-true model.dropout=0 batch_tokens=200"
 EXACT += " optimizer.lr=0.03"  # far enough from the start for the scores to rise above rounding
 
@@ -52,6 +59,24 @@ def write_texts():
         Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
+def write_marian(folder):
+    from transformers import MarianConfig, MarianMTModel
+
+    from tests.pipeline.interchange.test_marian import write_vocabulary
+
+    folder.mkdir()
+    sides = zip(*islice(pairs(seed=2), 200), strict=True)
+    with TemporaryDirectory() as texts:
+        for language, lines in zip(("en", "de"), sides, strict=True):
+            Path(texts, f"train.{language}").write_text("\n".join(lines), encoding="utf-8")
+        write_vocabulary(folder, Path(texts), separate=False, normalization="identity")
+    pad = len(json.loads((folder / "vocab.json").read_text())) - 1
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    sizes = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
+    ids = {"vocab_size": pad + 1, "pad_token_id": pad, "decoder_start_token_id": pad}
+    MarianMTModel(MarianConfig(d_model=8, **sizes, **ids)).save_pretrained(folder)
+
+
 def preparing(name):
     return [*KINDS[name][0].split(), "max_length=64", "valid_size=4"]
 
@@ -60,14 +85,17 @@ def store(archive, version):
     heedful, expected = Heedful(), {}
     optimizers.has_fast_bf16 = lambda device: False  # as the test's muon_in_fp32
     write_texts()
+    if version == VERSIONS["marian"]:
+        write_marian(Path("opus"))
     for name, (_, training) in KINDS.items():
-        if VERSIONS[name] != version:
+        if ARCHIVES[name] != version:
             continue
         heedful("prepare", *preparing(name), f"out=data/{name}")
         train = ["train", f"data=data/{name}", *training.split(), *EXACT.split()]
         heedful(*train, f"out=runs/{name}", "trainer.max_steps=6")
         shutil.rmtree(f"runs/{name}/tensorboard")  # its file names hold the host's
-        Path(f"runs/{name}/curves.png").unlink()
+        for drawn in (f"runs/{name}/curves.png", *Path().glob(f"*/{name}/report.html")):
+            Path(drawn).unlink()
         scores = heedful("evaluate", f"checkpoint=runs/{name}", f"data=data/{name}")
         with TemporaryDirectory() as copy:
             shutil.copytree(f"runs/{name}", copy, dirs_exist_ok=True)

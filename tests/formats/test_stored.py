@@ -33,7 +33,7 @@ def kind():
 
 @pytest.fixture
 def expected(kind, tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).with_name(f"version_{store.VERSIONS[kind]}.zip"), tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name(f"version_{store.ARCHIVES[kind]}.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("expected.json").read_text())
 
