@@ -10,9 +10,11 @@ import argparse
 import logging
 import re
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from functools import cached_property, partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -204,8 +206,9 @@ class Benchmark:
     def export(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as out:
             settings = f"checkpoint={self.checkpoint}", "format=ctranslate2", "quantize=int8"
-            if main(["export", *settings, f"out={out}"]):
-                return
+            with redirect_stdout(sys.stderr):
+                if main(["export", *settings, f"out={out}"]):  # it refuses a GRU
+                    return
             exported = Benchmark(out, self.sources, self.references)
             scores = (bleu(each.new(self.sources), self.references) for each in (exported, self))
             yield "int8 export, BLEU", "", *scores

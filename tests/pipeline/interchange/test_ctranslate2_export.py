@@ -99,3 +99,16 @@ def test_what_an_export_cannot_do_is_refused(heedful, exports, texts, tmp_path):
     assert "is a CTranslate2 export" in heedful.refuses(*again)
     (export / "model.bin").write_bytes((export / "model.bin").read_bytes()[:1_000])
     assert "damaged" in heedful.refuses(*command)
+
+
+def test_an_export_that_records_no_settings_still_runs(heedful, exports, tmp_path):
+    export = shutil.copytree(exports / "fp32", tmp_path / "export")
+    config = json.loads((export / "config.json").read_text())
+    del config["heedful"]
+    (export / "config.json").write_text(json.dumps(config))
+    (tmp_path / "a.csv").write_text("en,de\nThe dog sees my cat.,Der Hund sieht meine Katze.\n")
+    earlier, now = (
+        heedful("evaluate", f"checkpoint={each}", f"input={tmp_path}/a.csv")
+        for each in (export, exports / "fp32")
+    )
+    assert earlier == now
