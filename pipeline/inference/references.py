@@ -58,7 +58,15 @@ class References(NamedTuple):
         """One for each reference: plain lines, or records as `heedful translate` writes them."""
         if extension((files := find_files(pattern))[0]) in _OF_RECORDS:
             sources = (QuerySource(path=f, text="translation", encoding=encoding) for f in files)
-            lines = [query.texts[0] for each in sources for query in read_texts(each, pairs=False)]
+            try:
+                lines = [row.texts[0] for each in sources for row in read_texts(each, pairs=False)]
+            except InputError as error:  # its advice names the settings of `predict`
+                if "text=" not in str(error):
+                    raise
+                raise InputError(
+                    f"{pattern} has no column named translation. Rename the column, or give a "
+                    ".txt file with a line for each reference."
+                ) from error
         else:
             lines = _lines(pattern, None, encoding)
         wanted = len(self.targets)

@@ -88,7 +88,7 @@ class Course:
             charts.append(curves(spelled(key), self.rows, shown, guides))
         why = f", which had the best {spelled(self.monitor)}" * (f"valid_{self.monitor}" in columns)
         seconds = self.metrics["train_seconds"]
-        took = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+        took = f"{seconds:.1f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
         caption = f"{steps:,} steps took {took}. The model is that of step {best:,}{why}."
         return Charts(list(filter(None, charts)), caption)
 

@@ -74,7 +74,8 @@ class MaskEvaluation(Evaluation):
             return
 
         def spell(id_: int) -> str:
-            return short(vocabulary.decode([id_]) or vocabulary.tokens([id_])[0])
+            text = vocabulary.decode([id_])  # which may be a part of a character's bytes
+            return short(text if text and "\ufffd" not in text else vocabulary.tokens([id_])[0])
 
         for at, probabilities in zip(masks, self._probabilities(tokens, masks), strict=True):
             best = probabilities.topk(min(_FILLERS, len(probabilities))).indices.tolist()

@@ -22,6 +22,6 @@ def report(title: str, course: Course, evaluation: Evaluation | None, path: Path
             log.warning(f"{path} is not a run's report, so it stays and this run has none.")
             return
         write_text(path, render_page(title, evaluation, verdict, course))
-        log.info(f"See {path} for the curves and the mistakes.")
+        log.info(f"To see how the run went, open {path}")
     except Exception as error:
         log.warning(f"The model is saved, but {path} could not be written: {error!r}")

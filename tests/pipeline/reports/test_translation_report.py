@@ -104,6 +104,8 @@ def test_files_out_of_line_and_outputs_over_inputs_are_refused(heedful, files):
     write("a.html", ["earlier"])
     command = "evaluate", "target=de", "report=a.html"
     assert "19 translations, and de has 20" in heedful.refuses(*command, "hypotheses=short")
+    write("a.csv", ["source,output", "a,b"])
+    assert "no column named translation" in heedful.refuses(*command, "hypotheses=a.csv")
     assert "needs source=" in heedful.refuses(*command, "hypotheses=good", "source_column=0")
     assert "beam= does not apply" in heedful.refuses(*command, "hypotheses=good", "beam=2")
     assert "needs checkpoint=" in heedful.refuses(*command)
