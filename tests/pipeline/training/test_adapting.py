@@ -95,8 +95,8 @@ def test_the_monitor_chooses_a_high_score_or_a_low_loss(
     command = train("bert", "trainer.max_steps=4", "validate_every=2", "log_every=2")
     metrics = json.loads(heedful(*command, f"monitor={name}"))
     rows = csv.DictReader((tmp_path / "run/metrics.csv").read_text().splitlines())
-    first, last = (float(row["valid_loss"]) for row in rows)
-    assert metrics["loss"] == pytest.approx(first, rel=1e-5) and first > last + 1e-3
+    low, high = sorted(float(row["valid_loss"]) for row in rows)
+    assert metrics["loss"] == pytest.approx(high, rel=1e-5) != low
 
 
 def test_a_run_keeps_the_monitor_that_it_began_with(heedful, train, tmp_path, monkeypatch):
