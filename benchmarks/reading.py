@@ -65,6 +65,7 @@ def measure(task, data: PreparedFolder, path: Path, kind: type[BatchPlan], ranks
     batches = _MicroBatches(
         **{"examples": task.examples(data, split, 0), "plan": plan, "first": 0, "steps": steps},
         **{"rank": ranks // 2, "ranks": ranks, "accumulation": 1, "one_batch": False},
+        run_steps=None,
         filler=NO_FILLER,
     )
     for step in range(steps):
