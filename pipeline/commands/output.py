@@ -15,7 +15,10 @@ from heedful.preprocessing.readers.files import find_files, split_sheet
 from heedful.preprocessing.storage.writing import replacing, reporting_failure_to_write
 
 _OPEN_FILES = re.compile(r"/dev|/dev/fd|/proc/\d+/fd")  # the folders of /dev/stdout and its like
-_MODEL_FILES = ("config.json", "*.safetensors", "*.bin", "*tokenizer*.json", "vocab.txt")
+_MODEL_FILES = (
+    *("config.json", "*.safetensors", "*.bin"),
+    *("*tokenizer*.json", "vocab.txt", "merges.txt", "*vocab.json", "*_vocabulary.json", "*.spm"),
+)
 
 
 @contextmanager

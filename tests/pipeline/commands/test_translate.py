@@ -99,6 +99,14 @@ def test_the_input_is_never_replaced_and_a_failure_keeps_the_old_output(heedful,
     assert out.read_text() == "earlier"
 
 
+@pytest.mark.parametrize("name", ["shared_vocabulary.json", "vocab.json", "source.spm"])
+def test_no_vocabulary_of_the_model_is_replaced(heedful, name, tmp_path):
+    for each in name, "in.txt":
+        (tmp_path / each).write_text("dog")
+    files = f"checkpoint={tmp_path}", f"input={tmp_path}/in.txt", f"output={tmp_path}/{name}"
+    assert "would replace a file of the model" in heedful.refuses("translate", *files)
+
+
 def test_embeddings_are_exported_with_a_label_for_each_vector(heedful, trained, tmp_path):
     from safetensors.numpy import load_file
 
