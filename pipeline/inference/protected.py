@@ -1,5 +1,6 @@
 """The parts of a text that must come out as they went in: tags, placeholders, addresses, emoji."""
 
+import html
 import re
 from enum import Enum, auto
 from typing import NamedTuple
@@ -65,15 +66,18 @@ _ITEM = "|".join(
 _ITEMS = rf"[$€£#]?(?:{_ITEM})(?:[-/:_.,]?(?:{_ITEM}))*(?:%%?)?"
 _ATTRIBUTES = r"""(?:[\s=](?:[^<>"']|"[^"]{0,2000}"|'[^']{0,2000}'){0,2000}+|/)?"""
 _SPAN = re.compile(
-    rf"""(?P<word>(?P<bracket>[<("“„«'‘])?{_ITEMS}(?(bracket)[>)"”“»'’]))"""
+    r"(?i:<(?P<program>script|style)[\s>](?:[^<]|<(?!/?(?P=program)))*+</(?P=program)>)"
+    r"|(?:(?:\\r)?\\n)+(?![a-z])"  # a line break as a program spells it, and not as in C:\new
+    rf"""|(?P<word>(?P<bracket>[<("“„«'‘])?{_ITEMS}(?(bracket)[>)"”“»'’]))"""
     rf"|<(?P<slash>/?)(?P<tag>[A-Za-z][\w:.-]{{0,60}}|\d{{1,2}}(?=/?>)){_ATTRIBUTES}>"
     r"|(?P<link>!?\[(?=[^\[\]]{0,500}\]\(\S{1,2000}?\)))"  # Markdown's
     r"|(?P<target>\]\((?:[^\s()]|\([^\s()]*\)){1,2000}+\))"
     r"|<!--(?s:.{0,2000}?)-->|<[!?][A-Za-z][^<>]{0,2000}>"
     rf"|{_EMOJI}"
 )
-_HINT = re.compile(rf"[<{{%$&`@\]]|://|(?i:www\.|mailto:)|{_PICTURE}")  # far faster than _SPAN
+_HINT = re.compile(rf"[<{{%$&`@\]\\]|://|(?i:www\.|mailto:)|{_PICTURE}")  # far faster than _SPAN
 _POSITIONAL = re.compile(rf"%{_CONVERSION}|\{{(?:[:!][^{{}}]*)?\}}")
+_BETWEEN_WORDS = re.compile(r"[\s\"'«».,:\u2010-\u2027]+")  # as &nbsp; and &quot; are
 _VOID = frozenset(["br", "hr", "img", "input", "wbr"])
 
 
@@ -81,10 +85,22 @@ def find_spans(text: str) -> list[Span]:
     return list(map(_span, _SPAN.finditer(text))) if _HINT.search(text) else []
 
 
+def with_words_spelled_out(text: str) -> str:
+    """The entities in caf&eacute; and dog&#39;s are parts of words, with no place of their own."""
+
+    def spelled(found: re.Match[str]) -> str:
+        meant, (start, end) = html.unescape(found[0]), found.span()
+        sides = text[start - 1 : start].isalpha(), text[end : end + 1].isalpha()
+        is_part = all(sides) if meant in ("'", "’") else meant.isalpha() and any(sides)
+        return meant if is_part else found[0]
+
+    return _SPAN.sub(spelled, text) if "&" in text else text
+
+
 def _span(found: re.Match[str]) -> Span:
     name = (found["tag"] or "").lower()
     if found["word"]:
-        kind = Kind.WORD
+        kind = Kind.POINT if _BETWEEN_WORDS.fullmatch(html.unescape(found[0])) else Kind.WORD
     elif found["target"] or found["slash"]:
         kind = Kind.CLOSING
     elif found["link"] or (name and name not in _VOID and not found[0].endswith("/>")):

@@ -1,6 +1,7 @@
 """A sentence as a model is used to it: in ordinary case, and without its protected spans."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 from heedful.pipeline.inference.protected import UNSPACED, Kind, Span
@@ -42,9 +43,7 @@ class Reading(NamedTuple):
 def readings_of(sentence: Sentence, vocabulary: Vocabulary, language: str | None) -> list[Reading]:
     """One with no spans, and where some have a word's place, another with stand-ins for those."""
     parts = sentence.parts
-    plain = "".join(parts)
-    in_capitals = plain.isupper() and sum(map(str.isupper, plain)) > 1
-    if in_capitals:
+    if in_capitals := _is_in_capitals("".join(parts)):
         parts = _in_ordinary_case(parts, vocabulary, language)
     readings = [_reading(sentence, parts, {}, in_capitals)]
     if stand_ins := _stand_ins(sentence.spans, " ".join(parts)):
@@ -54,6 +53,15 @@ def readings_of(sentence: Sentence, vocabulary: Vocabulary, language: str | None
 
 def capitals(text: str) -> str:
     return text.replace("ß", "ẞ").upper()  # SS would make one word of Maße and Masse
+
+
+def _is_in_capitals(text: str) -> bool:
+    """To `str.isupper`, so is Chinese or Arabic with a word such as DVD. Many type ß among them."""
+    text = text.replace("ß", "")
+    if not text.isupper():
+        return False
+    categories = list(map(unicodedata.category, text))
+    return categories.count("Lu") > 1 and "Lo" not in categories
 
 
 def _reading(

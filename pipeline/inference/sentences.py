@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from heedful.pipeline.inference.protected import UNSPACED, WIDE_MARKS, Kind, Span, find_spans
+from heedful.pipeline.inference.protected import (
+    UNSPACED,
+    WIDE_MARKS,
+    Kind,
+    Span,
+    find_spans,
+    with_words_spelled_out,
+)
 from heedful.preprocessing.instances.sentences import split_sentences
 
 _BREAKS = "\n\r\x0b\x0c\x85\u2028\u2029"
@@ -78,6 +85,8 @@ def passage_of(text: str, *, split: bool, protect: bool, language: str | None) -
         text = line[1]
     if not split:
         text = _BREAK.sub(" ", text)
+    if protect:
+        text = with_words_spelled_out(text)
     spans = find_spans(text) if protect else []
     starts = [span.start for span in spans]
     sentences: list[Sentence] = []

@@ -98,6 +98,12 @@ def translated(text, engine=None, **handling):
         ("Cat. Good <p>Good</p>", "chat. 好。<p>好。</p>"),
         ("THE RED CAT SEES {name}. The street", "LE CHAT ROUGE VOIT {name}. le Straße"),
         ("THE <b>STREET</b>", "LE <b>STRAẞE</b>"),
+        ("THE STRAßE CAT", "LE STRAẞE CHAT"),
+        ("好 DVD 好。", "good DVD good."),
+        ("the cat&#39;s caf&eacute; &amp; dog", "le chat's café &amp; chien"),
+        ("<a b='c&eacute;'>cat</a> &pi; dog", "<a b='c&eacute;'>chat</a> &pi; chien"),
+        ("<script>cat(); dog</script><p>cat</p>", "<script>cat(); dog</script><p>chat</p>"),
+        (r"The cat runs.\nThe dog\n", r"le chat court.\nle chien\n"),
         ("the <b>red</b> <i>cat</i> runs.", "le <i>chat</i> <b>rouge</b> court."),
         ("the <b>red <i>cat</i></b> runs.", "le <b><i>chat</i> rouge</b> court."),
         ("<b>the cat runs.</b> <i>The dog</i>.", "<b>le chat court.</b> <i>le chien</i>."),
@@ -122,6 +128,11 @@ def test_a_text_comes_out_whole(text, expected, drops):
 def test_a_stand_in_that_comes_out_twice_is_not_used(monkeypatch):
     monkeypatch.setitem(WORDS, "dog", "X")
     assert translated("the dog sees {name}") == "le X voit {name}"
+
+
+def test_an_entity_for_a_space_or_a_quote_does_not_join_sentences():
+    text = "The cat runs.&nbsp;&quot;The dog runs.&quot; The cat sees."
+    assert read(text) == ["The cat runs.", "The dog runs.", "The cat sees."]
 
 
 def read(text, engine=None, **handling):
