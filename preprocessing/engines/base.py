@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,4 +37,7 @@ def code_version() -> str:
     """Of the code that writes shards. A release's number would miss an edited checkout."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     source = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    return "source {} on Python {}.{}".format(source[:12], *sys.version_info)
+    libraries = (f"{name} {metadata.version(name)}" for name in ("tokenizers", "sentencex"))
+    return "source {} on Python {}.{}, {}, {}".format(
+        source[:12], *sys.version_info[:2], *libraries
+    )

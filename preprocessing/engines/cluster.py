@@ -11,7 +11,6 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ class ClusterEngine(Engine):
     """Dask decides where a task runs, and runs it elsewhere if its worker dies."""
 
     def __init__(self, address: str) -> None:
-        self._address, self._needs = address, _Needs(_installation())
+        self._address, self._needs = address, _Needs(code_version())
         self._client = _connect(address)
         threads = self._client.nthreads()
         if not threads:
@@ -150,17 +149,12 @@ def _result(answer: Any) -> Any:
     return answer
 
 
-def _installation() -> str:
-    libraries = (f"{name} {metadata.version(name)}" for name in ("tokenizers", "sentencex"))
-    return ", ".join([code_version(), *libraries])
-
-
 @lru_cache(4)
 def _check(needs: _Needs) -> None:
     worker = f"A Dask worker on {platform.node()}"
-    if _installation() != needs.version:
+    if code_version() != needs.version:
         raise EngineError(
-            f"{worker} has another version of heedful ({_installation()}) than this command "
+            f"{worker} has another version of heedful ({code_version()}) than this command "
             f"({needs.version}). {_SAME_INSTALLATION}"
         )
     for path in needs.paths:
