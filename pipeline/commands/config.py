@@ -17,7 +17,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from heedful.pipeline.commands.config_files import ConfigFiles, escaped
+from heedful.pipeline.commands.config_files import ConfigFiles, escaped, no_group
 from heedful.pipeline.commands.hydra_settings import UNUSED_FLAGS, changed_settings, refuse_unused
 from heedful.pipeline.commands.presets import unknown_preset
 from heedful.pipeline.schema import as_dict, checked
@@ -61,7 +61,7 @@ class CommandLine:
                 )
             else:
                 (self.hydra if re.match("~?hydra[./]", key) else self.values)[key] = value
-                self.signs[key] = signed.removesuffix(key) or "++" * key.startswith(_OPEN)
+                self.signs[key] = signed.removesuffix(key)
         self.hydra |= mode
         self.shown, self._above = flags.get("--cfg"), ""
         if self.shown not in (None, "job", "hydra", "all"):
@@ -169,8 +169,9 @@ class CommandLine:
 
     def _typed(self, without: Iterable[str]) -> dict[str, str]:
         """By key with its sign. A preset needs none, as the root file has a place for each."""
+        signs = self.signs | {key: "++" for key in self.values if key.startswith(_OPEN)}
         return {
-            ("" if key in GROUPS or "/" in key else self.signs.get(key, "")) + key: value
+            ("" if key in GROUPS or "/" in key else signs.get(key, "")) + key: value
             for key, value in (self.values | self.hydra).items()
             if key not in without
         }
@@ -192,6 +193,9 @@ class CommandLine:
                 keys = list(_keys(OmegaConf.to_container(known)))
                 alike = [key for key in keys if (key[:5] == "hydra") == (unknown[1][:5] == "hydra")]
                 raise self.unknown_key(unknown[1], alike) from error
+            for group in *GROUPS, "prepare":
+                if group in config and not OmegaConf.is_dict(config[group]):
+                    raise no_group(group, config[group])
             for key in literal:  # for other settings to refer to, as in ${out}
                 OmegaConf.update(config, key, escaped(self.values[key]), force_add=True)
         return config

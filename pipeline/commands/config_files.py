@@ -60,12 +60,19 @@ class ConfigFiles:
         config.hydra.runtime.cwd = str(Path.cwd())
         return config
 
-    def own_model(self) -> dict[str, Any]:
-        """The group `model` as the user's root file has it."""
-        loaded = self.name and self.loader.repository.load_config(self.name)
-        values = OmegaConf.to_container(loaded.config) if loaded else None
-        model = values.get("model") if isinstance(values, dict) else None
-        return model if isinstance(model, dict) else {}
+    def own_group(self, group: str) -> dict[str, Any]:
+        """As the user's root file has it."""
+        loaded = self.loader.repository.load_config(self.name) if self.name else None
+        values = OmegaConf.to_container(loaded.config) if loaded else {}
+        if not isinstance(values, dict):
+            raise InputError(f"{self.name}.yaml holds a list. Write each setting as KEY: VALUE.")
+        if not isinstance(own := values.get(group, {}), dict):
+            raise no_group(group, own)
+        return own
+
+    def root_starts_with(self, heading: str) -> bool:
+        files = (folder / f"{self.name}.yaml" for folder in (self.path, self.dir) if folder)
+        return any(x.is_file() and x.read_bytes().startswith(heading.encode()) for x in files)
 
     def _load(self, overrides: Sequence[str], bare: bool) -> DictConfig:
         with as_hydra_1_3():
@@ -95,6 +102,7 @@ class ConfigFiles:
                 f"--config-name: there is no {name}.yaml in {folders or 'heedful'}. Give the "
                 "file's folder as --config-path."
             )
+        self.own_group("hydra")  # Hydra takes it to be one
         with suppress(HydraException):  # as when it overrides a preset that only ours chooses
             listed = self.loader.compute_defaults_list(name, [], RunMode.MULTIRUN)
             if "task" in listed.overrides.known_choices:
@@ -122,6 +130,17 @@ def as_hydra_1_3() -> Iterator[None]:
         yield
     finally:
         base.version_base = theirs
+
+
+def no_group(group: str, value: object) -> InputError:
+    if isinstance(value, str) and (CONF / group).is_dir() and group != "hydra":
+        return InputError(
+            f"In a YAML file, choose {group}={value} under `defaults:`, as "
+            f"`- override /{group}: {value}`."
+        )
+    return InputError(
+        f"In a YAML file, `{group}:` needs settings under it. Add some, or remove it."
+    )
 
 
 def escaped(text: str) -> str:

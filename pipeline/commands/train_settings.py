@@ -7,7 +7,7 @@ from hydra.types import RunMode
 from heedful.pipeline.commands.config import CommandLine, resolved
 from heedful.pipeline.commands.presets import read_preset, read_task
 from heedful.pipeline.commands.usage import presets
-from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -31,12 +31,8 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
     task = prepared.task
     composed = line.compose(f"task={task}", literal=literal, without=["task"])
     config = resolved(composed)
-    for group in "task", "model", "optimizer", "schedule", "trainer":
-        if isinstance(name := config.get(group), str):
-            raise InputError(
-                f"In a YAML file, choose {group}={name} under `defaults:`, as "
-                f"`- override /{group}: {name}`."
-            )
+    if "overwrite" not in line.keys and line.files.root_starts_with(CONFIG_HEADING):
+        config["overwrite"] = False  # that was for the run before the one that this file describes
     fits = config.pop("prepare")["_target_"] == read_task(task)["prepare"]["_target_"]
     if not fits or line.values.get("task", task) != task:
         key = "task" if fits else "experiment"
@@ -45,7 +41,7 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
     untyped = [key for key in _LENGTHS if f"trainer.{key}" not in line.keys]
     if len(untyped) < len(_LENGTHS) or ("minutes" in line.keys and config["minutes"]):
         config["trainer"] |= dict.fromkeys(untyped)  # a typed length replaces an experiment's
-    own = line.files.own_model()
+    own = line.files.own_group("model")
     preset = composed.hydra.runtime.choices.get("model")
     if "network" in own and "model" not in line.keys and own["network"] != _network(preset):
         # A whole model, as in a run's config.yaml, which the preset's other keys would not fit.

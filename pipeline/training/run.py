@@ -39,11 +39,11 @@ from heedful.pipeline.training.new_model import architecture_for, has_new_parts,
 from heedful.pipeline.training.optimizers import LearningRateSchedule, build_optimizer
 from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
-from heedful.pipeline.training.run_folder import CONFIG_HEADING, RunFolder, flattened
+from heedful.pipeline.training.run_folder import RunFolder, flattened
 from heedful.pipeline.training.run_report import report
 from heedful.pipeline.training.samples import SampleLog
 from heedful.pipeline.training.scoring import InitScores, MixScores, require_score
-from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
 from heedful.pipeline.training.sharding import recompute_activations
 from heedful.pipeline.training.time_budget import FIRST_TIMED, MOST_TRIAL_STEPS, Pace, Trial
 from heedful.pipeline.training.trainer import build_trainer, explaining_failures, quiet_lightning

@@ -14,7 +14,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.schema import as_dict, checked, defaults
 from heedful.pipeline.tasks.base import TaskConfig
 from heedful.pipeline.training.checkpoints import read_checkpoint
-from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import (
     blocked_folder,
@@ -30,7 +30,6 @@ _MAY_CHANGE = (
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy"),
     *("trainer.activation_checkpointing", "task._target_", "compile", "cuda_graphs"),
 )
-CONFIG_HEADING = "# The settings of this heedful run"  # tells our config.yaml from a user's
 _BOARD_FILES = ("events.out.tfevents.*", "hparams.yaml")
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."
 

@@ -13,6 +13,7 @@ from heedful.preprocessing.errors import InputError
 
 Shuffle = Literal["records", "runs"]
 
+CONFIG_HEADING = "# The settings of this heedful run"  # tells our config.yaml from a user's
 _OURS_FOR_LIGHTNINGS = {
     "accumulate_grad_batches": "micro_batch_tokens",
     "val_check_interval": "validate_every",
@@ -116,7 +117,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in [*self.mix, *self.share]:
-            if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)):
+            if not isinstance(name, str):
+                raise InputError(f"In a YAML file, put the name in mix.{name} in quotes.")
+            if not re.fullmatch(r"[\w-]+", name):
                 raise InputError(f"The name in mix.{name} may have letters, digits, _ and - only.")
             if not (self.mix.get(name) and name in self.share):
                 raise InputError(f"Give both mix.{name}=DIR and share.{name}=X, such as 0.3.")

@@ -66,6 +66,29 @@ def test_a_runs_own_config_trains_it_again(heedful, trained, tmp_path):
     assert again["model"] == first["model"] and again["optimizer"] == first["optimizer"]
 
 
+def test_a_runs_own_config_does_not_repeat_its_overwrite(shown, folder, trained):
+    text = (trained("gru") / "config.yaml").read_text().replace("write: false", "write: true")
+    conf = folder(config=text, mine=text.partition("\n")[2])
+    assert not shown("-cp", conf, "-cn", "config")["overwrite"]
+    assert shown("-cp", conf, "-cn", "config", "overwrite=true")["overwrite"]
+    assert shown("-cp", conf, "-cn", "mine")["overwrite"]
+
+
+@pytest.mark.parametrize(
+    ("verb", "text", "message"),
+    [
+        ("train", "prepare:", "`prepare:` needs settings"),
+        ("train", "hydra:", "`hydra:` needs settings"),
+        ("train", "- seed", "mine.yaml holds a list"),
+        ("prepare", "prepare: a.txt", "`prepare:` needs settings"),
+        ("prepare", "task: translation", "override /task: translation"),
+    ],
+)
+def test_a_file_of_the_wrong_shape_gets_a_message(heedful, folder, pair_data, verb, text, message):
+    flags = "-cp", folder(mine=text), "-cn", "mine"
+    assert message in heedful.refuses(verb, *flags, f"data={pair_data}", "out=run")
+
+
 def test_two_plus_signs_change_nothing(shown, pair_data):
     typed = f"data={pair_data}", "out=a,b", "experiment=multi30k_transformer"
     typed += "trainer.max_steps=7", "init=x", "model.heads=2", "optimizer=sgd"

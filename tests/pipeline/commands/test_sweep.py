@@ -42,6 +42,11 @@ def test_each_run_gets_a_folder_and_a_line_and_a_failure_stops_no_other(heedful,
     assert done.err.count("failed with status 2") == 2
 
 
+def test_a_swept_share_names_its_folders_as_it_was_typed(heedful, sweep, instance_data):
+    heedful(*sweep("bert", f"mix.a={instance_data}", "share.a=0.2,0.5", "-m"))
+    assert [each.name for each in sorted(Path("all").glob("*=*"))] == ["share.a=0.2", "share.a=0.5"]
+
+
 def test_the_table_groups_runs_that_differ_in_the_seed_alone():
     def run(seed, lr, bleu):
         return Result((f"seed={seed}", f"+lr={lr}"), 0, {"bleu": bleu, "steps": 9, "name": "x"})
