@@ -16,22 +16,21 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from torch.optim import Optimizer
 
-from heedful.pipeline.interchange.folder import load_model, load_on_device
+from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.own import with_target_imported
 from heedful.pipeline.ops.hardware import allowing_tf32
 from heedful.pipeline.ops.threads import sharing_cores
-from heedful.pipeline.reports.course import Course
 from heedful.pipeline.reports.page import is_page
 from heedful.pipeline.schema import as_dict, checked
 from heedful.pipeline.tasks.base import Fitting, Task, TaskConfig
 from heedful.pipeline.training.accumulation import Accumulation
 from heedful.pipeline.training.averaging import WeightAveraging
 from heedful.pipeline.training.best_model import BestModel
-from heedful.pipeline.training.checkpoints import Checkpointing, read_checkpoint
+from heedful.pipeline.training.checkpoints import Checkpointing
 from heedful.pipeline.training.compiling import Compiling, compiles, compiles_statically
-from heedful.pipeline.training.curves import draw_curves
 from heedful.pipeline.training.data import RunData
+from heedful.pipeline.training.finishing import evaluations_of, finish
 from heedful.pipeline.training.freezing import freeze
 from heedful.pipeline.training.metrics_log import MetricsLog
 from heedful.pipeline.training.mixing import open_mix, require_positions
@@ -40,7 +39,6 @@ from heedful.pipeline.training.optimizers import LearningRateSchedule, build_opt
 from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
 from heedful.pipeline.training.run_folder import RunFolder, flattened
-from heedful.pipeline.training.run_report import report
 from heedful.pipeline.training.samples import SampleLog
 from heedful.pipeline.training.scoring import InitScores, MixScores, require_score
 from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
@@ -324,43 +322,20 @@ class Run:
             log.info(f"Going on from step {self.earlier['global_step']:,}.")
 
     def _finish(self, device: torch.device, defaults: dict[str, Any]) -> None:
-        """Score the saved model as `evaluate` would. All else comes from the checkpoint."""
-        checkpoint = read_checkpoint(self.folder.checkpoint, lazily=True)
-        states = checkpoint["callbacks"]
-        rows = states[MetricsLog.state_key]["rows"]
-        scores: dict[str, Any] = {}
-        valid, mixed, evaluation = self.data.valid, self.data.mixed_valid, None
-        if valid is not None or mixed:
-            task = type(self.task)(load_on_device(self.folder.model, device))
-            if valid is not None:
-                evaluation = task.evaluate_split(self.prepared, valid.split)
-                scores |= evaluation.scores
-            for name, folder, _ in (each for each in self.mix if each.name in mixed):
-                its_scores = task.evaluate_split(folder, mixed[name].split).scores
-                scores.setdefault("mix", {})[name] = its_scores
-        if InitScores.state_key in states:
-            scores["init"] = states[InitScores.state_key]
-        metrics = scores | {
-            "train_loss": rows[-1]["train_loss"],
-            "steps": checkpoint["global_step"],
-            "best_step": states[BestModel.state_key]["best_step"],
-            "train_seconds": rows[-1]["seconds"],
-            "tokens_per_second": rows[-1]["tokens_per_second"],
-        }
-        if not self.folder.metrics_json.is_file():  # else only the report is missing
-            draw_curves(rows, self.monitor, self.folder.curves)
-            write_text(self.folder.metrics_json, json.dumps(metrics, indent=2) + "\n")
         given = flattened(as_dict(self.settings))
-        course = Course(
-            metrics=metrics,
-            rows=rows,
+        validated = {"": self.prepared} if self.data.valid is not None else {}
+        validated |= {
+            each.name: each.folder for each in self.mix if each.name in self.data.mixed_valid
+        }
+        finish(
+            self.folder,
+            evaluations_of(self.folder, self.task_type, validated, device),
+            title=self.settings.out,
             monitor=self.monitor,
-            samples=states.get(SampleLog.state_key, {}).get("steps", {}),
             given={key: value for key, value in given.items() if key not in self.unread},
             resolved=flattened(self._resolved),
             defaults=flattened(defaults),
         )
-        report(self.settings.out, course, evaluation, self.folder.report)
 
 
 def _task_config(given: Settings, task: type[Task]) -> TaskConfig:

@@ -172,7 +172,8 @@ def test_the_page_costs_no_model_and_replaces_no_file_of_the_user(
     command = "train", f"data={task_data('classification')}", f"out={tmp_path}"
     command += (*heedful.small("bert"), "trainer.max_steps=1")
     with monkeypatch.context() as patch:
-        patch.setattr("heedful.pipeline.training.run_report.render_page", lambda *_: 1 / 0)
+        for drawing in "render_page", "draw_curves":
+            patch.setattr(f"heedful.pipeline.training.finishing.{drawing}", lambda *_: 1 / 0)
         status, scores, err = heedful.attempt(*command)
     assert status == 0 and "The model is saved" in err and not (tmp_path / "report.html").exists()
     assert heedful(*command) == scores and (tmp_path / "report.html").exists()
