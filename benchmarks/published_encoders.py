@@ -130,7 +130,7 @@ def answered(name: str, file: Path) -> tuple[list[str], Any]:
 
     Answerer.candidates = noting
     try:
-        scores = SquadTask(model).evaluate(None, {"input": str(file)})
+        scores = SquadTask(model).evaluate(None, {"input": str(file)}).scores
     finally:
         Answerer.candidates = candidates
     return answers, scores

@@ -14,6 +14,7 @@ from heedful.pipeline.inference.references import validation_name
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead, PretrainingHeadConfig
+from heedful.pipeline.networks.modernbert import ModernBertConfig
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.cross_entropy import label_scores, linear_cross_entropy
 from heedful.pipeline.ops.encoder_input import EncoderInput
@@ -116,11 +117,15 @@ class PretrainingTask(Task):
     ) -> Suggestion:
         root = float(data.train.lengths.sum(dtype=np.int64)) ** 0.5
         narrowness = min(1, 128 / architecture.config.width)
+        # ModernBERT has more targets in a batch, and its pre-norm bears a higher rate.
+        in_roots, lr = (
+            (1, 0.005) if isinstance(architecture.config, ModernBertConfig) else (2, 0.003)
+        )
         return Suggestion(
-            batch_tokens=power_of_two(2 * root, 1_024, 131_072),
+            batch_tokens=power_of_two(in_roots * root, 1_024, 131_072),
             epochs=3 if pretrained else round(np.clip(20_000 / root, 3, 40)),
             dropout=0.1 if pretrained or (epochs or 0) > 20 else 0.0,
-            lr=3e-4 * narrowness if pretrained else 0.003 * narrowness**1.25,
+            lr=3e-4 * narrowness if pretrained else lr * narrowness**1.25,
             weight_decay=0.01,
         )
 
