@@ -1,9 +1,7 @@
 """What the machine is fast at, and the settings of the process that speed depends on."""
 
-import ctypes
 import logging
 import os
-import platform
 import re
 import sys
 from collections.abc import Iterator
@@ -15,20 +13,16 @@ import torch
 
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.allocator import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
 HALVES: dict[object, torch.dtype] = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def tune_process() -> None:
     """Settings for a whole process, so the commands apply them and no import does."""
-    if platform.libc_ver()[0] == "glibc":
-        # By default malloc returns large tensors to the system, and faults them in at every step.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(_M_MMAP_THRESHOLD, 2**30)
+    keep_freed_memory(largest=2**30, in_all=2**31 - 1)
     # The recurrent networks meet a few thousand shapes in bf16, and each needs a compiled kernel.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
     torch.set_flush_denormal(True)  # a CPU is many times slower on them, and softmax makes plenty

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from heedful.preprocessing.engines.base import Engine, EngineError, R, T, code_version
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.allocator import keep_freed_memory
 from heedful.preprocessing.utils.log_levels import at_log_level
 
 log = logging.getLogger(__name__)
@@ -135,12 +136,19 @@ class _Call:
 
 def _run(needs: _Needs, call: bytes) -> Any:
     """On a worker. A user's mistake is a result, or Dask would log it with a traceback."""
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    _tune_worker()
     try:
         _check(needs)
         return pickle.loads(call)()
     except (InputError, OSError) as error:
         return error
+
+
+@cache
+def _tune_worker() -> None:
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    # Dask sets a threshold, which stops malloc from raising its own to these.
+    keep_freed_memory(largest=2**25, in_all=2**26)
 
 
 def _result(answer: Any) -> Any:
