@@ -35,9 +35,6 @@ class ModernBertConfig(BertConfig):
     def pools_by_mean(self) -> bool:
         return self.pooling == "mean"
 
-    def is_global(self, layer: int) -> bool:
-        return layer % self.global_every == 0
-
 
 class Rotation(NamedTuple):
     """Su et al. (2021): at position p, channels i and i + d / 2 turn by p / theta^(2i / d)."""
@@ -109,10 +106,11 @@ class ModernBlock(nn.Module):
 
     def __init__(self, config: ModernBertConfig, layer: int) -> None:
         super().__init__()
-        self.is_global = config.is_global(layer)
+        is_global = layer % config.global_every == 0
+        self.theta = config.global_theta if is_global else config.local_theta
         # The embeddings have just been normalised.
         self.attention_norm = config.norm() if layer else nn.Identity()
-        self.attention = RotaryAttention(config, self.is_global)
+        self.attention = RotaryAttention(config, is_global)
         self.dropout = Dropout(config.dropout)
         self.feed_forward_norm = config.norm()
         self.feed_forward = GatedFeedForward(config)
@@ -142,6 +140,7 @@ class ModernBert(Encoder):
         blocks = [ModernBlock(config, layer) for layer in range(config.layers)]
         self.blocks = nn.ModuleList(blocks)
         self.final_norm = config.norm()
+        self._thetas = sorted({block.theta for block in blocks})
         init_as_published(self)
         with torch.no_grad():
             for block in blocks:  # so that their sum starts as large as one would be
@@ -152,14 +151,12 @@ class ModernBert(Encoder):
 
     def forward(self, inputs: EncoderInput) -> Tensor:
         tokens, _, positions, layout, _, rows = inputs
-        rotations = {
-            is_global: Rotation.of(positions, self._head_width, self._theta(is_global))
-            for is_global in (False, True)
-        }
+        rotations = {each: Rotation.of(positions, self._head_width, each) for each in self._thetas}
         x = self.norm(self.words(tokens))
         for layer, block in enumerate(self.blocks):
+            assert isinstance(block, ModernBlock)
             wanted = rows if layer == self.config.layers - 1 else None
-            x = block(x, rotations[self.config.is_global(layer)], layout, wanted)
+            x = block(x, rotations[block.theta], layout, wanted)
         final: Tensor = self.final_norm(x)
         return final if rows is None else final.index_select(0, rows.order)
 
@@ -167,12 +164,9 @@ class ModernBert(Encoder):
     def _head_width(self) -> int:
         return self.config.width // self.config.heads
 
-    def _theta(self, is_global: bool) -> float:
-        return self.config.global_theta if is_global else self.config.local_theta
-
     def _look_at_neighbours(self, blocks: list[ModernBlock]) -> None:
         """Channel 0 starts the same in every word, and so serves as a bias."""
         self.words.weight[:, 0] = LOCAL_CHANNEL * INIT_STD
         for block in blocks:
-            turns = frequencies(self._head_width, self._theta(block.is_global))
+            turns = frequencies(self._head_width, block.theta)
             init_rotary_locally(block.attention.project.weight[:, 0], turns, self.config.heads)

@@ -254,7 +254,7 @@ class Task(LightningModule, ABC):
         in_order = [pooled[index] for index in sorted(pooled)]
         self.calibrate(in_order)
         metrics, self.samples = self.metrics(in_order), self.samples_of(in_order)
-        self.scores = {key: value for key, value in metrics.items() if isinstance(value, float)}
+        self.scores = numbers_among(metrics)
         named = {f"valid_{key}": value for key, value in self.scores.items()}
         self.log_dict(named, logger=self._logs_metrics, sync_dist=True)  # for callbacks to monitor
 
@@ -268,6 +268,11 @@ class Task(LightningModule, ABC):
     @property
     def _logs_metrics(self) -> bool:
         return self.fitting is not None and self.fitting.logs_metrics
+
+
+def numbers_among(scores: Scores) -> dict[str, float]:
+    """The scores that can be logged and monitored."""
+    return {key: value for key, value in scores.items() if isinstance(value, float)}
 
 
 def eval_batches(lengths: Ints) -> list[Ints]:

@@ -143,8 +143,7 @@ class PretrainingTask(Task):
         if head.bert.config.start == "local":
             records = np.arange(0, len(data.train), -(-len(data.train) // COUNTED_RECORDS))
             masker = Masker.of(data)
-            tokens, _, targets, labels = masker.stored(data.train, records)
-            tokens[targets] = labels
+            tokens, _ = masker.unmasked(data.train, records)
             words = tokens[masker.is_ordinary[tokens]]
             logs = np.log(np.bincount(words, minlength=len(head.word_bias)) + 0.5)
             head.word_bias.copy_(torch.from_numpy(logs - logs.mean()))

@@ -13,7 +13,7 @@ from heedful.pipeline.ops.hardware import evaluating
 from heedful.pipeline.ops.packed import Ints, to_device
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.pipeline.schema import Precision
-from heedful.pipeline.tasks.base import Examples, Scores, Task, eval_batches
+from heedful.pipeline.tasks.base import Examples, Scores, Task, eval_batches, numbers_among
 from heedful.pipeline.training.best_model import BestModel
 from heedful.pipeline.training.data import RunData
 from heedful.preprocessing.errors import InputError
@@ -43,7 +43,7 @@ def require_score(task: Task, valid: Examples, name: str) -> None:
     """A few records show which scores the task gives for this data."""
     for count in _PROBES:
         results = results_of(task, valid, spread_over(valid, count), FINAL, final=False)
-        if name in (names := _numbers(task.metrics(results))):
+        if name in (names := numbers_among(task.metrics(results))):
             return
     raise InputError(f"monitor={name} is no score of this data. Choose from: {', '.join(names)}.")
 
@@ -58,7 +58,7 @@ class MixScores(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for name, valid in self.data.mixed_valid.items():
             results = _pooled(trainer, self.task, valid, self.precision, final=False)
-            scores = _numbers(self.task.metrics(results))
+            scores = numbers_among(self.task.metrics(results))
             self._scores |= {f"mix.{name}.{key}": value for key, value in scores.items()}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -94,9 +94,9 @@ class InitScores(Callback):
         self.scores = scores_of(valid, final=True)
         if mixed := self.data.mixed_valid.items():
             self.scores["mix"] = {name: scores_of(each, final=True) for name, each in mixed}
-        shown = _numbers(self.scores)
+        shown = numbers_among(self.scores)
         if self.best is not None:
-            shown = _numbers(scores_of(valid, final=False))
+            shown = numbers_among(scores_of(valid, final=False))
             self.best.start_from(shown)
         log.info(f"Step 0: validation {', '.join(f'{k} {v:.2f}' for k, v in shown.items())}")
 
@@ -118,10 +118,6 @@ def _pooled(
         with torch.inference_mode(False):
             torch.distributed.all_gather_object(of_ranks, of_ranks[0])
     return [result for n in range(len(batches)) for result in of_ranks[n % ranks][n // ranks]]
-
-
-def _numbers(scores: Scores) -> dict[str, float]:
-    return {key: value for key, value in scores.items() if isinstance(value, float)}
 
 
 @contextmanager

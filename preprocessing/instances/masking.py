@@ -69,10 +69,15 @@ class Masker:
             tokens, lengths, positions + np.repeat(offsets_of(lengths)[:-1], counts), labels
         )
 
-    def draw(self, split: Split, indices: np.ndarray, *, seed: int, epoch: int) -> Masked:
-        """Fresh masks. Epoch 0 with the folder's own seed gives the stored ones."""
+    def unmasked(self, split: Split, indices: np.ndarray) -> tuple[Array, Array]:
+        """The tokens as they were before `prepare` masked them, and the records' lengths."""
         tokens, lengths, positions, labels = self.stored(split, indices)
         tokens[positions] = labels
+        return tokens, lengths
+
+    def draw(self, split: Split, indices: np.ndarray, *, seed: int, epoch: int) -> Masked:
+        """Fresh masks. Epoch 0 with the folder's own seed gives the stored ones."""
+        tokens, lengths = self.unmasked(split, indices)
         word_starts = split.ragged("word_starts", indices)[0] if self.whole_word else None
         return self.mask(tokens, lengths, word_starts, indices, seed=seed, epoch=epoch)
 

@@ -145,7 +145,7 @@ class Vocabulary:
         """The ids that each word has within a text."""
         return self.encode(list(map(self.after_a_space, words)) if self.spaces_words else words)
 
-    @property
+    @cached_property
     def spaces_words(self) -> bool:
         return self.is_byte_level and (self.is_roberta or modernbert.spaces_words(self.tokenizer))
 
