@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.cells import cell_text, printed_value
 from heedful.preprocessing.readers.files import find_files, place
@@ -54,11 +53,6 @@ def read_spanned(
         has_tasks = chosen.get("spans") == "annotations" and chosen["text"].startswith("data.")
         for line, (cell, value) in rows:
             written = cell_text(cell, "the text", file, line)
-            if len(written) > MAX_SENTENCE_CHARACTERS:
-                raise InputError(
-                    f"{place(file, line)}: the text is longer than the limit of "
-                    f"{MAX_SENTENCE_CHARACTERS:,} characters. Divide it among several rows."
-                )
             items = _items(value, file, line, account)
             if has_tasks:
                 done = [each for each in items if _is_annotation(each)]

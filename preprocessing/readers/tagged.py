@@ -77,7 +77,11 @@ def _word_by_word(selection: Selection) -> Iterator[TaggedSentence]:
         _add_word(sentence, cells["word_column"], cells.get("tag_column"), line)
         characters += len(cells["word_column"]) + 1
         if characters > MAX_SENTENCE_CHARACTERS:
-            raise _too_long(sentence, "Part sentences by blank lines, or with sentence_column=.")
+            raise InputError(
+                f"{place(file, sentence.line)}: the sentence that starts here is longer than the "
+                f"limit of {MAX_SENTENCE_CHARACTERS:,} characters. Part sentences by blank lines, "
+                "or with sentence_column=."
+            )
 
 
 def _row_by_row(selection: Selection) -> Iterator[TaggedSentence]:
@@ -99,8 +103,6 @@ def _row_by_row(selection: Selection) -> Iterator[TaggedSentence]:
         sentence = TaggedSentence([], [], file, [] if words else [line], kept)
         for word, tag in zip_longest(words, tags):
             _add_word(sentence, word, tag, line)
-        if sum(map(len, words)) + len(words) > MAX_SENTENCE_CHARACTERS:
-            raise _too_long(sentence, "Divide it among several rows.")
         yield sentence
 
 
@@ -111,13 +113,6 @@ def _add_word(sentence: TaggedSentence, word: str, tag: str | None, line: int) -
         sentence.tags.append(tag.strip())
     sentence.words.append(word)
     sentence.lines.append(line)
-
-
-def _too_long(sentence: TaggedSentence, advice: str) -> InputError:
-    return InputError(
-        f"{place(sentence.file, sentence.line)}: the sentence that starts here is longer than the "
-        f"limit of {MAX_SENTENCE_CHARACTERS:,} characters. {advice}"
-    )
 
 
 def _spaced_like_tags(words: Any, tags: Any = None, *_: Any) -> list[str]:

@@ -1,9 +1,11 @@
+import json
 from random import Random
 
 import pytest
 
 from heedful.preprocessing.stages.classification import ClassificationStage
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
+from heedful.preprocessing.stages.tagging import TaggingStage
 from heedful.preprocessing.tokenization.importing import import_vocabulary
 from heedful.preprocessing.tokenization.windows import encode_starts
 
@@ -42,3 +44,18 @@ def test_a_long_text_is_cut_and_counted(stage, entries, write, prepared, records
     assert records(folder)[0]["tokens"] == ["[CLS]", "b", "a", "a", "a", "[SEP]"]
     assert folder.report["changed"] == {"records_cut_to_max_length": 1}
     assert len(records(folder, "valid")[0]["texts"][0]) == 100_000
+
+
+@pytest.mark.parametrize("as_spans", [True, False])
+def test_a_long_text_to_tag_keeps_every_word(as_spans, entries, write, prepared):
+    words = ["ab" * 5] * 10_000 + ["b"]
+    text = " ".join(words)
+    row = {"text": text, "spans": [[len(text) - 1, len(text), "X"]]}
+    if not as_spans:
+        row = {"word_column": words, "tag_column": ["O"] * 10_000 + ["B-X"]}
+    path = write("a.jsonl", (json.dumps(row) + "\n") * 2)
+    columns = {key: key for key in row}
+    folder = prepared(TaggingStage, input=path, valid_size=0, vocabulary=entries, **columns)
+    windows = folder.train.values("tags", range(len(folder.train)))
+    tags = [folder.info["labels"][number] for window in windows for number in window]
+    assert tags[:10_001] == ["O"] * 10_000 + ["B-X"]
