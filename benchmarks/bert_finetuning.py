@@ -8,6 +8,9 @@ train on the whole training file, keep their last model and are scored once on t
 neither chooses a model by it. Both train in the same precision, with the same malloc settings. Time
 is the CPU time of this process from raw files to a trained model, or with a GPU the time on the
 wall clock. Prints a JSON object for each run. The peer needs transformers and accelerate.
+
+The peer has the batch and the epochs of transformers' examples, or with --same-settings ours.
+--shrink times a family on a small model: that of --model at BERT-Mini's size, with random weights.
 """
 
 import argparse
@@ -25,7 +28,9 @@ import torch
 import heedful.pipeline.training.run
 from heedful.pipeline.commands.main import main as heedful
 from heedful.pipeline.commands.presets import task_class
+from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.ops.hardware import default_device, has_fast_bf16, tune_process
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
 class DataSet(NamedTuple):
@@ -76,10 +81,7 @@ def command(*arguments: object) -> str:
     return output.getvalue()
 
 
-def ours(
-    options: argparse.Namespace, data: DataSet, seed: int, work: Path, *start: str
-) -> dict[str, Any]:
-    began = clock()
+def prepare(options: argparse.Namespace, data: DataSet, work: Path) -> None:
     command(
         *(
             "prepare",
@@ -90,8 +92,16 @@ def ours(
         *(f"{key}={column}" for key, column in data.columns.items()),
         *(f"vocabulary={options.model}", f"out={work / 'data'}"),
     )
+
+
+def ours(
+    options: argparse.Namespace, data: DataSet, seed: int, work: Path, *start: str
+) -> dict[str, Any]:
+    began = clock()
+    prepare(options, data, work)
+    length = [f"trainer.max_epochs={options.epochs}"] * bool(options.epochs)
     run = f"data={work / 'data'}", f"out={work / 'run'}", f"seed={seed}", "trainer.devices=1"
-    command("train", *run, *(start or [f"init={options.model}"]), *options.set)
+    command("train", *run, *(start or [f"init={options.model}"]), *length, *options.set)
     seconds = clock() - began
     scores = command("evaluate", f"checkpoint={work / 'run'}", f"input={options.data / data.test}")
     return {**json.loads(scores), "seconds": seconds}
@@ -101,23 +111,42 @@ def untrained(options: argparse.Namespace, data: DataSet, seed: int, work: Path)
     return ours(options, data, seed, work, f"model={options.preset}")
 
 
-def our_lr(options: argparse.Namespace, data: DataSet) -> float:
-    """The peer's recipes were made for BERT-base, and their learning rates starve a small model."""
-    from transformers import AutoConfig
-
-    width = AutoConfig.from_pretrained(options.model).hidden_size
-    return task_class("task", data.task).fine_tuning_lr(width)
+def our_recipe(options: argparse.Namespace, data: DataSet, work: Path) -> tuple[float, int, float]:
+    """Our default learning rate, records in a step and epochs."""
+    prepare(options, data, work)
+    prepared, start = PreparedFolder.open(work / "data"), load_model(options.model).architecture
+    chosen = task_class("task", prepared.task).suggest(prepared, start, True, None)
+    return chosen.lr, round(chosen.batch_tokens / prepared.train.lengths.mean()), chosen.epochs
 
 
 def peer(options: argparse.Namespace, data: DataSet, seed: int, work: Path) -> dict[str, Any]:
     from bert_peer import PEERS
 
+    # The rates of its examples were made for BERT-base, and starve a small model.
+    lr, records, epochs = our_recipe(options, data, work)
+    if not options.same_settings:
+        records, epochs = PEERS[data.task].recipe
+    bf16 = has_fast_bf16(default_device().type) and not options.peer_fp32
     began = clock()
     trained = PEERS[data.task](options.model, options.data / data.train, data.columns)
-    bf16 = has_fast_bf16(default_device().type) and not options.peer_fp32
-    trained.train(work, seed, options.peer_lr or our_lr(options, data), bf16)
+    trained.train(work, seed, options.peer_lr or lr, records, options.epochs or epochs, bf16)
     seconds = clock() - began
     return {**trained.score(options.data / data.test), "seconds": seconds}
+
+
+def shrink(name: str, folder: str) -> None:
+    from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+    config = AutoConfig.from_pretrained(name)
+    config.update({"num_hidden_layers": 4, "hidden_size": 256, "num_attention_heads": 4})
+    if config.model_type == "modernbert":
+        config.update({"intermediate_size": 384, "layer_types": config.layer_types[:4]})
+    else:
+        config.update(
+            {"hidden_dim" if config.model_type == "distilbert" else "intermediate_size": 1_024}
+        )
+    AutoModel.from_config(config).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(name).save_pretrained(folder)
 
 
 SIDES = {"heedful": ours, "transformers": peer, "untrained": untrained}
@@ -137,8 +166,19 @@ def main() -> None:
     parser.add_argument("--peer-lr", type=float, help="in place of our default learning rate")
     parser.add_argument("--peer-fp32", action="store_true", help="even where we train in bf16")
     parser.add_argument("--set", nargs="+", default=[], help="further settings of heedful train")
+    parser.add_argument("--same-settings", action="store_true", help="our batch and epochs")
+    parser.add_argument("--epochs", type=float, help="of both sides")
+    parser.add_argument("--shrink", action="store_true")
     options = parser.parse_args()
     tune_process()
+    with tempfile.TemporaryDirectory() as small:
+        if options.shrink:
+            shrink(options.model, small)
+            options.model = small
+        compare(options)
+
+
+def compare(options: argparse.Namespace) -> None:
     for name in options.sets:
         for seed in range(options.first_seed, options.seeds):
             for side in options.sides:

@@ -22,7 +22,7 @@ Features = list[dict[str, Any]]
 
 
 class Peer(ABC):
-    recipe: ClassVar[tuple[float, int, int]]  # rate, batch size and epochs
+    recipe: ClassVar[tuple[int, int]]  # the batch size and the epochs of its examples
     collator: ClassVar[Any] = transformers.DataCollatorWithPadding
 
     def __init__(self, name: str, train: Path, columns: dict[str, str]) -> None:
@@ -36,14 +36,16 @@ class Peer(ABC):
     @abstractmethod
     def score(self, file: Path) -> dict[str, float]: ...
 
-    def train(self, work: Path, seed: int, rate: float | None, bf16: bool) -> None:
+    def train(
+        self, work: Path, seed: int, rate: float, records: int, epochs: float, bf16: bool
+    ) -> None:
         transformers.set_seed(seed)
         self.network, features = self.start()
         arguments = transformers.TrainingArguments(
             work,
-            learning_rate=rate or self.recipe[0],
-            per_device_train_batch_size=self.recipe[1],
-            num_train_epochs=self.recipe[2],
+            learning_rate=rate,
+            per_device_train_batch_size=records,
+            num_train_epochs=epochs,
             seed=seed,
             bf16=bf16,
             use_cpu=not torch.cuda.is_available(),
@@ -72,7 +74,7 @@ class Peer(ABC):
 
 
 class Classification(Peer):
-    recipe = (2e-5, 32, 3)
+    recipe = (32, 3)
 
     def start(self) -> tuple[Any, Features]:
         features = self.encode(self.train_file)
@@ -101,7 +103,7 @@ class Classification(Peer):
 
 
 class Tagging(Peer):
-    recipe = (5e-5, 8, 3)
+    recipe = (8, 3)
     collator = transformers.DataCollatorForTokenClassification
 
     def start(self) -> tuple[Any, Features]:
@@ -136,7 +138,7 @@ class Tagging(Peer):
 
 
 class Squad(Peer):
-    recipe = (3e-5, 12, 2)
+    recipe = (12, 2)
 
     def start(self) -> tuple[Any, Features]:
         questions, encoded = self.encode(self.train_file)
