@@ -168,7 +168,7 @@ class Task(LightningModule, ABC):
 
     @classmethod
     def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
-        """Set the first weights that follow the data, in a model with no `init=`."""
+        """Set the first weights that follow the data. Those of `init=` then replace them."""
 
     def calibrate(self, results: list[Any]) -> None:
         """Set what the model takes from validation data, before that is scored in training."""

@@ -22,7 +22,10 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.progress import track
 
-RECORDS_IN_A_STEP = 32
+EPOCHS = 3
+RECORDS_IN_A_STEP = (16, 32)  # the range of the BERT paper
+WANTED_STEPS = 500  # with fewer, fine-tuning ends before it has converged
+STEPS_OF_A_LONG_EPOCH = 1_000  # a pretrained model needs only two of those, as on SQuAD
 FEWEST_STEPS = 250  # a new head needs about so many, however small the data
 WIDTHS = (128, 768, 1_024)  # of BERT-Tiny, BERT-base and BERT-large
 _SCORED_AT_ONCE = 512
@@ -48,11 +51,7 @@ class LabelledTask(Task):
 
     stage: ClassVar[type[LabelledStage]]
     examples_type: ClassVar[type[LabelledExamples]]
-    learning_rates: ClassVar[tuple[float, ...]] = (
-        5e-4,
-        5e-5,
-        3e-5,
-    )  # for fine-tuning, at those WIDTHS
+    learning_rates: ClassVar[tuple[float, ...]] = (5e-4, 5e-5, 3e-5)  # at those WIDTHS
 
     @classmethod
     def suggest(
@@ -63,12 +62,14 @@ class LabelledTask(Task):
         epochs: float | None,
     ) -> Suggestion:
         tokens = int(data.train.lengths.sum(dtype=np.int64))
-        in_a_step = min(RECORDS_IN_A_STEP * tokens / len(data.train), tokens / 16)
+        least, most = (records * tokens / len(data.train) for records in RECORDS_IN_A_STEP)
+        in_a_step = min(max(EPOCHS * tokens / WANTED_STEPS, least), most, tokens / 16)
         batch_tokens = power_of_two(in_a_step, 128, 4_096)
-        width = architecture.config.width
+        steps, width = tokens / batch_tokens, architecture.config.width
+        fewest = 2 if pretrained and steps >= STEPS_OF_A_LONG_EPOCH else EPOCHS
         return Suggestion(
             batch_tokens=batch_tokens,
-            epochs=np.clip(math.ceil(FEWEST_STEPS * batch_tokens / tokens), 3, 20).item(),
+            epochs=np.clip(math.ceil(FEWEST_STEPS / steps), fewest, 20).item(),
             dropout=0.1,
             lr=cls.fine_tuning_lr(width) if pretrained else 1e-3 * min(1, 128 / width),
             weight_decay=0.01,

@@ -9,6 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from heedful.pipeline.inference.label_scores import best_threshold, multilabel_scores
 from heedful.pipeline.inference.predictors.multilabel import MultiLabeller
+from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.classification import ClassificationHeadConfig
 from heedful.pipeline.networks.heads.multilabel import MultiLabelHead
 from heedful.pipeline.networks.registry import Architecture
@@ -29,21 +30,22 @@ from heedful.preprocessing.storage.split import Split
 class MultiLabelledTexts(NamedTuple):
     inputs: EncoderInput
     labels: Tensor  # (B, L) 1 where a text has the label and else 0; IGNORED for a filler
+    log_odds: Tensor  # (L,) of each label in the data
 
 
 class MultiLabelExamples(LabelledExamples):
-    def __init__(self, split: Split, outputs: int) -> None:
+    def __init__(self, split: Split, log_odds: Tensor) -> None:
         super().__init__(split, MultiLabelStage, MultiLabelHead)
-        self.outputs = outputs
+        self.log_odds = log_odds
 
     def train_batch(
         self, indices: Ints, epoch: int, filler: Filler = NO_FILLER
     ) -> MultiLabelledTexts:
         numbers, counts = self.split.ragged("labels", indices)
-        labels = np.zeros((len(indices), self.outputs), np.float32)
+        labels = np.zeros((len(indices), len(self.log_odds)), np.float32)
         labels[np.arange(len(indices)).repeat(counts), numbers] = 1
-        inputs = self.inputs(indices, filler)
-        return MultiLabelledTexts(inputs, filler.labels(torch.from_numpy(labels), SEQUENCES))
+        filled = filler.labels(torch.from_numpy(labels), SEQUENCES)
+        return MultiLabelledTexts(self.inputs(indices, filler), filled, self.log_odds)
 
 
 class MultiLabelTask(LabelledTask):
@@ -56,13 +58,26 @@ class MultiLabelTask(LabelledTask):
         pairs = data.settings["text_pair"] is not None
         return with_head(base, data, MultiLabelHead, head, pairs=pairs)
 
+    @classmethod
+    @torch.no_grad()
+    def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
+        """From p = 1/2, the first steps would go into saying no to all."""
+        assert isinstance(model.network, MultiLabelHead)
+        model.network.classifier.bias.copy_(_log_odds(data))
+
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return MultiLabelExamples(split, len(self.model.info["labels"]))
+        return MultiLabelExamples(split, _log_odds(data))
 
     def losses(self, batch: MultiLabelledTexts) -> tuple[Tensor, Tensor]:
-        each = _losses(self.network(batch.inputs), batch.labels.clamp(min=0))
-        loss = (each * (batch.labels[:, 0] != IGNORED)).sum()[None]
-        return loss, loss
+        """A label that is present weighs w = sqrt(the odds against it), so rare ones are learnt.
+
+        That would raise the best logit by log w. The loss adds this itself, so that the network
+        still gives probabilities.
+        """
+        logits, labels = self.network(batch.inputs), batch.labels.clamp(min=0)
+        log_weights, real = (-batch.log_odds / 2).clamp(min=0), batch.labels[:, 0] != IGNORED
+        weighted = _losses(logits + log_weights, labels, log_weights.exp())
+        return (weighted * real).sum()[None], (_losses(logits, labels) * real).sum()[None]
 
     def eval_step(self, batch: list[MultiLabelled], final: bool) -> list[Scored]:
         logits = MultiLabeller(self.model).logits([Query(record.texts) for record in batch])
@@ -86,6 +101,13 @@ class MultiLabelTask(LabelledTask):
         return MultiLabelEvaluation(**fields)
 
 
-def _losses(logits: Tensor, labels: Tensor) -> Tensor:
+def _log_odds(data: PreparedFolder) -> Tensor:
+    numbers, _ = data.train.ragged("labels", np.arange(len(data.train)))
+    counts = torch.from_numpy(np.bincount(numbers, minlength=len(data.info["labels"])))
+    return torch.logit((counts + 0.5) / (len(data.train) + 1))
+
+
+def _losses(logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
     """(B,) from (B, L): the mean over the labels, as transformers takes it."""
-    return binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(1)
+    each = binary_cross_entropy_with_logits(logits, labels, pos_weight=weights, reduction="none")
+    return each.mean(1)

@@ -55,12 +55,11 @@ def new_model(
         settings={key: value for key, value in data.settings.items() if key not in private},
         info=data.info,
     )
+    task.start_from_data(model, data)
     if init is not None and isinstance(network, Head):
         _take_encoder_and_head(model, init)
     elif init is not None:
         network.load_state_dict(with_new_words(init.network.state_dict(), init, model))
-    else:
-        task.start_from_data(model, data)
     return model
 
 

@@ -1,11 +1,7 @@
 """Any number of labels for a text or a pair."""
 
-import math
 from typing import Any
 
-from torch import nn
-
-from heedful.pipeline.networks.bert import Encoder
 from heedful.pipeline.networks.heads.base import Foreign, Imported
 from heedful.pipeline.networks.heads.classification import (
     ClassificationHead,
@@ -19,11 +15,6 @@ class MultiLabelHead(ClassificationHead):
     """p(label i) = sigmoid(logit i), for each label alone."""
 
     name = task = "multilabel"
-
-    def __init__(self, encoder: Encoder, config: ClassificationHeadConfig) -> None:
-        super().__init__(encoder, config)
-        # About one label for a text. From p = 1/2, the first steps would go into saying no to all.
-        nn.init.constant_(self.classifier.bias, -math.log(config.outputs))
 
     @classmethod
     def from_huggingface(cls, checkpoint: Foreign) -> Imported | None:

@@ -1,4 +1,6 @@
 import json
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from torch.testing import assert_close
 
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.tasks.classification import ClassificationConfig, ClassificationTask
+from heedful.pipeline.tasks.labelled import LabelledTask
 from heedful.pipeline.tasks.squad import SquadTask
 from heedful.pipeline.tasks.tagging import TaggingTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -163,3 +166,21 @@ def test_real_values_far_from_zero_are_learnt_like_those_near_it(heedful, task_t
         return metrics["train_loss"], metrics["loss"]
 
     assert scores(10**12) == pytest.approx(scores(0), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "records, pretrained, in_a_step, epochs",
+    [
+        (100, True, 8, 20),
+        (2_000, True, 16, 3),
+        (8_000, True, 32, 3),
+        (40_000, True, 32, 2),
+        (40_000, False, 32, 3),
+    ],
+)
+def test_the_batch_and_the_epochs_follow_the_data(records, pretrained, in_a_step, epochs):
+    data = SimpleNamespace(train=MagicMock(lengths=np.full(records, 32)))
+    data.train.__len__.return_value = records
+    architecture = SimpleNamespace(config=SimpleNamespace(width=768))
+    suggestion = LabelledTask.suggest(data, architecture, pretrained, None)
+    assert (suggestion.batch_tokens, suggestion.epochs) == (32 * in_a_step, epochs)

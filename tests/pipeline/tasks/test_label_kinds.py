@@ -13,7 +13,7 @@ from heedful.pipeline.inference.answer_scores import answer_scores
 from heedful.pipeline.inference.label_scores import best_threshold, multilabel_scores
 from heedful.pipeline.interchange.folder import load_model, save_model
 from heedful.pipeline.ops.filler import LONGEST, NO_FILLER, SEQUENCES, StaticFiller
-from heedful.pipeline.tasks.multilabel import MultiLabelTask
+from heedful.pipeline.tasks.multilabel import MultiLabelledTexts, MultiLabelTask
 from heedful.pipeline.tasks.squad import Scored, SquadTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -230,5 +230,20 @@ def test_several_labels_go_to_transformers_and_come_back(heedful, several, tmp_p
     examples = task.examples(data, data.train, seed=0)
     for filler in NO_FILLER, StaticFiller({"tokens": 48, SEQUENCES: 6, LONGEST: 16}):
         torch.testing.assert_close(
-            task.losses(examples.train_batch(indices, 0, filler))[0][0], expected
+            task.losses(examples.train_batch(indices, 0, filler))[1][0], expected
         )
+
+
+def test_weighting_a_rare_label_leaves_its_probability_true(several):
+    task = MultiLabelTask(load_model(several / "run"))
+    shares, logits = torch.tensor([0.01, 0.2, 0.9]), torch.zeros(3, requires_grad=True)
+    task.network.forward = lambda _: logits.expand(100, 3)
+    labels = (torch.arange(100)[:, None] < (100 * shares).round()).float()
+    batch = MultiLabelledTexts(None, labels, torch.tensor([0.04, 0.2, 0.9]).logit())
+    logits.data = shares.logit()
+    assert torch.autograd.grad(task.losses(batch)[0], logits)[0].abs().max() < 1e-5
+    logits.data -= 3
+    weighted, plain = (
+        torch.autograd.grad(task.losses(batch)[kind], logits)[0] for kind in range(2)
+    )
+    assert (weighted / plain).tolist() == pytest.approx([24**0.5, 2, 1], rel=0.06)
