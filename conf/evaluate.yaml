@@ -28,6 +28,7 @@ header: null
 encoding: null        # null is UTF-8
 beam: null            # translation: 5
 length_penalty: null  # translation: 1.0
+early_stop: null      # translation: true; false searches on while any hypothesis can still win
 split: null           # translation: sentence by sentence; true, but false for data=
 protect: null         # translation: keep markup and capitals; true, but false for data=
 language: null        # translation: whose rules split sentences; null is that of the model's sources

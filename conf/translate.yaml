@@ -12,6 +12,7 @@ beam: 5
 n_best: null         # print so many translations with their scores, as JSON Lines
 length_penalty: 1.0  # a score is the log probability / length ** length_penalty
 length_ratio: 2.0    # a translation has at most length_ratio * source tokens + 10
+early_stop: true     # false searches on while any hypothesis can still win, which is slower
 sample: false        # draw each token at random, as back-translation wants, in place of search
 seed: 0              # of the samples
 temperature: 1.0     # below 1, samples keep closer to the likeliest tokens

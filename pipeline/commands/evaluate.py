@@ -52,6 +52,7 @@ class Settings:
     encoding: str | None
     beam: int | None
     length_penalty: float | None
+    early_stop: bool | None
     split: bool | None
     protect: bool | None
     language: str | None

@@ -36,6 +36,7 @@ class Settings:
     n_best: int | None
     length_penalty: float
     length_ratio: float
+    early_stop: bool
     sample: bool
     seed: int
     temperature: float
@@ -59,6 +60,7 @@ def run(line: CommandLine) -> None:
         n_best=settings.n_best,
         length_penalty=settings.length_penalty,
         length_ratio=settings.length_ratio,
+        early_stop=settings.early_stop,
         sample=settings.sample,
         seed=settings.seed,
         temperature=settings.temperature,

@@ -31,11 +31,13 @@ def beam_search(
     beam: int,
     n_best: int = 1,
     length_penalty: float = 1.0,
+    free_tokens: int | None = None,
 ) -> list[list[Hypothesis]]:
     """For each sentence its best hypotheses, of at most `limits` tokens with <end>.
 
     A hypothesis has at least one token before <end>. Finished ones rank above those that the limit
-    cut off. A sentence leaves the batch when no live hypothesis can enter its list any more.
+    cut off. A sentence leaves the batch when no live hypothesis could enter its list even with
+    `free_tokens` more of probability 1. With None, they may reach to the limit, and none is missed.
     The hypotheses live on the host, which waits for the device once in a step.
     """
     device = source.tokens.device
@@ -72,8 +74,9 @@ def beam_search(
             for ids, total in zip(tokens[row, :, 1:].tolist(), totals[row].tolist(), strict=True):
                 if len(best) < n_best and total > -np.inf:
                     best.append(Hypothesis(ids, total / divisor, finished=False))
-        # A total only falls as it grows, so the limit gives the best score that is left.
-        hope = totals[:, 0] / limit[active] ** float(length_penalty)
+        # A total only falls as it grows, so the longest end gives the best score that is left.
+        longest = limit[active].clip(max=length + (free_tokens or max(limits)))
+        hope = totals[:, 0] / longest ** float(length_penalty)
         kept = np.flatnonzero((limit[active] > length) & (hope > to_beat[active]))
         if not len(kept):
             break

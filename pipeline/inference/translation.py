@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 CPU_TOKENS, GPU_TOKENS = 16_384, 65_536  # source tokens times hypotheses in a batch
 EXTRA_TOKENS = 10  # so that the limit leaves a short sentence room
+FREE_TOKENS = 3  # that an early stop grants a hypothesis; with one, 6% of the translations change
 WIDEST_BEAM = 10_000
 TAGS_SHOWN = 20
 
@@ -37,6 +38,7 @@ class Search:
     n_best: int = 1
     length_penalty: float = 1.0
     length_ratio: float = 2.0
+    early_stop: bool = True
     sample: bool = False  # then `n_best` is the number of samples
     seed: int = 0
     temperature: float = 1.0
@@ -206,7 +208,8 @@ class TranslationEngine:
         }
         if not search.sample:
             options |= {"beam": search.beam, "n_best": search.n_best}
-            return beam_search(self.network, source, **options)
+            free_tokens = FREE_TOKENS if search.early_stop else None
+            return beam_search(self.network, source, free_tokens=free_tokens, **options)
         options["seeds"] = [(search.seed, *seed, draw) for seed in seeds for draw in range(draws)]
         drawn = sample(self.network, source, temperature=search.temperature, **options)
         return [drawn[first : first + draws] for first in range(0, len(drawn), draws)]

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     beam: int | None
     length_penalty: float
     length_ratio: float
+    early_stop: bool
     sample: bool
     seed: int
     temperature: float
@@ -62,6 +63,7 @@ class Translator:
         beam: int | None = None,
         length_penalty: float = Search.length_penalty,
         length_ratio: float = Search.length_ratio,
+        early_stop: bool = Search.early_stop,
         sample: bool = Search.sample,
         seed: int = Search.seed,
         temperature: float = Search.temperature,
@@ -75,6 +77,7 @@ class Translator:
             n_best=n_best,
             length_penalty=length_penalty,
             length_ratio=length_ratio,
+            early_stop=early_stop,
             sample=sample,
             seed=seed,
             temperature=temperature,

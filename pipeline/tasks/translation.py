@@ -95,7 +95,7 @@ class TranslationTask(Task):
     stage = TranslationStage
     config_type = TranslationConfig
     scoring_options = (
-        *("beam", "length_penalty", "split", "protect", "language"),
+        *("beam", "length_penalty", "early_stop", "split", "protect", "language"),
         *("tokenize", "lowercase", "baseline"),
     )
     monitor = "bleu"
@@ -109,7 +109,7 @@ class TranslationTask(Task):
         if not isinstance(base.config, TranslatorConfig):
             raise InputError(
                 f"{data.path} holds translation pairs, which need a translator: model=gru, lstm, "
-                "transformer_tiny, transformer_base or transformer_big."
+                "transformer_tiny, transformer_small, transformer_base or transformer_big."
             )
         # Marian's two sides split text in their own ways, and may still have one matrix.
         joint = data.vocabulary is data.target_vocabulary or (

@@ -10,6 +10,7 @@ import pytest
 from matplotlib.image import imread
 
 from heedful import Translator
+from heedful.pipeline.networks.transformer import Transformer
 
 both = pytest.mark.parametrize("model", ["transformer", "gru"])
 
@@ -151,6 +152,18 @@ def test_markup_changes_nothing_else_and_a_lost_number_is_named(translate, model
     assert re.fullmatch(r".*<b>\w.*</b>.*🦉.*", marked) and named.count("{name}") == 1
     assert re.sub("</?b>| 🦉|🦉 ", "", marked) == plain
     assert warning.count("line") == 1 and "in.txt, line 3" in warning and "4711" in warning
+
+
+def test_without_the_early_stop_search_takes_more_steps(trained, translate, monkeypatch):
+    trained("transformer")  # whose validation would count
+    steps, step = [], Transformer.step
+    monkeypatch.setattr(Transformer, "step", lambda *given: steps.append(1) or step(*given))
+    text, found = "Laugh sees the we my dog cat.\n", []
+    for early in "true", "false":
+        (line,), _ = translate("transformer", text, "n_best=5", f"early_stop={early}")
+        found.append((len(steps), json.loads(line)["translations"][-1]["score"]))
+        steps.clear()
+    assert found[0][0] < found[1][0] and found[0][1] <= found[1][1]
 
 
 def test_a_paragraph_has_one_score_and_one_picture(translate, tmp_path):

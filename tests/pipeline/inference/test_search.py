@@ -99,6 +99,14 @@ def test_a_longer_hypothesis_that_wins_after_the_penalty_is_waited_for():
     assert search(chain, [[2]], [9], beam=2, length_penalty=1)[0] == [longer]
 
 
+@pytest.mark.parametrize("free_tokens, winner", [(1, [2]), (2, [3, 4, 5, 6])])
+def test_an_early_stop_waits_only_for_what_could_win_within_its_free_tokens(free_tokens, winner):
+    # At length 2, "2" has log(0.6) / 2. log(0.4) / 3 is less than that, and log(0.4) / 4 more.
+    rows = torch.eye(7)[[1, 1, 4, 5, 6, 1]].tolist()
+    chain = Chain([[0, 0, 0.6, 0.4, 0, 0, 0], *rows])
+    assert search(chain, [[2]], [9], beam=2, free_tokens=free_tokens)[0][0].tokens == winner
+
+
 @pytest.mark.parametrize("temperature", [1, 0.5])
 def test_samples_come_as_often_as_the_model_says(temperature):
     first = torch.tensor([0.1, 0.1, 0.4, 0.2, 0.1, 0.06, 0.04])

@@ -1,0 +1,9 @@
+network: transformer
+width: 256
+heads: 4
+feed_forward: 1024
+encoder_layers: 4
+decoder_layers: 4
+pre_norm: true
+tied: true
+dropout: null
