@@ -8,6 +8,7 @@ states  the largest difference in masked-LM logits, on MRPC pairs and one text o
 sst2    a fine-tuned DistilBERT on SST-2 dev: the predictions and the accuracy of both sides
 squad   the same on SQuAD v1.1 dev
 squad2  tinyroberta-squad2 on DATA/squad-v2.0's dev part, by our scores and by the official script
+abstaining  the DistilBERT for SQuAD, trained on half of those articles and scored on the others
 local   the time of one local and one global ModernBERT layer, for 8,192 tokens of each length
 """
 
@@ -42,6 +43,7 @@ ENCODERS = (
 )
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SQUAD, SQUAD_2 = "distilbert/distilbert-base-cased-distilled-squad", "deepset/tinyroberta-squad2"
+SQUAD_2_DEV = "squad-v2.0/dev-v2.0-part1.json.gz"
 COMPARED_PAIRS = 8
 
 Figures = Iterator[dict[str, Any]]
@@ -137,23 +139,45 @@ def answered(name: str, file: Path) -> tuple[list[str], Any]:
 
 
 def squad(options: argparse.Namespace, work: Path) -> Figures:
-    file, _, asked = questions_of(options.data / "squad-v1.1/dev-v1.1.json.gz", options.every, work)
+    whole = options.data / "squad-v1.1/dev-v1.1.json.gz"
+    file, _, asked = questions_of(whole, options.every, work)
+    answers, scores = answered(SQUAD, file)
+    yield {"questions": len(asked), "ours": scores}
+    ours = {qa["id"]: answer for (qa, _), answer in zip(asked, answers, strict=True)}
+    file, _, asked = questions_of(whole, options.every * options.peer_every, work)
     peer = Squad(SQUAD, file, {})
     peer.network = transformers.AutoModelForQuestionAnswering.from_pretrained(SQUAD)
     peer.network.to(default_device())
-    (ours, scores), theirs = answered(SQUAD, file), peer.score(file)
-    different = sum(a != b for a, b in zip(ours, peer.answers, strict=True))
-    yield {"questions": len(asked), "different": different, "ours": scores, "theirs": theirs}
+    theirs = peer.score(file)
+    different = sum(ours[qa["id"]] != b for (qa, _), b in zip(asked, peer.answers, strict=True))
+    yield {"questions": len(asked), "different": different, "theirs": theirs}
 
 
 def squad2(options: argparse.Namespace, work: Path) -> Figures:
-    whole = options.data / "squad-v2.0/dev-v2.0-part1.json.gz"
-    file, articles, asked = questions_of(whole, options.every, work)
+    file, articles, asked = questions_of(options.data / SQUAD_2_DEV, options.every, work)
     answers, scores = answered(SQUAD_2, file)
     script = runpy.run_path(options.script)
     given = {qa["id"]: answer for (qa, _), answer in zip(asked, answers, strict=True)}
     official = script["make_eval_dict"](*script["get_raw_scores"](articles, given))
     yield {"ours": scores, "official": official}
+
+
+def abstaining(options: argparse.Namespace, work: Path) -> Figures:
+    """The start has met neither these articles nor a question with no answer."""
+    with xopen(options.data / SQUAD_2_DEV, encoding="utf-8", threads=0) as text:
+        articles = json.load(text)["data"]
+    files = []
+    for name, half in ("train", articles[::2]), ("test", articles[1::2]):
+        (work / name).mkdir()
+        (work / "half.json").write_text(json.dumps({"data": half}), encoding="utf-8")
+        file, _, asked = questions_of(work / "half.json", options.every, work / name)
+        files.append(file)
+    data, run = work / "data", work / "run"
+    heedful.prepare(task="squad", input=files[0], vocabulary=SQUAD, out=data)
+    heedful.train(*options.set, data=data, init=SQUAD, out=run)
+    always = 100 * np.mean([qa["is_impossible"] for qa, _ in asked])
+    scores = heedful.evaluate(checkpoint=run, input=files[1])
+    yield {"questions": len(asked), "ours": scores, "always_abstaining": always}
 
 
 @torch.no_grad()
@@ -170,7 +194,7 @@ def local(options: argparse.Namespace, work: Path) -> Figures:
         yield {"length": length, **seconds}
 
 
-PARTS = {part.__name__: part for part in (ids, states, sst2, squad, squad2, local)}
+PARTS = {part.__name__: part for part in (ids, states, sst2, squad, squad2, abstaining, local)}
 
 
 def main() -> None:
@@ -180,6 +204,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--models", nargs="+", default=ENCODERS, help="for ids and states")
+    parser.add_argument("--peer-every", type=int, default=1, help="of those, for transformers")
+    parser.add_argument("--set", nargs="+", default=[], help="further settings of heedful train")
     parser.add_argument("--every", type=int, default=1, help="take each n-th paragraph of SQuAD")
     parser.add_argument("--script", help="the official script of SQuAD 2.0, which squad2 runs")
     options = parser.parse_args()
