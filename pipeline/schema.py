@@ -120,3 +120,15 @@ def _converted(value: Any, hint: Any, key: str) -> Any:
         if kind in (int, float) and not isinstance(value, bool) and kind(value) == float(value):
             return kind(value)
     raise InputError(f"{key}={'null' if value is None else value} must be {_KINDS[kind]}.")
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With dotted keys, as on the command line."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= (
+            flattened(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else {prefix + key: value}
+        )
+    return flat

@@ -123,7 +123,7 @@ def away_from_the_checkout(tmp_path_factory):
 @pytest.fixture
 def muon_in_fp32(monkeypatch):
     """On a CPU with bf16, Muon would blow up the last-bit differences between two runs."""
-    monkeypatch.setattr("heedful.pipeline.training.optimizers.has_fast_bf16", lambda device: False)
+    monkeypatch.setattr("heedful.pipeline.ops.newton_schulz.has_fast_bf16", lambda device: False)
 
 
 @pytest.fixture(scope="session")

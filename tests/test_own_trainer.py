@@ -15,10 +15,10 @@ QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_checkpointi
 ON_TWO_RANKS = """
 import sys
 import heedful
-from heedful.pipeline.training import optimizers
+from heedful.pipeline.ops import newton_schulz
 from pytorch_lightning import Trainer
 
-optimizers.has_fast_bf16 = lambda device: False
+newton_schulz.has_fast_bf16 = lambda device: False
 module, data = heedful.lightning_modules(sys.argv[1], init=sys.argv[2], dropout=0, batch_tokens=900)
 assert "hydra" not in sys.modules  # Lightning's launcher imports it later
 quiet = {"logger": False, "enable_checkpointing": False}

@@ -1,10 +1,11 @@
 """Hydra's own settings and flags. Each works, or is refused by name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from heedful.pipeline.schema import flattened
 from heedful.preprocessing.errors import InputError
 
 _IN_ANY_RUN = ("mode", "searchpath", "job.name", "job.num")
@@ -28,7 +29,7 @@ UNUSED_FLAGS = {
 
 def changed_settings(config: DictConfig, bare: DictConfig, typed: Iterable[str]) -> list[str]:
     """The keys under `hydra` that a file or the command line has changed, the typed ones first."""
-    now, before = dict(_leaves(config)), dict(_leaves(bare))
+    now, before = _leaves(config), _leaves(bare)
     changed = [
         key
         for key in now | before
@@ -56,13 +57,6 @@ def _within(key: str, parts: Iterable[str]) -> bool:
     return any(f"{key.replace('/', '.')}.".startswith(f"hydra.{part}.") for part in parts)
 
 
-def _leaves(config: DictConfig) -> Iterator[tuple[str, Any]]:
-    def below(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, dict):
-            for name, inner in value.items():
-                yield from below(f"{key}.{name}", inner)
-        else:
-            yield key, value
-
-    yield from (each for each in config.hydra.runtime.choices.items() if each[0][:6] == "hydra/")
-    yield from below("hydra", OmegaConf.to_container(config.hydra))
+def _leaves(config: DictConfig) -> dict[str, Any]:
+    groups = {key: to for key, to in config.hydra.runtime.choices.items() if key[:6] == "hydra/"}
+    return groups | flattened({"hydra": OmegaConf.to_container(config.hydra)})

@@ -12,13 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from heedful.pipeline.networks.transformer import Transformer, TransformerConfig
-from heedful.pipeline.ops import attention, cross_entropy, memory, rnn, top_k
+from heedful.pipeline.ops import attention, cross_entropy, memory, newton_schulz, rnn, top_k
 from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.hardware import HALVES, allowing_tf32, seeded
 from heedful.pipeline.ops.packed import Bounds, Packed
 from heedful.pipeline.ops.precision import for_matmuls
 from heedful.pipeline.schema import Precision
-from heedful.pipeline.training import optimizers
 
 EXACT, TF32, HALF = 1e-4, 5e-3, 4e-2  # of the error's norm, as a share of the result's
 SHORT, LONG, UNEVEN = [7, 1, 12, 5], [70, 130, 45], [200, *[2] * 12]
@@ -169,7 +168,7 @@ def _orthogonalisation(device: torch.device, fast: bool) -> list[Tensor]:
     matrices = torch.randn(2, 64, WIDTH).to(device)
     if fast:
         with torch.autocast(device.type, enabled=False):
-            return [optimizers.orthogonalised(matrices)]
+            return [newton_schulz.orthogonalised(matrices)]
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
     return [left @ right]
 

@@ -11,11 +11,10 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
-from heedful.pipeline.ops.hardware import has_fast_bf16
+from heedful.pipeline.ops.newton_schulz import orthogonalised
 from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
 from heedful.pipeline.training.sharding import laid_out_like, local, whole_stack
 
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024)
 NARROWEST_FOR_MUON = 16  # a head with a few classes is left to AdamW
 
 # After the warm-up: the share of the way from the floor to the peak, by progress from 0 to 1.
@@ -106,24 +105,8 @@ class Muon(AdamW):
         return whole_stack(gradients.lerp_(torch.stack(buffers), momentum), weights[0])
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
-    """(N, rows, columns) matrices with their singular values moved to near 1."""
-    tall = matrices.size(1) > matrices.size(2)
-    x = matrices.mT if tall else matrices
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    if has_fast_bf16(x.device.type):
-        x = x.bfloat16()
-    elif x.is_cuda:  # the norm is 1, so fp16 has the range
-        x = x.half()
-    a, b, c = NEWTON_SCHULZ
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return (x.mT if tall else x).to(matrices.dtype).contiguous()
-
-
 def orthogonalised_by_ranks(matrices: Tensor) -> Tensor:
-    """The same in place, where every rank holds the same matrices."""
+    """In place, where every rank holds the same matrices."""
     shares = matrices.tensor_split(min(dist.get_world_size(), len(matrices)))
     if (rank := dist.get_rank()) < len(shares):
         shares[rank].copy_(orthogonalised(shares[rank]))

@@ -22,7 +22,7 @@ from heedful.pipeline.networks.own import with_target_imported
 from heedful.pipeline.ops.hardware import allowing_tf32
 from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.reports.page import is_page
-from heedful.pipeline.schema import as_dict, checked
+from heedful.pipeline.schema import as_dict, checked, flattened
 from heedful.pipeline.tasks.base import Fitting, Task, TaskConfig
 from heedful.pipeline.training.accumulation import Accumulation
 from heedful.pipeline.training.averaging import WeightAveraging
@@ -38,7 +38,7 @@ from heedful.pipeline.training.new_model import architecture_for, has_new_parts,
 from heedful.pipeline.training.optimizers import LearningRateSchedule, build_optimizer
 from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.recipe import Placement, Recipe, filled_in
-from heedful.pipeline.training.run_folder import RunFolder, flattened
+from heedful.pipeline.training.run_folder import RunFolder
 from heedful.pipeline.training.samples import SampleLog
 from heedful.pipeline.training.scoring import InitScores, MixScores, require_score
 from heedful.pipeline.training.settings import CONFIG_HEADING, Settings

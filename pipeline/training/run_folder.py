@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.interchange.folder import MODEL_FILES, MODEL_FOLDER, files_of_model
 from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.schema import as_dict, checked, defaults
+from heedful.pipeline.schema import as_dict, checked, defaults, flattened
 from heedful.pipeline.tasks.base import TaskConfig
 from heedful.pipeline.training.checkpoints import read_checkpoint
 from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
@@ -148,17 +148,6 @@ class RunFolder:
             return False
         has_model = any(os.path.lexists(self.model / name) for name in MODEL_FILES)
         return not has_model or self.config.read_bytes() == config.encode()
-
-
-def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= (
-            flattened(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: value}
-        )
-    return flat
 
 
 def _shown(value: object) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from heedful.pipeline.ops.hardware import evaluating
 from heedful.pipeline.ops.packed import Ints, to_device
 from heedful.pipeline.ops.threads import fit_threads
+from heedful.pipeline.reports.blocks import spread
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Examples, Scores, Task, eval_batches, numbers_among
 from heedful.pipeline.training.best_model import BestModel
@@ -34,15 +34,10 @@ def results_of(
         return task.eval_step(to_device(examples.eval_batch(indices), device), final)
 
 
-def spread_over(examples: Examples, count: int) -> Ints:
-    """At most so many records, evenly from the first to the last."""
-    return np.unique(np.linspace(0, len(examples.split) - 1, count).astype(np.int64))
-
-
 def require_score(task: Task, valid: Examples, name: str) -> None:
     """A few records show which scores the task gives for this data."""
     for count in _PROBES:
-        results = results_of(task, valid, spread_over(valid, count), FINAL, final=False)
+        results = results_of(task, valid, spread(len(valid.split), count), FINAL, final=False)
         if name in (names := numbers_among(task.metrics(results))):
             return
     raise InputError(f"monitor={name} is no score of this data. Choose from: {', '.join(names)}.")

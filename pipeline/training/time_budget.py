@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from heedful.pipeline.reports.blocks import spread
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import EVAL_TOKENS, Examples, Task
 from heedful.pipeline.training.batch_plan import Plan
 from heedful.pipeline.training.data import RunData
 from heedful.pipeline.training.recipe import validation_interval
-from heedful.pipeline.training.scoring import FINAL, results_of, spread_over
+from heedful.pipeline.training.scoring import FINAL, results_of
 from heedful.pipeline.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ class Trial(Callback):
             count *= 3
 
     def _seconds_for_a_token(self, valid: Examples, count: int, *, final: bool) -> float:
-        indices, began = spread_over(valid, count), time.monotonic()
+        indices, began = spread(len(valid.split), count), time.monotonic()
         precision = FINAL if final else self.precision
         self.task.metrics(results_of(self.task, valid, indices, precision, final=final))
         return (time.monotonic() - began) / int(valid.split.lengths[indices].sum())

@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from heedful.pipeline.demo.grammar import pairs
-from heedful.pipeline.training import optimizers
+from heedful.pipeline.ops import newton_schulz
 from tests.conftest import TASKS, Heedful, synthetic_lines
 
 BERT = "model=bert_tiny model.width=8 model.feed_forward=8 model.layers=1"
@@ -83,7 +83,7 @@ def preparing(name):
 
 def store(archive, version):
     heedful, expected = Heedful(), {}
-    optimizers.has_fast_bf16 = lambda device: False  # as the test's muon_in_fp32
+    newton_schulz.has_fast_bf16 = lambda device: False  # as the test's muon_in_fp32
     write_texts()
     if version == VERSIONS["marian"]:
         write_marian(Path("opus"))

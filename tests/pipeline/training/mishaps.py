@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import Callback
 
-from heedful.pipeline.training import optimizers
+from heedful.pipeline.ops import newton_schulz
 from heedful.pipeline.training.accumulation import Accumulation
 
 NEVER_GIVEN = property(lambda _: None, lambda *_: None)  # as on a GPU, where memory decides
@@ -151,4 +151,4 @@ class MuonInFp32(Callback):
     """bf16 would blow up the last-bit differences between two layouts."""
 
     def __init__(self):
-        optimizers.has_fast_bf16 = lambda device: False
+        newton_schulz.has_fast_bf16 = lambda device: False
