@@ -110,7 +110,7 @@ def load_on_device(
     return model
 
 
-# Building draws weights that are then replaced, and must not move the caller's generator.
+# Building a user's own network may draw numbers, and must not move the caller's generator.
 @seeded(0)
 def load_model(checkpoint: str | Path) -> Model:
     """Ours or one of transformers, from a folder or the Hub: on the CPU, in evaluation mode."""

@@ -64,12 +64,12 @@ class PackedLayout(Movable):
     # When given, each call appends the (H, queries, keys) weights of each sequence.
     record: list[Tensor] | None = None
     reach: int | None = None  # in self-attention, the distance of the farthest key that is seen
-    _buckets: dict[tuple[int, torch.device], Buckets] = field(default_factory=dict, init=False)
+    _buckets: dict[tuple[int, torch.device, int | None], Buckets] = field(default_factory=dict)
 
     def within(self, reach: int | None) -> "PackedLayout":
         if reach is None or self.keys.max_length <= reach + 1:
             return self
-        return PackedLayout(self.queries, self.keys, record=self.record, reach=reach)
+        return PackedLayout(self.queries, self.keys, False, self.record, reach, self._buckets)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: Dropout) -> Tensor:
         if self.record is not None:
@@ -85,9 +85,13 @@ class PackedLayout(Movable):
                 dropout.active_p,
                 self.reach,
             )
-        if self.reach is not None:
+        compiling = torch.compiler.is_compiling()
+        # A band gives each query 3 * reach keys, which is more than a short sequence has.
+        if self.reach is not None and (
+            compiling or not query.is_cpu or self.keys.max_length > 3 * self.reach
+        ):
             return attend_banded(query, key, value, self.keys, self.reach, dropout.active_p)
-        if torch.compiler.is_compiling() or (not query.is_cpu and self._pads_cheaply):
+        if compiling or (not query.is_cpu and self._pads_cheaply):
             return _attend_padded(query, key, value, self, dropout.active_p)
         buckets = self._buckets_for(query.size(1), query.device)
         # On a CPU torch's fused kernel has no dropout, and is slow in bf16 and on short sequences.
@@ -104,10 +108,10 @@ class PackedLayout(Movable):
         return bool(len(lengths) * self.keys.max_length <= MOST_PADDING * lengths.sum())
 
     def _buckets_for(self, heads: int, device: torch.device) -> Buckets:
-        if (heads, device) not in self._buckets:
+        if (key := (heads, device, self.reach)) not in self._buckets:
             lengths = self.queries.lengths, self.keys.lengths
-            self._buckets[heads, device] = Buckets.of(*lengths, self.causal, heads, device)
-        return self._buckets[heads, device]
+            self._buckets[key] = Buckets.of(*lengths, self.causal, *key)
+        return self._buckets[key]
 
 
 EncoderLayout = PackedLayout | PaddedLayout

@@ -72,7 +72,13 @@ class Buckets(NamedTuple):
 
     @classmethod
     def of(
-        cls, query_lengths: Ints, key_lengths: Ints, causal: bool, heads: int, device: torch.device
+        cls,
+        query_lengths: Ints,
+        key_lengths: Ints,
+        causal: bool,
+        heads: int,
+        device: torch.device,
+        reach: int | None = None,
     ) -> "Buckets":
         longest = np.maximum(query_lengths, key_lengths)
         band = (np.log(longest.max() / longest) / np.log(BUCKET_SPREAD)).astype(int)
@@ -80,12 +86,15 @@ class Buckets(NamedTuple):
         queries = keys = PaddingIndex.of(query_lengths, buckets, heads, device)
         if key_lengths is not query_lengths:
             keys = PaddingIndex.of(key_lengths, buckets, heads, device)
-        biases = (_bias(key_lengths[bucket].repeat(heads), causal) for bucket in buckets)
+        biases = (_bias(key_lengths[bucket].repeat(heads), causal, reach) for bucket in buckets)
         return cls(queries, keys, [to_device(bias, device) for bias in biases])
 
 
-def _bias(lengths: Ints, causal: bool) -> Tensor:
+def _bias(lengths: Ints, causal: bool, reach: int | None) -> Tensor:
     keys = np.arange(lengths.max())
     # Padding lies to the right of every real query, so the causal mask hides it too.
     hidden = keys > keys[:, None] if causal else keys >= lengths[:, None, None]
+    if reach is not None and len(keys) > reach + 1:
+        distances = abs(keys - keys[:, None])
+        hidden = (hidden | (distances > reach)) & (distances > 0)  # padding must see some key
     return torch.from_numpy(np.where(hidden, np.float32("-inf"), np.float32(0)))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture, parse_name
 from heedful.pipeline.ops.hardware import seeded
+from heedful.pipeline.ops.undrawn import Undrawn
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.new_words import with_new_words
 from heedful.preprocessing.errors import InputError
@@ -45,7 +47,10 @@ def new_model(
 ) -> Model:
     private = (*task.stage.file_settings, "add_tokens", *_NOT_FOR_A_MODEL)
     with seeded(seed):
-        network = architecture.build()
+        with nullcontext() if init is None else Undrawn():
+            network = architecture.build()
+        if init is not None and isinstance(network, Head):
+            network.init_parts()
     model = Model(
         task=data.task,
         architecture=architecture,

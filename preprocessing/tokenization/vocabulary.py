@@ -4,7 +4,7 @@ import hashlib
 import json
 from array import array
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -210,6 +210,7 @@ def _specials_of(tokenizer: Tokenizer) -> SpecialTokens:
     return (whole or [each for each in sets if each.start in known] or [TRANSLATION_SPECIALS])[0]
 
 
+@lru_cache(maxsize=1)  # data and model hold the same one, and XLM-R's takes a second
 def _fingerprint(tokenizer_json: str) -> str:
     """A hash of the entries and of every option that changes the ids of a text."""
     description = json.loads(tokenizer_json)

@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -11,6 +11,7 @@ from heedful.pipeline.ops.packed import Bounds
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=5), st.integers(1, 9))
+@example([150, 110, 149, 60], 50)  # long enough for the fused kernel, and too short for a band
 def test_a_query_sees_the_near_keys_of_its_own_sequence(lengths, reach):
     torch.manual_seed(0)
     inputs = q, k, v = (
