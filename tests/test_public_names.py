@@ -39,6 +39,8 @@ def test_a_script_gets_what_the_commands_give(heedful, texts, tmp_path):
     assert translator.translate([]) == []
     with pytest.raises(public.InputError, match="list of texts"):
         translator.translate("One text.")
+    with pytest.raises(public.InputError, match=r"line 2.* half a character"):
+        translator.translate(["A dog.", "A \ud83d dog."])
 
 
 def test_a_mistake_raises_and_the_callers_own_hydra_survives(tmp_path):

@@ -14,6 +14,7 @@ from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.model import Model
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.cells import cell_text
 from heedful.preprocessing.readers.queries import Query
 
 Input = str | Sequence[str] | Mapping[str, Any]
@@ -81,5 +82,6 @@ def _queries(inputs: Iterable[Input]) -> list[Query]:
             raise InputError(
                 f"{where} is not a text, a list of texts, or a mapping with question and context."
             )
+        texts = [cell_text(text, "the text", "The input", number) for text in texts]
         queries.append(Query(texts, where, id_, is_split=not isinstance(given, str)))
     return queries

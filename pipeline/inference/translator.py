@@ -13,6 +13,7 @@ from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.model import Model
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.cells import cell_text
 
 
 class Options(TypedDict, total=False):
@@ -109,4 +110,6 @@ def _listed(texts: Iterable[str]) -> tuple[list[str], list[Origin]]:
     lines = list(texts)
     if isinstance(texts, str) or not all(isinstance(line, str) for line in lines):
         raise InputError("Give a list of texts, even for one.")
-    return lines, [Origin("The input", number + 1) for number in range(len(lines))]
+    origins = [Origin("The input", number + 1) for number in range(len(lines))]
+    checked = (cell_text(line, "the text", *at) for line, at in zip(lines, origins, strict=True))
+    return list(checked), origins
