@@ -110,7 +110,7 @@ class PackedLayout(Movable):
     def _buckets_for(self, heads: int, device: torch.device) -> Buckets:
         if (key := (heads, device, self.reach)) not in self._buckets:
             lengths = self.queries.lengths, self.keys.lengths
-            self._buckets[key] = Buckets.of(*lengths, self.causal, *key)
+            self._buckets[key] = Buckets.of(*lengths, self.causal, heads, device, self.reach)
         return self._buckets[key]
 
 
