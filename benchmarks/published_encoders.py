@@ -173,7 +173,7 @@ def abstaining(options: argparse.Namespace, work: Path) -> Figures:
         file, _, asked = questions_of(work / "half.json", options.every, work / name)
         files.append(file)
     data, run = work / "data", work / "run"
-    heedful.prepare(task="squad", input=files[0], vocabulary=SQUAD, out=data)
+    heedful.prepare(task="squad", input=files[0], vocabulary=SQUAD, valid_size=0.2, out=data)
     heedful.train(*options.set, data=data, init=SQUAD, out=run)
     always = 100 * np.mean([qa["is_impossible"] for qa, _ in asked])
     scores = heedful.evaluate(checkpoint=run, input=files[1])
