@@ -78,7 +78,7 @@ class Buckets(NamedTuple):
         causal: bool,
         heads: int,
         device: torch.device,
-        reach: int | None = None,
+        reach: int | None,
     ) -> "Buckets":
         longest = np.maximum(query_lengths, key_lengths)
         band = (np.log(longest.max() / longest) / np.log(BUCKET_SPREAD)).astype(int)

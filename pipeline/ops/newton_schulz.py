@@ -34,15 +34,19 @@ def gram_iterations(x: Tensor) -> Tensor:
 
     An iteration multiplies X by a symmetric Z, and so turns X X' into Z (X X') Z.
     """
-    gram, product = x @ x.mT, None
-    for left in reversed(range(ITERATIONS)):
-        z = _polynomial(gram)
-        z.diagonal(dim1=1, dim2=2).add_(A)
-        product = z if product is None else z @ product
-        if left:
-            gram = z @ gram @ z
-    assert product is not None
+    gram = x @ x.mT
+    product = z = _multiplier(gram)
+    for _ in range(ITERATIONS - 1):
+        gram = z @ gram @ z
+        z = _multiplier(gram)
+        product = z @ product
     return product @ x
+
+
+def _multiplier(gram: Tensor) -> Tensor:
+    z = _polynomial(gram)
+    z.diagonal(dim1=1, dim2=2).add_(A)
+    return z
 
 
 def _polynomial(gram: Tensor) -> Tensor:
