@@ -2,8 +2,8 @@
 
     python benchmarks/translation_quality.py DATA WORK RUN [RUN ...]
 
-DATA holds multi30k/, tatoeba-spa/ and tatoeba-cmn/. WORK keeps the runs, so the same command goes
-on after an interruption. Each run prints one JSON object.
+DATA holds multi30k/, iwslt15-en-vi/, tatoeba-spa/ and tatoeba-cmn/. WORK keeps the runs, so the
+same command goes on after an interruption. Each run prints one JSON object.
 """
 
 import argparse
@@ -30,6 +30,7 @@ class Run(NamedTuple):
 
 RUNS = {
     "transformer_4": Run("multi30k", "model=transformer_tiny trainer.max_epochs=4"),
+    "transformer_3.3": Run("multi30k", "model=transformer_tiny trainer.max_epochs=3.3"),
     "gru_4": Run("multi30k", "model=gru trainer.max_epochs=4"),
     "first_5000": Run("multi30k_5000", "model=transformer_tiny"),
     "adamw_5000": Run(
@@ -37,6 +38,7 @@ RUNS = {
     ),
     "multi30k_transformer": Run("multi30k", experiment="multi30k_transformer"),
     "multi30k_gru": Run("multi30k", experiment="multi30k_gru"),
+    "iwslt": Run("iwslt"),
     "tatoeba_spa": Run("spa", experiment="tatoeba_spa"),
     "tatoeba_cmn": Run("cmn", experiment="tatoeba_cmn"),
 }
@@ -66,6 +68,14 @@ def multi30k(data: Path, work: Path, pairs: int | None) -> tuple[list[str], Path
         )
         files += [f"{side}={train}", f"valid_{side}={folder}/val.{language}.gz"]
     return files, folder / "test_2016_flickr.en.gz", folder / "test_2016_flickr.de.gz"
+
+
+def iwslt(data: Path) -> tuple[list[str], Path, Path]:
+    folder = data / "iwslt15-en-vi"
+    sides = ("source", "en"), ("target", "vi")
+    files = [f"{side}={folder}/train.{language}.gz" for side, language in sides]
+    files += [f"valid_{side}={folder}/tst2012.{language}.gz" for side, language in sides]
+    return files, folder / "tst2013.en.gz", folder / "tst2013.vi.gz"
 
 
 def tatoeba(data: Path, work: Path, language: str) -> tuple[list[str], Path, Path]:
@@ -108,6 +118,8 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     in_german = run.corpus.startswith("multi30k")
     if in_german:
         files, source, target = multi30k(data, work, int(run.corpus.partition("_")[2] or 0) or None)
+    elif run.corpus == "iwslt":
+        files, source, target = iwslt(data)
     else:
         files, source, target = tatoeba(data, work, run.corpus)
     recipe = [f"experiment={run.experiment}"] if run.experiment else []
@@ -117,7 +129,10 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     valid = json.loads(heedful("train", *settings))
     result = {"run": name, "processor_seconds": round(processor_seconds() - before), "valid": valid}
     model = f"checkpoint={work}/run"
-    result["test"] = json.loads(heedful("evaluate", model, f"source={source}", f"target={target}"))
+    # That text is tokenised already, and papers score it as it is.
+    scoring = ["tokenize=none", "split=false", "protect=false"] * (run.corpus == "iwslt")
+    sides = f"source={source}", f"target={target}"
+    result["test"] = json.loads(heedful("evaluate", model, *sides, *scoring))
     if in_german:
         outputs = heedful("translate", model, f"input={source}").split("\n")[:-1]
         result["moses_lowercased_bleu"] = as_the_papers_score(outputs, lines_of(target))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pretraining
 import quality
+import to_30_bleu
 import torch
 import translation
 from timing import ON_GPU, WARM_UP
@@ -22,6 +23,7 @@ ROWS = {
     **{model: partial(translation.train, model=model) for model in translation.MODELS},
     **{f"train_{model}": partial(quality.train, model=model) for model in quality.EPOCHS},
     "search": translation.search,
+    "to_30_bleu": to_30_bleu.compare,
     **{
         f"{model}_{length}": partial(pretraining.train, model=model, length=length)
         for model in pretraining.SIZES
@@ -53,6 +55,10 @@ parser.add_argument("--earlier", type=absolute, help="also time this checkout of
 parser.add_argument("--no-peers", action="store_true", help="time only the sides that are named")
 parser.add_argument("--set", nargs="+", default=[], help="further settings of our training")
 parser.add_argument("--compile", action="store_true", help="also time transformers compiled")
+parser.add_argument("--epochs", nargs="*", type=float, default=[1.25], help="ours, in to_30_bleu")
+parser.add_argument(
+    "--trials", nargs="*", default=["3,64,0.004,0.2"], help="Eole's: EPOCHS,PAIRS,LR,WARMUP each"
+)
 options = parser.parse_args()
 options.steps = options.steps or WARM_UP + (1 if options.small else 40 if ON_GPU else 10)
 options.work.mkdir(parents=True, exist_ok=True)

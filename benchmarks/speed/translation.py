@@ -48,7 +48,9 @@ if ON_GPU:
 class Corpus:
     """Multi30k, prepared for us, and for the peers as our tokens' numbers: "w17 w5"."""
 
-    def __init__(self, data: Path, work: Path, small: bool) -> None:
+    def __init__(
+        self, data: Path, work: Path, small: bool, recipe: str = "experiment=multi30k_transformer"
+    ) -> None:
         self.folder, self.work, self.prepared = data / "multi30k", work, work / "multi30k"
         self.held_out = SMALL_LINES if small else None
         files = []
@@ -56,7 +58,7 @@ class Corpus:
             valid = self.write(f"valid.{language}", self.lines(f"val.{language}"))
             files += [f"{side}={self.folder}/train.{language}.gz", f"valid_{side}={valid}"]
             self.write(f"test.{language}", self.lines(f"test_2016_flickr.{language}"))
-        prepare(self.prepared, "experiment=multi30k_transformer", *files)
+        prepare(self.prepared, recipe, *files)
         self.data = data = PreparedFolder.open(self.prepared)
         self.vocabulary, self.pair_tokens = data.vocabulary, float(data.train.lengths.mean())
         self.write("words.txt", [f"w{number}" for number in range(4, len(self.vocabulary))])

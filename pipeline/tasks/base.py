@@ -47,6 +47,7 @@ class Suggestion(NamedTuple):
     dropout: float
     lr: float  # for AdamW and Muon
     weight_decay: float
+    muon_factor: float = 1  # on `lr`, where Muon gains from a higher one
 
 
 class Fitting(NamedTuple):

@@ -24,6 +24,7 @@ from heedful.pipeline.reports.masks import MaskEvaluation, sample_of
 from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.pipeline.tasks.bert import with_head
+from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.prepare import prepare
@@ -31,7 +32,6 @@ from heedful.preprocessing.stages.pretraining import PretrainingStage, ScoringSt
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 
-COUNTED_RECORDS = 8_192  # that word frequencies are taken from
 MOST_MASKED = 0.9
 
 
@@ -141,12 +141,10 @@ class PretrainingTask(Task):
         head = model.network
         assert isinstance(head, PretrainingHead)
         if head.bert.config.start == "local":
-            records = np.arange(0, len(data.train), -(-len(data.train) // COUNTED_RECORDS))
             masker = Masker.of(data)
-            tokens, _ = masker.unmasked(data.train, records)
+            tokens, _ = masker.unmasked(data.train, counted_records(data.train))
             words = tokens[masker.is_ordinary[tokens]]
-            logs = np.log(np.bincount(words, minlength=len(head.word_bias)) + 0.5)
-            head.word_bias.copy_(torch.from_numpy(logs - logs.mean()))
+            head.word_bias.copy_(log_frequencies(words, len(head.word_bias)))
 
     def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> MaskEvaluation:
         """Raw text becomes instances first, as the model's own data did."""

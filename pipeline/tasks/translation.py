@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from heedful.pipeline.inference.exported import engine_of
@@ -27,7 +28,9 @@ from heedful.pipeline.ops.packed import Ints, Packed
 from heedful.pipeline.reports.blocks import spread
 from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.schema import Range
-from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
+from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig
+from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
+from heedful.pipeline.tasks.translation_recipe import from_pretrained, from_scratch
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -129,17 +132,17 @@ class TranslationTask(Task):
         pretrained: bool,
         epochs: float | None,
     ) -> Suggestion:
-        root = float(data.train.lengths.sum(dtype=np.int64)) ** 0.5
-        suggested = round(np.clip(8_000 / root, 4, 60) / (2 if pretrained else 1))
-        # The more often a model meets a pair, the more it needs keeping from learning it by heart.
-        dropout = np.interp(np.log(epochs or suggested), np.log([5, 30]), [0.1, 0.3])
-        return Suggestion(
-            batch_tokens=power_of_two(3.2 * root, 512, 32_768),
-            epochs=suggested,
-            dropout=round(float(dropout), 2),
-            lr=min(0.005, 0.64 / architecture.config.width) / (5 if pretrained else 1),
-            weight_decay=0.1,
-        )
+        rule = from_pretrained if pretrained else from_scratch
+        return rule(int(data.train.lengths.sum(dtype=np.int64)), architecture.config, epochs)
+
+    @classmethod
+    @torch.no_grad()
+    def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
+        """The output bias begins at the log frequencies of the target tokens."""
+        assert isinstance(model.network, Seq2Seq)
+        records, bias = counted_records(data.train), model.network.embeddings.output_bias
+        _, labels = Packed.from_flat(*data.train.ragged("target", records)).shifted()
+        bias.copy_(log_frequencies(labels.numpy(), len(bias)))
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return TranslationExamples(split, type(self.network))

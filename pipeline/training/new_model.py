@@ -60,7 +60,8 @@ def new_model(
         settings={key: value for key, value in data.settings.items() if key not in private},
         info=data.info,
     )
-    task.start_from_data(model, data)
+    if init is None or has_new_parts(model, init):
+        task.start_from_data(model, data)
     if init is not None and isinstance(network, Head):
         _take_encoder_and_head(model, init)
     elif init is not None:

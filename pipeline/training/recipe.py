@@ -56,12 +56,13 @@ class Recipe:
     ) -> "Recipe":
         """With `open_ended`, a user's own Trainer decides the length, so nothing follows it."""
         pretrained = given.init is not None
-        suggestion = task.suggest(data, architecture, pretrained, None)
+        max_steps, epochs = given.trainer.max_steps, given.trainer.max_epochs
+        # A number of steps is meant for some batch, so the batch follows only a length in epochs.
+        suggestion = task.suggest(data, architecture, pretrained, None if max_steps else epochs)
         folders = [data, *(each.folder for each in mix)]
         batch_tokens = _batch_tokens(folders, given.batch_tokens, suggestion.batch_tokens)
         tokens = int(data.train.lengths.sum(dtype=np.int64))
         steps_per_epoch = math.ceil(tokens / own_tokens(batch_tokens, mix))
-        max_steps, epochs = given.trainer.max_steps, given.trainer.max_epochs
         if given.minutes and steps_a_minute:
             max_steps = min(max_steps or math.inf, max(1, round(given.minutes * steps_a_minute)))
         if max_steps is None:
@@ -69,6 +70,9 @@ class Recipe:
         steps = math.ceil(min(max_steps or math.inf, (epochs or math.inf) * steps_per_epoch))
         if not open_ended:
             suggestion = task.suggest(data, architecture, pretrained, steps / steps_per_epoch)
+        lr = suggestion.lr
+        if given.optimizer.name == "muon" and not open_ended:
+            lr = round(lr * suggestion.muon_factor, 12)
         return cls(
             architecture=architecture.changed(dropout=_first(given.dropout, suggestion.dropout)),
             batch_tokens=batch_tokens,
@@ -76,7 +80,7 @@ class Recipe:
             steps=steps,
             steps_a_minute=steps_a_minute,
             epochs=epochs,
-            lr=_first(given.optimizer.lr, suggestion.lr),
+            lr=_first(given.optimizer.lr, lr),
             weight_decay=_first(given.optimizer.weight_decay, suggestion.weight_decay),
             warmup=given.schedule.warmup_steps(steps),
             validate_every=validation_interval(given, steps, steps_per_epoch),
@@ -112,6 +116,10 @@ class Recipe:
             warmup=int(stored["schedule"]["warmup"]),
             validate_every=stored["validate_every"],
         )
+
+    def steps_as_fast_as(self, other: "Recipe") -> bool:
+        ours, theirs = (bool(each.architecture.config.dropout) for each in (self, other))
+        return (self.batch_tokens, ours) == (other.batch_tokens, theirs)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -230,16 +231,27 @@ class Run:
         limited = given.trainer.max_steps or given.trainer.max_epochs
         trial_steps = max(2 * FIRST_TIMED, recipe.steps) if limited else MOST_TRIAL_STEPS
         log.info("Measuring how many steps fit the time.")
-        for _ in range(2):  # dropout may follow the length, and a step without it is faster
-            tried = recipe.architecture
-            steps = self._trial(minutes, trial_steps).steps_within(given, self.data.plan)
-            recipe = Recipe.of(
-                *(given, self.task_type, self.prepared, tried, self.mix),
-                steps_a_minute=steps / minutes,
+        for trial in range(2):  # the batch and dropout follow the length, and change a step's time
+            tried, plan = recipe, self.data.plan
+            steps = self._trial(minutes, trial_steps).steps_within(given, plan)
+            of = partial(
+                Recipe.of,
+                task=self.task_type,
+                data=self.prepared,
+                architecture=tried.architecture,
+                mix=self.mix,
+            )
+            batch_tokens = tried.batch_tokens
+            if not (trial or limited):
+                in_epochs = replace(given.trainer, max_epochs=steps / plan.steps_per_epoch)
+                batch_tokens = of(replace(given, trainer=in_epochs)).batch_tokens
+            recipe = of(
+                replace(given, batch_tokens=batch_tokens),
+                steps_a_minute=steps / minutes * (tried.batch_tokens / batch_tokens),
             )
             with at_log_level(logging.WARNING, new_model.__module__):  # it has said its part
                 self._build(recipe)
-            if bool(recipe.architecture.config.dropout) == bool(tried.config.dropout):
+            if recipe.steps_as_fast_as(tried):
                 break
 
     @cleaning_up_on_termination()

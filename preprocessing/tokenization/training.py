@@ -54,6 +54,11 @@ def default_size(words: int) -> int:
     return min(LARGEST_DEFAULT_SIZE, _round_up(8 * math.sqrt(words) - 32))
 
 
+def default_translation_size(words: int) -> int:
+    """Smaller, since a translator scores every entry at every token, and BERT at few."""
+    return min(default_size(words), _round_up(40 * math.cbrt(words)))
+
+
 def train_subwords(
     texts: Iterable[str], *, size: int | None, words: int, lowercase: bool, strip_accents: bool
 ) -> Vocabulary:
@@ -63,7 +68,7 @@ def train_subwords(
     alphabet = _by_frequency(_count_characters(counts))
     reserved = [*TRANSLATION_SPECIALS.all, *_BYTE_TOKENS]
     if size is None:
-        size = _size_with_room(words, len(reserved) + len(alphabet))
+        size = _size_with_room(default_translation_size(words), len(reserved) + len(alphabet))
     elif size < _SMALLEST_SIZE_WITH_BYTES:
         reserved = TRANSLATION_SPECIALS.all
         log.warning(
@@ -120,7 +125,7 @@ def train_wordpiece(
     alphabet = _by_frequency(_count_characters(counts))
     inner = {character for piece in counts for character in piece[1:]}
     needed = len(BERT_SPECIALS.all) + len(alphabet) + len(inner)
-    size = size or _size_with_room(words, needed)
+    size = size or _size_with_room(default_size(words), needed)
     if needed > size:  # the rarest characters become unknown
         room = (size - len(BERT_SPECIALS.all)) * 3 // 4
         while len(alphabet) + len(inner) > room:
@@ -192,9 +197,8 @@ def _round_up(size: float) -> int:
     return max(1, math.ceil(size / 64)) * 64
 
 
-def _size_with_room(words: int, alphabet_size: int) -> int:
-    """The default size, raised where the alphabet would leave too little of it for merges."""
-    size = default_size(words)
+def _size_with_room(size: int, alphabet_size: int) -> int:
+    """Raised where the alphabet would leave too little of it for merges."""
     return min(LARGEST_DEFAULT_SIZE, max(size, _round_up(alphabet_size + max(256, size // 2))))
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from heedful.pipeline.tasks.pretraining import PretrainingTask
+from heedful.pipeline.tasks.translation import TranslationTask
 from heedful.pipeline.training import time_budget
 
 
@@ -59,3 +60,24 @@ def test_minutes_replace_the_length_of_an_experiment(heedful, pair_data):
     command = "train", f"data={pair_data}", "out=x", "experiment=multi30k_gru", "--cfg", "job"
     assert "max_epochs: null" not in heedful(*command)
     assert "max_epochs: null" in heedful(*command, "minutes=5")
+
+
+def test_the_batch_follows_the_length_that_fits(heedful, pair_data, clock, monkeypatch, tmp_path):
+    """Here a step's time follows its tokens, and a run of under 5 epochs has half the batch."""
+    usual, losses = TranslationTask.suggest, TranslationTask.losses
+
+    def suggest(data, architecture, pretrained, epochs):
+        batch_tokens = 256 if epochs and epochs < 5 else 512
+        return usual(data, architecture, pretrained, epochs)._replace(batch_tokens=batch_tokens)
+
+    def slow(task, batch):
+        clock.passed += len(batch.labels) / 100
+        return losses(task, batch)
+
+    monkeypatch.setattr(TranslationTask, "suggest", staticmethod(suggest))
+    monkeypatch.setattr(TranslationTask, "losses", slow)
+    sizes = "model=gru", "model.width=8", "model.state_width=8"
+    clock.start = time.monotonic()
+    heedful("train", f"data={pair_data}", f"out={tmp_path}", *sizes, "minutes=2")
+    assert "batch_tokens: 256\n" in (tmp_path / "config.yaml").read_text()
+    assert 0.9 * 120 < clock.passed <= 120

@@ -1,0 +1,56 @@
+"""The training settings that suit a translator, its corpus and the length of its run."""
+
+import numpy as np
+
+from heedful.pipeline.networks.config import NetworkConfig
+from heedful.pipeline.networks.transformer import TransformerConfig
+from heedful.pipeline.tasks.base import Suggestion, power_of_two
+
+SHORT_RUN, LONG_RUN = 2e6, 15e6  # target tokens, over all epochs
+HARMLESS_EXPOSURE = 0.65
+WEIGHT_DECAY = 0.1
+
+
+def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Suggestion:
+    """`tokens` are those of an epoch's targets."""
+    suggested = round(_usual_epochs(tokens))
+    epochs = epochs or suggested
+    # A model learns pairs by heart sooner if it is wide, they are few, and it meets them often.
+    exposure = epochs * config.width / tokens**0.5
+    dropout = _between(exposure, (0.9, 5.3), (0.1, 0.3)) if exposure > HARMLESS_EXPOSURE else 0
+    bears_more = isinstance(config, TransformerConfig) and config.pre_norm
+    return Suggestion(
+        # Below the least, Muon's work on the matrices would take longer than the batch.
+        batch_tokens=power_of_two(
+            max(6.6 * (epochs * tokens) ** 0.4, 4 * config.width), 512, 32_768
+        ),
+        epochs=suggested,
+        dropout=dropout,
+        lr=_usual_lr(config),
+        weight_decay=WEIGHT_DECAY,
+        muon_factor=_between(epochs * tokens, (SHORT_RUN, LONG_RUN), (2, 1)) if bears_more else 1,
+    )
+
+
+def from_pretrained(tokens: int, config: NetworkConfig, epochs: float | None) -> Suggestion:
+    suggested = round(_usual_epochs(tokens) / 2)
+    return Suggestion(
+        batch_tokens=power_of_two(3.2 * tokens**0.5, 512, 32_768),
+        epochs=suggested,
+        dropout=_between(epochs or suggested, (5, 30), (0.1, 0.3)),
+        lr=_usual_lr(config) / 5,
+        weight_decay=WEIGHT_DECAY,
+    )
+
+
+def _usual_epochs(tokens: int) -> float:
+    return float(np.clip(8_000 / tokens**0.5, 4, 60))
+
+
+def _usual_lr(config: NetworkConfig) -> float:
+    return min(0.005, 0.64 / config.width)
+
+
+def _between(x: float, ends: tuple[float, float], values: tuple[float, float]) -> float:
+    """A line over log x, which is level beyond the ends."""
+    return round(float(np.interp(np.log(x), np.log(ends), values)), 2)
