@@ -33,7 +33,7 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "bert_mini": Size(4, 256, 32_768 if ON_GPU else 4_096),
+    "bert_mini": Size(4, 256, 32_768 if ON_GPU else 2_048),
     "bert_base": Size(12, 768, 32_768 if ON_GPU else 1_024),
 }
 SMALL = Size(1, 64, 1_024)
@@ -57,7 +57,7 @@ def padded(batch: Instances, length: int) -> dict[str, Tensor]:
 
 def write_peer_batches(prepared: Path, length: int, steps: int, size: Size, file: Path) -> None:
     data = PreparedFolder.open(prepared)
-    examples = PretrainingExamples(data.train, data, 0, fresh_masks=False)
+    examples = PretrainingExamples(data.train, data, 0, False, data.settings["mask_share"])
     shape = steps, size.step_tokens // PEER_TOKENS, PEER_TOKENS // length
     chosen = np.random.default_rng(0).choice(len(data.train), shape)
     batches = [

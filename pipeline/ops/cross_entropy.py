@@ -11,7 +11,7 @@ from heedful.pipeline.ops.precision import matmul_dtype
 # Logits at a time: on a CPU few enough to stay in cache, on a GPU enough to fill it.
 CPU_CHUNK, GPU_CHUNK = 1 << 22, 1 << 27
 FEWEST_ROWS = 256  # below this the matmuls are bound by reading the matrix
-ALIGNMENT = 8  # a GPU's fast matmuls need sizes that are multiples of it
+ALIGNMENT = 8  # fast matmuls need sizes that are multiples of it
 # The matrix's gradient is faster to sum transposed with AVX-512, and as it stands with AVX2.
 SUM_TRANSPOSED = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
@@ -63,16 +63,14 @@ def label_scores(
 
 def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     size = max(FEWEST_ROWS, (GPU_CHUNK if states.is_cuda else CPU_CHUNK) // len(weight))
+    if states.is_cpu and len(states) > size:  # a small rest would read the whole matrix for little
+        size = -(-len(states) // (len(states) // size))
     return [slice(start, start + size) for start in range(0, len(states), size)]
-
-
-def _spare_rows(weight: Tensor) -> int:
-    return -len(weight) % ALIGNMENT if weight.is_cuda else 0
 
 
 def _logits(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     size = len(weight)
-    if spare := _spare_rows(weight):
+    if weight.is_cuda and (spare := -size % ALIGNMENT):  # on a CPU the copy would cost more
         weight, bias = (
             nn.functional.pad(weight, (0, 0, 0, spare)),
             nn.functional.pad(bias, (0, spare)),
@@ -83,9 +81,11 @@ def _logits(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 def _with_column(matrix: Tensor, column: Tensor, dtype: torch.dtype, spare: int = 0) -> Tensor:
     """[matrix | column | zeros]. In `spare` further rows the column is -inf."""
     rows, width = matrix.shape
-    joined = matrix.new_zeros(rows + spare, width + ALIGNMENT, dtype=dtype)
+    joined = matrix.new_empty(rows + spare, width + ALIGNMENT, dtype=dtype)
+    joined[:, width:].zero_()
     joined[:rows, :width], joined[:rows, width] = matrix, column
     if spare:
+        joined[rows:].zero_()
         joined[rows:, width].fill_(torch.finfo(dtype).min)
     return joined
 
@@ -102,7 +102,7 @@ class _FusedLoss(torch.autograd.Function):
         states = states * counts[:, None]
         # The bias is one more column of the matrix, which spares two passes over the logits.
         x = _with_column(states, counts, dtype)
-        matrix = _with_column(weight, bias, dtype, _spare_rows(weight))
+        matrix = _with_column(weight, bias, dtype, -size % ALIGNMENT)
         grad_states, losses = torch.empty_like(states), torch.empty_like(counts)
         learns = ctx.needs_input_grad[1]  # of a fixed matrix, only the bias's column is summed
         summed = x if learns else x[:, width:]
@@ -120,9 +120,11 @@ class _FusedLoss(torch.autograd.Function):
                 else:
                     grad_matrix += summed[rows].T @ grad_logits
             grad_weight, grad_bias = (
-                grad_matrix[:-ALIGNMENT, :size].T.contiguous(),
+                grad_matrix[:-ALIGNMENT, :size].T,
                 grad_matrix[-ALIGNMENT, :size],
             )
+            if not as_it_stands:
+                grad_weight = grad_weight.contiguous()
             plain = losses @ counts
             smoothed = plain.clone()
             if smoothing:
