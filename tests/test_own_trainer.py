@@ -33,6 +33,7 @@ def test_a_plain_trainer_gives_the_weights_of_the_command(
 ):
     init = trained("transformer")
     settings = "trainer.max_epochs=2", "average=0", "model.dropout=0", "batch_tokens=900"
+    settings += ("monitor=loss",)  # so that the last weights are kept: a BLEU this low is chance
     plain = "trainer.accelerator=cpu", "trainer.precision=32-true", "trainer.gradient_clip_val=0"
     heedful("train", f"data={pair_data}", f"init={init}", f"out={tmp_path}/run", *settings, *plain)
     module, data = public.lightning_modules(pair_data, init=init, dropout=0, batch_tokens=900)

@@ -74,7 +74,7 @@ def test_a_file_can_hold_the_sweep_and_the_command_line_narrows_it(heedful, swee
 @pytest.mark.parametrize(("model", "score", "best"), [("gru", "bleu", max), ("bert", "loss", min)])
 def test_optuna_seeks_the_better_monitored_score(heedful, sweep, model, score, best):
     search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.sampler.seed=0"
-    rates = "optimizer.lr=tag(log,interval(0.0001,0.1))", "trainer.max_steps=4"
+    rates = "optimizer.lr=tag(log,interval(0.0001,0.1))", "trainer.max_steps=25"
     lines = heedful(*sweep(model, *search, *rates, "-m")).splitlines()
     scores = [json.loads(line)[score] for line in lines]
     found = yaml.safe_load(Path("all/optimization_results.yaml").read_text())
