@@ -115,15 +115,17 @@ class PretrainingTask(Task):
         pretrained: bool,
         epochs: float | None,
     ) -> Suggestion:
-        root = float(data.train.lengths.sum(dtype=np.int64)) ** 0.5
+        tokens = float(data.train.lengths.sum(dtype=np.int64))
         narrowness = min(1, 128 / architecture.config.width)
-        # ModernBERT has more targets in a batch, and its pre-norm bears a higher rate.
-        in_roots, lr = (
-            (1, 0.005) if isinstance(architecture.config, ModernBertConfig) else (2, 0.003)
-        )
+        suggested = 3 if pretrained else round(np.clip(20_000 / tokens**0.5, 3, 40))
+        batch_tokens, lr = 2 * tokens**0.5, 0.003
+        if isinstance(architecture.config, ModernBertConfig):
+            # It has more targets in a batch, and its pre-norm bears a higher rate.
+            in_the_run = (epochs or suggested) * tokens
+            batch_tokens, lr = tokens**0.5 if pretrained else 5 * in_the_run**0.4, 0.005
         return Suggestion(
-            batch_tokens=power_of_two(in_roots * root, 1_024, 131_072),
-            epochs=3 if pretrained else round(np.clip(20_000 / root, 3, 40)),
+            batch_tokens=power_of_two(batch_tokens, 1_024, 131_072),
+            epochs=suggested,
             dropout=0.1 if pretrained or (epochs or 0) > 20 else 0.0,
             lr=3e-4 * narrowness if pretrained else lr * narrowness**1.25,
             weight_decay=0.01,

@@ -1,6 +1,7 @@
 """How the modern_* presets are pretrained."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from heedful import Predictor
 from heedful.pipeline.networks.modernbert import ModernBert, ModernBertConfig
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.packed import Packed
-from heedful.pipeline.tasks.pretraining import PretrainingExamples
+from heedful.pipeline.tasks.pretraining import PretrainingExamples, PretrainingTask
 
 SMALL = "model=modern_mini model.width=16 model.heads=2 model.feed_forward=16 model.layers=2"
 RUN = "model.window=8 batch_tokens=2000 trainer.accelerator=cpu trainer.precision=32-true"
@@ -25,6 +26,14 @@ def train(heedful, instance_data, tmp_path):
         return json.loads(heedful("train", *folders, *SMALL.split(), *RUN.split(), *settings))
 
     return run
+
+
+@pytest.mark.parametrize("epochs, batch_tokens", [(1, 2_048), (3, 4_096), (30, 8_192)])
+def test_the_batch_follows_the_length_of_the_run(epochs, batch_tokens):
+    data = SimpleNamespace(train=SimpleNamespace(lengths=np.full(27_000, 128)))
+    config = ModernBertConfig(vocab_size=9, width=128, heads=2, feed_forward=8, layers=1)
+    suggestion = PretrainingTask.suggest(data, SimpleNamespace(config=config), False, epochs)
+    assert suggestion.batch_tokens == batch_tokens
 
 
 def test_each_head_starts_by_looking_at_its_neighbour():
