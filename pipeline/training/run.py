@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -231,28 +230,28 @@ class Run:
         limited = given.trainer.max_steps or given.trainer.max_epochs
         trial_steps = max(2 * FIRST_TIMED, recipe.steps) if limited else MOST_TRIAL_STEPS
         log.info("Measuring how many steps fit the time.")
-        for trial in range(2):  # the batch and dropout follow the length, and change a step's time
+        # The batch and dropout follow the length, and change a step's time, so it may take two.
+        for batch_is_open in (not limited, False):
             tried, plan = recipe, self.data.plan
             steps = self._trial(minutes, trial_steps).steps_within(given, plan)
-            of = partial(
-                Recipe.of,
-                task=self.task_type,
-                data=self.prepared,
-                architecture=tried.architecture,
-                mix=self.mix,
-            )
             batch_tokens = tried.batch_tokens
-            if not (trial or limited):
+            if batch_is_open:
                 in_epochs = replace(given.trainer, max_epochs=steps / plan.steps_per_epoch)
-                batch_tokens = of(replace(given, trainer=in_epochs)).batch_tokens
-            recipe = of(
-                replace(given, batch_tokens=batch_tokens),
-                steps_a_minute=steps / minutes * (tried.batch_tokens / batch_tokens),
-            )
+                batch_tokens = self._recipe_with(trainer=in_epochs).batch_tokens
+            steps_a_minute = steps / minutes * (tried.batch_tokens / batch_tokens)
+            recipe = self._recipe_with(steps_a_minute, batch_tokens=batch_tokens)
             with at_log_level(logging.WARNING, new_model.__module__):  # it has said its part
                 self._build(recipe)
             if recipe.steps_as_fast_as(tried):
                 break
+
+    def _recipe_with(self, steps_a_minute: float | None = None, **settings: Any) -> Recipe:
+        """As if these settings had been given too."""
+        return Recipe.of(
+            replace(self.settings, **settings),
+            *(self.task_type, self.prepared, self.recipe.architecture, self.mix),
+            steps_a_minute=steps_a_minute,
+        )
 
     @cleaning_up_on_termination()
     def _trial(self, minutes: float, most: int) -> Pace:
