@@ -6,7 +6,7 @@ from heedful.pipeline.ops import cross_entropy as losses
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
-@pytest.mark.parametrize("rows", [0, 1, 700])
+@pytest.mark.parametrize("rows", [0, 1, 700, 701])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(
     rows, smoothing, transposed, monkeypatch
