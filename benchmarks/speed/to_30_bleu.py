@@ -3,6 +3,7 @@
 import json
 import math
 import resource
+import shutil
 import time
 from argparse import Namespace
 from typing import Any
@@ -33,9 +34,13 @@ def ours(corpus: Corpus, epochs: float) -> dict[str, Any]:
 
 
 def eole(options: Namespace, corpus: Corpus, trial: str) -> dict[str, Any]:
-    """With no dropout, a warm-up over a share of the steps, and a cosine decay."""
-    epochs, pairs, lr, warmup = map(float, trial.split(","))
+    """With no dropout, a warm-up over a share of the steps, and a cosine decay.
+
+    The first weights are normal with the trial's `std`, or Xavier's where that is 0.
+    """
+    epochs, pairs, lr, warmup, std = map(float, trial.split(","))
     steps, work = math.ceil(epochs * len(corpus.data.train) / pairs), corpus.work
+    shutil.rmtree(work / "short", ignore_errors=True)  # the last trial's model
     at_once = min(int(pairs), AT_ONCE["eole"])
     training = eole_peer.training(
         *(options.eole, work, "transformer", "short"),
@@ -46,6 +51,7 @@ def eole(options: Namespace, corpus: Corpus, trial: str) -> dict[str, Any]:
         decay_method="cosine",
         warmup_steps=math.ceil(warmup * steps),
         dropout=[0.0],
+        **({"param_init_method": "normal", "param_init": std} if std else {}),
     )
     seconds, python = seconds_for(training.command), options.eole / "bin/python"
     run(searcher(python, "eole", work / "short", work / "val.en", AT_ONCE["eole_search"]).command)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
@@ -64,11 +65,14 @@ class Settings:
 
 
 def run(line: CommandLine) -> None:
-    print_scores(scores_of(line))
+    scores_of(line, show=print_scores)
 
 
 @sharing_cores()
-def scores_of(line: CommandLine) -> dict[str, Any]:
+def scores_of(
+    line: CommandLine, show: Callable[[dict[str, Any]], None] = lambda scores: None
+) -> dict[str, Any]:
+    """`show` comes before the report is drawn, so a failure there loses no score."""
     columns = {name for task in presets("task") for name in task_class("prepare", task).columns}
     fields = [(name, str | None, field(default=None)) for name in sorted(columns)]
     settings: Settings = line.settings(make_dataclass("Settings", fields, bases=(Settings,)))
@@ -92,6 +96,7 @@ def scores_of(line: CommandLine) -> dict[str, Any]:
         verdict = Verdict.of(evaluation) if page else None
         for warning in verdict.warnings if verdict else evaluation.warnings():
             log.warning(warning)
+        show(evaluation.scores)
         if page and verdict:
             title = settings.hypotheses or settings.checkpoint or ""
             page.write(render_page(title, evaluation, verdict))

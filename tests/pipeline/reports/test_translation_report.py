@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 from base64 import b64decode
@@ -197,3 +198,16 @@ def test_a_long_run_keeps_samples_from_its_whole_length():
     steps = list(samples.steps)
     assert (len(steps), steps[0], steps[-1]) == (MOST_STEPS, 1, 1_000)
     assert np.diff(steps).max() < 3 * 1_000 / MOST_STEPS
+
+
+def test_a_report_that_cannot_be_written_loses_no_score(heedful, files, monkeypatch):
+    command = "evaluate", "hypotheses=good", "target=de"
+    scores = heedful(*command)
+
+    def full_disk(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("heedful.pipeline.commands.evaluate.render_page", full_disk)
+    result = heedful.attempt(*command, "report=a.html")
+    assert result.status and "a.html" in result.err and not Path("a.html").exists()
+    assert result.out == scores
