@@ -29,7 +29,7 @@ class Run(NamedTuple):
 
 
 RUNS = {
-    "transformer_3.3": Run("multi30k", "model=transformer_tiny trainer.max_epochs=3.3"),
+    "transformer_3.2": Run("multi30k", "model=transformer_tiny trainer.max_epochs=3.2"),
     "gru_4": Run("multi30k", "model=gru trainer.max_epochs=4"),
     "first_5000": Run("multi30k_5000", "model=transformer_tiny"),
     "adamw_5000": Run(

@@ -65,13 +65,7 @@ def _scheduled_optimizer(
     settings: Settings, recipe: Recipe, task: Task
 ) -> OptimizerLRSchedulerConfig:
     # Not fused, because Lightning refuses to clip for a fused optimizer.
-    optimizer = build_optimizer(
-        task.network,
-        settings.optimizer,
-        lr=recipe.lr,
-        weight_decay=recipe.weight_decay,
-        fused=False,
-    )
+    optimizer = build_optimizer(task.network, recipe.optimizer, fused=False)
     steps, schedule = int(task.trainer.estimated_stepping_batches), settings.schedule
     if steps < 0:  # a run with no end
         schedule, steps = replace(schedule, name="constant"), 1_000

@@ -1,53 +1,67 @@
-"""Muon's orthogonalisation: five times X = a X + b (X X') X + c (X X')^2 X."""
+"""Muon's orthogonalisation: a few times X = a X + b (X X') X + c (X X')^2 X."""
 
 import torch
 from torch import Tensor
 
 from heedful.pipeline.ops.hardware import has_fast_bf16
 
-A, B, C = 3.4445, -4.7750, 2.0315  # Jordan et al. (2024)
-ITERATIONS = 5
+# (a, b, c) of each iteration, by their number.
+POLYNOMIALS = {
+    5: [(3.4445, -4.7750, 2.0315)] * 5,  # Jordan et al. (2024)
+    # By the method of Amsel et al. (2025): each is the nearest to 1 on what the one before makes of
+    # [0.01, 1], with 2% of room for rounding. That range ends within 0.3 of 1.
+    3: [(7.9425, -22.2875, 15.8240), (3.5875, -2.5845, 0.4893), (2.6604, -1.9134, 0.4194)],
+}
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalised(matrices: Tensor, iterations: int) -> Tensor:
     """(N, rows, columns) matrices with their singular values moved to near 1."""
     tall = matrices.size(1) > matrices.size(2)
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     if has_fast_bf16(x.device.type):
-        x = plain_iterations(x.bfloat16())
+        x = plain_iterations(x.bfloat16(), iterations)
     elif x.is_cuda:  # the norm is 1, so fp16 has the range
-        x = plain_iterations(x.half())
+        x = plain_iterations(x.half(), iterations)
     else:
-        x = gram_iterations(x) if x.size(2) >= 2 * x.size(1) else plain_iterations(x)
+        x = (gram_iterations if x.size(2) >= 2 * x.size(1) else plain_iterations)(x, iterations)
     return (x.mT if tall else x).to(matrices.dtype).contiguous()
 
 
-def plain_iterations(x: Tensor) -> Tensor:
-    for _ in range(ITERATIONS):
-        x = torch.baddbmm(x, _polynomial(x @ x.mT), x, beta=A)
+def plain_iterations(x: Tensor, iterations: int) -> Tensor:
+    x, gram = _start(x, iterations)
+    for done, (a, b, c) in enumerate(POLYNOMIALS[iterations]):
+        gram = x @ x.mT if done else gram
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
 
 
-def gram_iterations(x: Tensor) -> Tensor:
+def gram_iterations(x: Tensor, iterations: int) -> Tensor:
     """The same for a wide X, which only two matmuls touch. Half precision is too coarse for it.
 
     An iteration multiplies X by a symmetric Z, and so turns X X' into Z (X X') Z.
     """
-    gram = x @ x.mT
-    product = z = _multiplier(gram)
-    for _ in range(ITERATIONS - 1):
+    x, gram = _start(x, iterations)
+    first, *later = POLYNOMIALS[iterations]
+    product = z = _multiplier(gram, *first)
+    for coefficients in later:
         gram = z @ gram @ z
-        z = _multiplier(gram)
+        z = _multiplier(gram, *coefficients)
         product = z @ product
     return product @ x
 
 
-def _multiplier(gram: Tensor) -> Tensor:
-    z = _polynomial(gram)
-    z.diagonal(dim1=1, dim2=2).add_(A)
+def _start(x: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    """X and X X'. Three iterations have no growth to spare, so they scale by a tighter bound."""
+    gram = x @ x.mT
+    if iterations == 5:
+        return x, gram
+    # On the largest eigenvalue. Only that of a zero matrix is below 1 / sqrt(rows).
+    bound = gram.norm(dim=(1, 2), keepdim=True).clamp(min=1e-3)
+    return x * bound.rsqrt(), gram.div_(bound)
+
+
+def _multiplier(gram: Tensor, a: float, b: float, c: float) -> Tensor:
+    z = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    z.diagonal(dim1=1, dim2=2).add_(a)
     return z
-
-
-def _polynomial(gram: Tensor) -> Tensor:
-    return torch.baddbmm(gram, gram, gram, beta=B, alpha=C)

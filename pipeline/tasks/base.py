@@ -30,6 +30,7 @@ from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.progress import track
 
 EVAL_TOKENS = 8_192  # in one batch of validation
+MUON_MOMENTUM = 0.95
 
 Scores = dict[str, Any]
 
@@ -48,6 +49,7 @@ class Suggestion(NamedTuple):
     lr: float  # for AdamW and Muon
     weight_decay: float
     muon_factor: float = 1  # on `lr`, where Muon gains from a higher one
+    muon_momentum: float = MUON_MOMENTUM
 
 
 class Fitting(NamedTuple):

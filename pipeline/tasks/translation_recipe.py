@@ -4,9 +4,9 @@ import numpy as np
 
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.transformer import TransformerConfig
-from heedful.pipeline.tasks.base import Suggestion, power_of_two
+from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, power_of_two
 
-SHORT_RUN, LONG_RUN = 2e6, 15e6  # target tokens, over all epochs
+SHORTEST_RUN, SHORT_RUN, LONG_RUN = 5e5, 2e6, 15e6  # target tokens, over all epochs
 HARMLESS_EXPOSURE = 0.65
 WEIGHT_DECAY = 0.1
 
@@ -18,8 +18,7 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
     # A model learns pairs by heart sooner if it is wide, they are few, and it meets them often.
     exposure = epochs * config.width / tokens**0.5
     dropout = _between(exposure, (0.9, 5.3), (0.1, 0.3)) if exposure > HARMLESS_EXPOSURE else 0
-    bears_more = isinstance(config, TransformerConfig) and config.pre_norm
-    return Suggestion(
+    suggestion = Suggestion(
         # Below the least, Muon's work on the matrices would take longer than the batch.
         batch_tokens=power_of_two(
             max(6.6 * (epochs * tokens) ** 0.4, 4 * config.width), 512, 32_768
@@ -28,7 +27,12 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
         dropout=dropout,
         lr=_usual_lr(config),
         weight_decay=WEIGHT_DECAY,
-        muon_factor=_between(epochs * tokens, (SHORT_RUN, LONG_RUN), (2, 1)) if bears_more else 1,
+    )
+    if not (isinstance(config, TransformerConfig) and config.pre_norm):
+        return suggestion
+    return suggestion._replace(  # in a short run it gains from long steps that turn quickly
+        muon_factor=_between(epochs * tokens, (SHORT_RUN, LONG_RUN), (2, 1)),
+        muon_momentum=_between(epochs * tokens, (SHORTEST_RUN, LONG_RUN), (0.8, MUON_MOMENTUM)),
     )
 
 

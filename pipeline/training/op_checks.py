@@ -164,13 +164,13 @@ def _top_k(device: torch.device, fast: bool) -> list[Tensor]:
 
 
 def _orthogonalisation(device: torch.device, fast: bool) -> list[Tensor]:
-    """Five iterations bring the singular values to within about a third of 1."""
+    """The iterations bring the singular values to within about a third of 1."""
     matrices = torch.randn(2, 64, WIDTH).to(device)
     if fast:
         with torch.autocast(device.type, enabled=False):
-            return [newton_schulz.orthogonalised(matrices)]
+            return [newton_schulz.orthogonalised(matrices, n) for n in newton_schulz.POLYNOMIALS]
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    return [left @ right]
+    return [left @ right] * len(newton_schulz.POLYNOMIALS)
 
 
 _CHECKS: dict[str, tuple[Check, float | None]] = {

@@ -25,10 +25,10 @@ DECAYS: dict[str, Callable[[float], float]] = {
 }
 
 
-def build_optimizer(
-    network: nn.Module, settings: OptimizerSettings, *, lr: float, weight_decay: float, fused: bool
-) -> Optimizer:
-    """Biases and norms get no weight decay."""
+def build_optimizer(network: nn.Module, settings: OptimizerSettings, *, fused: bool) -> Optimizer:
+    """The settings are a recipe's, with no nulls. Biases and norms get no weight decay."""
+    lr, weight_decay, momentum = settings.lr, settings.weight_decay, settings.momentum
+    assert lr is not None and weight_decay is not None and momentum is not None
     linear = {module.weight for module in network.modules() if isinstance(module, nn.Linear)}
     hidden, embeddings, vectors = [], [], []
     for weight in network.parameters():
@@ -46,8 +46,8 @@ def build_optimizer(
         {"params": vectors, "weight_decay": 0.0},
     ]
     if settings.name == "sgd":
-        return SGD(groups, lr, settings.momentum, weight_decay=weight_decay)
-    groups[0]["momentum"] = settings.momentum
+        return SGD(groups, lr, momentum, weight_decay=weight_decay)
+    groups[0] |= {"momentum": momentum, "iterations": settings.iterations}
     betas = settings.betas[0], settings.betas[1]
     kind = {"adamw": AdamW, "muon": Muon}[settings.name]
     return kind(groups, lr, betas, settings.eps, weight_decay, fused=fused or None)
@@ -76,7 +76,8 @@ class Muon(AdamW):
         lr = group["lr"] if overflow is None else group["lr"] * (overflow == 0)
         for shape, weights in by_shape.items():
             orthogonalise = orthogonalised_by_ranks if self.shared_by_ranks else orthogonalised
-            steps = orthogonalise(self._look_ahead(weights, group["momentum"], overflow))
+            ahead = self._look_ahead(weights, group["momentum"], overflow)
+            steps = orthogonalise(ahead, group.get("iterations", 5))  # a stored state may lack it
             steps *= lr * (0.2 * max(shape) ** 0.5)
             rows = list(map(local, weights))
             torch._foreach_mul_(rows, 1 - lr * group["weight_decay"])
@@ -105,11 +106,11 @@ class Muon(AdamW):
         return whole_stack(gradients.lerp_(torch.stack(buffers), momentum), weights[0])
 
 
-def orthogonalised_by_ranks(matrices: Tensor) -> Tensor:
+def orthogonalised_by_ranks(matrices: Tensor, iterations: int) -> Tensor:
     """In place, where every rank holds the same matrices."""
     shares = matrices.tensor_split(min(dist.get_world_size(), len(matrices)))
     if (rank := dist.get_rank()) < len(shares):
-        shares[rank].copy_(orthogonalised(shares[rank]))
+        shares[rank].copy_(orthogonalised(shares[rank], iterations))
     for sending in [dist.broadcast(each, rank, async_op=True) for rank, each in enumerate(shares)]:
         sending.wait()
     return matrices

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.hardware import default_device, default_precision, require_usable
-from heedful.pipeline.schema import Precision, as_dict
-from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.schema import Precision, as_dict, checked
+from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, Task
 from heedful.pipeline.training.launch import TOKENS_FOR_A_GPU, Launch, plan_launch
 from heedful.pipeline.training.mixing import Mixed, own_tokens
 from heedful.pipeline.training.plan_in_runs import exceeds_a_block
-from heedful.pipeline.training.settings import Settings, Shuffle
+from heedful.pipeline.training.settings import OptimizerSettings, Settings, Shuffle
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -24,6 +24,7 @@ T = TypeVar("T")
 VALIDATIONS = 10  # in a run of many epochs
 MOST_STEPS_UNVALIDATED = 5_000
 CPU_MICRO_BATCH = 4_096
+SMALL_BATCH = 16  # tokens for each channel; up to there five iterations take a sixth of a step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +37,7 @@ class Recipe:
     steps: int
     steps_a_minute: float | None  # as `minutes=` was planned, with all that is not a step
     epochs: float | None
-    lr: float
-    weight_decay: float
+    optimizer: OptimizerSettings  # with no nulls
     warmup: int
     validate_every: int
     log_every: int
@@ -70,9 +70,7 @@ class Recipe:
         steps = math.ceil(min(max_steps or math.inf, (epochs or math.inf) * steps_per_epoch))
         if not open_ended:
             suggestion = task.suggest(data, architecture, pretrained, steps / steps_per_epoch)
-        lr = suggestion.lr
-        if given.optimizer.name == "muon" and not open_ended:
-            lr = round(lr * suggestion.muon_factor, 12)
+        quick = not pretrained and batch_tokens <= SMALL_BATCH * architecture.config.width
         return cls(
             architecture=architecture.changed(dropout=_first(given.dropout, suggestion.dropout)),
             batch_tokens=batch_tokens,
@@ -80,8 +78,7 @@ class Recipe:
             steps=steps,
             steps_a_minute=steps_a_minute,
             epochs=epochs,
-            lr=_first(given.optimizer.lr, lr),
-            weight_decay=_first(given.optimizer.weight_decay, suggestion.weight_decay),
+            optimizer=_optimizer(given.optimizer, suggestion, 3 if quick else 5, open_ended),
             warmup=given.schedule.warmup_steps(steps),
             validate_every=validation_interval(given, steps, steps_per_epoch),
             log_every=given.log_every or min(50, math.ceil(steps / 50)),
@@ -111,11 +108,15 @@ class Recipe:
         return replace(
             cls.of(kept, task, data, architecture, mix, steps_a_minute=steps_a_minute),
             architecture=architecture,
-            lr=stored["optimizer"]["lr"],
-            weight_decay=stored["optimizer"]["weight_decay"],
+            optimizer=checked(OptimizerSettings, stored["optimizer"]),
             warmup=int(stored["schedule"]["warmup"]),
             validate_every=stored["validate_every"],
         )
+
+    @property
+    def lr(self) -> float:
+        assert self.optimizer.lr is not None
+        return self.optimizer.lr
 
     def steps_as_fast_as(self, other: "Recipe") -> bool:
         ours, theirs = (bool(each.architecture.config.dropout) for each in (self, other))
@@ -156,7 +157,7 @@ class Placement:
 def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str, Any]:
     """The content of config.yaml."""
     values = as_dict(given)
-    values["optimizer"] |= {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
+    values["optimizer"] = as_dict(recipe.optimizer)
     values["schedule"] |= {"warmup": recipe.warmup}
     values["trainer"] |= {"max_steps": recipe.steps, "max_epochs": recipe.epochs}
     values["trainer"] |= {"accelerator": placement.accelerator, "precision": placement.precision}
@@ -174,6 +175,21 @@ def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str
 def validation_interval(given: Settings, steps: int, steps_per_epoch: int) -> int:
     between = math.ceil(steps / steps_per_epoch / VALIDATIONS) * steps_per_epoch
     return given.validate_every or min(max(between, 50), MOST_STEPS_UNVALIDATED)
+
+
+def _optimizer(
+    given: OptimizerSettings, suggestion: Suggestion, iterations: Literal[3, 5], open_ended: bool
+) -> OptimizerSettings:
+    lr, momentum = suggestion.lr, MUON_MOMENTUM if given.name == "muon" else 0.0
+    if given.name == "muon" and not open_ended:
+        lr, momentum = round(lr * suggestion.muon_factor, 12), suggestion.muon_momentum
+    return replace(
+        given,
+        lr=_first(given.lr, lr),
+        weight_decay=_first(given.weight_decay, suggestion.weight_decay),
+        momentum=_first(given.momentum, momentum),
+        iterations=given.iterations or iterations,
+    )
 
 
 def _shuffle(folders: list[PreparedFolder]) -> Shuffle:

@@ -282,13 +282,7 @@ class Run:
         return filled_in(self.settings, self.recipe, self.placement) | {"monitor": self.monitor}
 
     def _optimizer(self, task: Task) -> Optimizer:
-        return build_optimizer(
-            task.network,
-            self.settings.optimizer,
-            lr=self.recipe.lr,
-            weight_decay=self.recipe.weight_decay,
-            fused=True,
-        )
+        return build_optimizer(task.network, self.recipe.optimizer, fused=True)
 
     def _load_init(self) -> Model | None:
         if self.settings.init is None:

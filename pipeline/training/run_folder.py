@@ -70,6 +70,8 @@ class RunFolder:
         stored["task"] = defaults(task_config) | stored["task"]
         stored["model"] = Architecture.stored(stored["model"]).as_dict()
         now, before, resolved = flattened(given), flattened(run["given"]), flattened(stored)
+        if "optimizer.iterations" not in before:  # Muon's preset had a number where it has null
+            before["optimizer.momentum"] = None
         changes = [
             f"{key} ({_shown(resolved.get(key))} to {_shown(now.get(key))})"
             for key in now | before

@@ -32,7 +32,8 @@ class OptimizerSettings:
     weight_decay: NotNegative | None = None
     betas: list[Annotated[float, Range(0, 0.999999)]] = field(default_factory=lambda: [0.9, 0.98])
     eps: Share = 1e-8
-    momentum: Annotated[float, Range(0, 0.9999)] = 0.0
+    momentum: Annotated[float, Range(0, 0.9999)] | None = 0.0
+    iterations: Literal[3, 5] | None = 5
 
     def __post_init__(self) -> None:
         if len(self.betas) != 2:
@@ -40,7 +41,8 @@ class OptimizerSettings:
 
     @property
     def unread(self) -> tuple[str, ...]:
-        return {"adamw": ("momentum",), "sgd": ("betas", "eps")}.get(self.name, ())
+        by_name = {"adamw": ("momentum", "iterations"), "sgd": ("betas", "eps", "iterations")}
+        return by_name.get(self.name, ())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from heedful.pipeline.interchange import folder
 from heedful.pipeline.training import checkpoints
@@ -93,6 +94,16 @@ def test_a_run_from_before_a_setting_existed_goes_on_with_its_default(heedful, e
         heedful(*command, "task._target_=pipeline.tasks.translation.TranslationTask")
     )
     assert longer["train_loss"] == pytest.approx(expected["gru"]["train_loss_at_step_10"], rel=1e-3)
+
+
+def test_a_stored_run_keeps_its_optimizer_where_a_new_one_would_get_another(heedful, expected):
+    command = *expected["transformer"]["train"], "out=runs/transformer", "trainer.max_steps=7"
+    assert "iterations (5 to 3)" in heedful.refuses(*command, "optimizer.iterations=3")
+    assert "momentum (0.95 to 0.8)" in heedful.refuses(*command, "optimizer.momentum=0.8")
+    for more in [], ["trainer.max_steps=8"], ["trainer.max_steps=9", "optimizer.momentum=0.95"]:
+        heedful(*command, *more)
+        found = yaml.safe_load(Path("runs/transformer/config.yaml").read_text())["optimizer"]
+        assert (found["momentum"], found["iterations"]) == (0.95, 5)
 
 
 def test_a_switch_that_was_stored_as_typed_gives_the_network_that_was_trained(heedful, expected):

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 
 import pytest
+import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -43,6 +44,7 @@ def test_each_setting_moves_the_way_that_it_should(tokens, epochs, width, times)
     assert 0 <= larger.dropout <= usual.dropout <= min(longer.dropout, wider.dropout) <= 0.3
     assert wider.lr <= usual.lr
     assert 1 <= longer.muon_factor <= usual.muon_factor <= 2
+    assert 0.8 <= usual.muon_momentum <= longer.muon_momentum <= 0.95
 
 
 @pytest.mark.parametrize("width, steps, dropout", [(512, 100_000, 0.1), (1_024, 300_000, 0.3)])
@@ -59,6 +61,21 @@ def test_the_runs_of_the_transformer_paper_get_about_its_settings(width, steps, 
 def test_only_muon_with_pre_norm_gets_the_higher_rate_of_a_short_run(train, setting, lr):
     _, config = train("trainer.max_steps=1", setting)
     assert (config["optimizer"]["lr"], config["model"]["dropout"]) == (lr, 0)
+
+
+@pytest.mark.parametrize(
+    "settings, momentum, iterations",
+    [
+        ("batch_tokens=256", 0.8, 3),
+        ("batch_tokens=257 model.pre_norm=false", 0.95, 5),
+        ("batch_tokens=256 optimizer.momentum=0 optimizer.iterations=5", 0, 5),
+    ],
+)
+def test_muon_follows_the_length_and_the_batch(train, tmp_path, settings, momentum, iterations):
+    _, config = train("trainer.max_steps=1", *settings.split())
+    checkpoint = torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)
+    for found in config["optimizer"], checkpoint["optimizer_states"][0]["param_groups"][0]:
+        assert (found["momentum"], found["iterations"]) == (momentum, iterations)
 
 
 def test_the_first_loss_is_near_the_entropy_of_the_targets(train, pair_data):

@@ -14,11 +14,11 @@ def test_muon_follows_torchs_muon_on_hidden_matrices_and_adamw_elsewhere():
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Embedding(20, 16), nn.Linear(16, 32), nn.Linear(32, 16))
     theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
-    settings = OptimizerSettings(name="muon", momentum=0.95)
+    settings = OptimizerSettings(name="muon", lr=0.01, weight_decay=0.1, momentum=0.95)
     table, first, first_bias, second, second_bias = theirs.parameters()
     rest = [{"params": [table]}, {"params": [first_bias, second_bias], "weight_decay": 0}]
     optimizers = [
-        build_optimizer(ours, settings, lr=0.01, weight_decay=0.1, fused=True),
+        build_optimizer(ours, settings, fused=True),
         torch.optim.Muon([first, second], 0.01, 0.1, 0.95, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, 0.01, (0.9, 0.98), weight_decay=0.1),
     ]
