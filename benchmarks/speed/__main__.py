@@ -57,7 +57,10 @@ parser.add_argument("--set", nargs="+", default=[], help="further settings of ou
 parser.add_argument("--compile", action="store_true", help="also time transformers compiled")
 parser.add_argument("--epochs", nargs="*", type=float, default=[1.25], help="ours, in to_30_bleu")
 parser.add_argument(
-    "--trials", nargs="*", default=["1.75,32,0.003,0.3,0.03"], help="Eole's: EPOCHS,PAIRS,LR,WARMUP,STD"
+    "--trials",
+    nargs="*",
+    default=["2,32,0.002,0.3,0.04"],
+    help="Eole's: EPOCHS,PAIRS,LR,WARMUP,STD",
 )
 options = parser.parse_args()
 options.steps = options.steps or WARM_UP + (1 if options.small else 40 if ON_GPU else 10)
