@@ -32,7 +32,7 @@ def plain_iterations(x: Tensor, iterations: int) -> Tensor:
     x, gram = _start(x, iterations)
     for done, (a, b, c) in enumerate(POLYNOMIALS[iterations]):
         gram = x @ x.mT if done else gram
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = torch.baddbmm(x, _polynomial(gram, b, c), x, beta=a)
     return x
 
 
@@ -62,6 +62,10 @@ def _start(x: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
 
 
 def _multiplier(gram: Tensor, a: float, b: float, c: float) -> Tensor:
-    z = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    z = _polynomial(gram, b, c)
     z.diagonal(dim1=1, dim2=2).add_(a)
     return z
+
+
+def _polynomial(gram: Tensor, b: float, c: float) -> Tensor:
+    return torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
