@@ -152,10 +152,12 @@ def _softmax_minus_target(
     logits: Tensor, labels: Tensor, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """In place of the logits, with 1 - smoothing as the target; and each row's -log p(label)."""
-    probs, labels = torch.softmax(logits, 1, out=logits), labels[:, None]
-    at_label = probs.gather(1, labels).clamp_(min=torch.finfo(probs.dtype).tiny)
+    probs = torch.softmax(logits, 1, out=logits)
+    # Not scatter_, which on a CPU takes all of a bf16 matrix through fp32 and back.
+    places = torch.arange(len(labels), device=labels.device), labels
+    at_label = probs[places].clamp_(min=torch.finfo(probs.dtype).tiny)
     if probs.dtype != torch.bfloat16:
-        return probs.scatter_(1, labels, at_label - (1 - smoothing)), -at_label.log()[:, 0]
+        return probs.index_put_(places, at_label - (1 - smoothing)), -at_label.log()
     # bf16 rounds a p near 1 to 1, and still holds the other probabilities, whose sum is 1 - p.
-    others = probs.scatter_(1, labels, 0).sum(1, keepdim=True)
-    return probs.scatter_(1, labels, smoothing - others), (others.float() / at_label).log1p_()[:, 0]
+    others = probs.index_put_(places, probs.new_zeros(())).sum(1)
+    return probs.index_put_(places, smoothing - others), (others.float() / at_label).log1p_()
