@@ -58,8 +58,9 @@ class PaddingIndex(NamedTuple):
 
         Padding holds some real vector, not zeros.
         """
+        rows = vectors.flatten(0, 1)
         for index in self.split(self.vector_of_slot):
-            yield vectors.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)
+            yield rows.index_select(0, index.flatten()).unflatten(0, index.shape)
 
     def empty(self, like: Tensor) -> Tensor:
         return like.new_empty(len(self.vector_of_slot), like.size(-1))

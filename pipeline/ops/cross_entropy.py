@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from heedful.pipeline.ops.filler import IGNORED, filler_for
 from heedful.pipeline.ops.precision import matmul_dtype
 
 # Logits at a time: on a CPU few enough to stay in cache, on a GPU enough to fill it.
@@ -31,6 +32,9 @@ def linear_cross_entropy(
     states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """As `plain_cross_entropy`."""
+    if spare := _filler_rows(len(labels), states):
+        states = nn.functional.pad(states, (0, 0, 0, spare))
+        labels = nn.functional.pad(labels, (0, spare), value=IGNORED)
     if matmul_dtype(states) != torch.float16 or not len(labels):
         losses: tuple[Tensor, Tensor] = _FusedLoss.apply(states, weight, bias, labels, smoothing)
         return losses
@@ -65,7 +69,13 @@ def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     size = max(FEWEST_ROWS, (GPU_CHUNK if states.is_cuda else CPU_CHUNK) // len(weight))
     if states.is_cpu and len(states) > size:  # a small rest would read the whole matrix for little
         size = -(-len(states) // (len(states) // size))
+        size += _filler_rows(size, states)
     return [slice(start, start + size) for start in range(0, len(states), size)]
+
+
+def _filler_rows(rows: int, states: Tensor) -> int:
+    filler = filler_for(states.device, mixed=matmul_dtype(states) == torch.bfloat16)
+    return filler.round_rows(rows) - rows
 
 
 def _logits(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -42,6 +42,13 @@ def side_by_side(x: Tensor, *layers: nn.Linear) -> Sequence[Tensor]:
     return nn.functional.linear(x, weight, bias).chunk(len(layers), -1)
 
 
+def in_parts(x: Tensor, layer: nn.Linear, *widths: int) -> Sequence[Tensor]:
+    """layer(x).split(widths, -1), with no bias. A CPU works far faster on contiguous parts."""
+    if x.is_cpu and not torch.compiler.is_compiling():
+        return [nn.functional.linear(x, part) for part in layer.weight.split(widths)]
+    return torch.split(layer(x), list(widths), -1)
+
+
 @contextmanager
 def weights_cast_together(module: nn.Module) -> Iterator[None]:
     """On a GPU, cast the module's weights for autocast in one kernel, and their gradients in one.

@@ -31,6 +31,21 @@ def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(
     assert correct.tolist() == (logits.argmax(1) == labels).tolist()
 
 
+@pytest.mark.parametrize("rows", [1, 33, 701])
+def test_the_rows_that_fill_a_bf16_batch_count_for_nothing(rows, monkeypatch):
+    monkeypatch.setattr(losses, "CPU_CHUNK", 1)
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((rows, 6), (50, 6), (50,))]
+    labels, logits = torch.randint(50, (rows,)), torch.nn.functional.linear(*inputs)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, _ = losses.linear_cross_entropy(*inputs, labels, 0.1)
+    plain = cross_entropy(logits, labels, reduction="sum", label_smoothing=0.1)
+    found, expected = ([y, *torch.autograd.grad(y, inputs)] for y in (ours, plain))
+    for each, right in zip(found, expected, strict=True):
+        assert each.shape == right.shape
+        assert (each - right).norm() < 0.02 * right.norm()
+
+
 @pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("confidence", [1, 10, 16, 20])
 def test_well_learnt_tokens_keep_the_gradients_precision_of_autocast(half, confidence):
