@@ -58,6 +58,8 @@ def lightning_modules(
     task = task_type(
         new_model(task_type, prepared, recipe.architecture, start, seed), None, fitting
     )
+    if start is None:
+        task.start_embeddings(prepared)
     return task, EpochData.of(task, prepared, recipe, seed)
 
 

@@ -6,12 +6,12 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.networks.bert import INIT_STD, BertConfig, Encoder, init_as_published
+from heedful.pipeline.networks.bert import BertConfig, Encoder, init_as_published
 from heedful.pipeline.networks.local_init import LOCAL_CHANNEL, init_rotary_locally
 from heedful.pipeline.ops.attention import EncoderLayout
 from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.encoder_input import EncoderInput, Rows
-from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls
+from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls, in_parts
 from heedful.pipeline.schema import Count, NotNegative, Range
 
 
@@ -46,7 +46,7 @@ class Rotation(NamedTuple):
     def of(cls, positions: Tensor, head_width: int, theta: float) -> "Rotation":
         angles = positions[:, None, None] * frequencies(head_width, theta, positions.device)
         cos, sin = angles.cos(), angles.sin()
-        return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
+        return cls(for_matmuls(torch.cat([cos, cos], -1)), for_matmuls(torch.cat([-sin, sin], -1)))
 
     def __call__(self, x: Tensor) -> Tensor:
         partners = x.roll(x.size(-1) // 2, -1)
@@ -74,8 +74,9 @@ class RotaryAttention(nn.Module):
     def forward(
         self, x: Tensor, rotate: Rotation, layout: EncoderLayout, rows: Rows | None
     ) -> Tensor:
-        projected = self.project(x).unflatten(-1, (3 * self.heads, -1))
-        queries_and_keys, value = projected.split(2 * self.heads, -2)
+        width = x.size(-1)
+        parts = in_parts(x, self.project, 2 * width, width)
+        queries_and_keys, value = (each.unflatten(-1, (-1, width // self.heads)) for each in parts)
         query, key = rotate(queries_and_keys).chunk(2, -2)  # (..., H, d)
         if rows is not None and self.reach is None:
             query = query.index_select(0, rows.ascending)
@@ -96,7 +97,7 @@ class GatedFeedForward(nn.Module):
         self.contract = nn.Linear(config.feed_forward, config.width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden, gate = self.expand(x).chunk(2, -1)
+        hidden, gate = in_parts(x, self.expand, *[self.contract.in_features] * 2)
         output: Tensor = self.contract(nn.functional.gelu(hidden) * gate)
         return output
 
@@ -122,7 +123,7 @@ class ModernBlock(nn.Module):
         """Map (T, D) to (T, D). With `rows`, compute only those rows: the rest serve as keys."""
         attended = self.attention(for_matmuls(self.attention_norm(x)), rotate, layout, rows)
         x = self.dropout.added(x if rows is None else x.index_select(0, rows.ascending), attended)
-        return torch.add(x, self.feed_forward(self.feed_forward_norm(x)))
+        return torch.add(x, self.feed_forward(for_matmuls(self.feed_forward_norm(x))))
 
 
 class ModernBert(Encoder):
@@ -166,7 +167,9 @@ class ModernBert(Encoder):
 
     def _look_at_neighbours(self, blocks: list[ModernBlock]) -> None:
         """Channel 0 starts the same in every word, and so serves as a bias."""
-        self.words.weight[:, 0] = LOCAL_CHANNEL * INIT_STD
+        deviation = self.config.width**-0.5  # large enough to outlast the first steps
+        self.words.weight.normal_(std=deviation)
+        self.words.weight[:, 0] = LOCAL_CHANNEL * deviation
         for block in blocks:
             turns = frequencies(self._head_width, block.theta)
             init_rotary_locally(block.attention.project.weight[:, 0], turns, self.config.heads)

@@ -173,6 +173,9 @@ class Task(LightningModule, ABC):
     def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
         """Set the first weights that follow the data. Those of `init=` then replace them."""
 
+    def start_embeddings(self, data: PreparedFolder) -> None:
+        """Called once, on a model that is about to train from scratch, so it may take seconds."""
+
     def calibrate(self, results: list[Any]) -> None:
         """Set what the model takes from validation data, before that is scored in training."""
 

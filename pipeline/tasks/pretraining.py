@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from heedful.pipeline.inference.references import validation_name
 from heedful.pipeline.model import Model
-from heedful.pipeline.networks.bert import BertConfig
+from heedful.pipeline.networks.bert import INIT_STD, BertConfig
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead, PretrainingHeadConfig
-from heedful.pipeline.networks.modernbert import ModernBertConfig
+from heedful.pipeline.networks.modernbert import ModernBert, ModernBertConfig
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.cross_entropy import label_scores, linear_cross_entropy
 from heedful.pipeline.ops.encoder_input import EncoderInput
@@ -25,6 +25,7 @@ from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
+from heedful.pipeline.tasks.neighbours import records_to_count, start_from_neighbours
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.prepare import prepare
@@ -147,6 +148,15 @@ class PretrainingTask(Task):
             tokens, _ = masker.unmasked(data.train, counted_records(data.train))
             words = tokens[masker.is_ordinary[tokens]]
             head.word_bias.copy_(log_frequencies(words, len(head.word_bias)))
+
+    @torch.no_grad()
+    def start_embeddings(self, data: PreparedFolder) -> None:
+        encoder, norm = self.network.bert, self.network.transform_norm
+        if isinstance(encoder, ModernBert) and encoder.config.start == "local":
+            tokens, _ = Masker.of(data).unmasked(data.train, records_to_count(data.train))
+            start_from_neighbours(encoder.words.weight[:, 1:], tokens)  # channel 0 is a constant
+            # They are also the output layer, whose first guess should be the frequencies.
+            norm.weight.fill_(INIT_STD / encoder.words.weight.std())
 
     def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> MaskEvaluation:
         """Raw text becomes instances first, as the model's own data did."""

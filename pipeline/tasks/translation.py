@@ -22,6 +22,7 @@ from heedful.pipeline.inference.translation import (
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
+from heedful.pipeline.networks.transformer import Transformer
 from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
@@ -30,6 +31,7 @@ from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig
 from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
+from heedful.pipeline.tasks.neighbours import records_to_count, start_from_neighbours
 from heedful.pipeline.tasks.translation_recipe import from_pretrained, from_scratch
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.translation import TranslationStage
@@ -143,6 +145,17 @@ class TranslationTask(Task):
         records, bias = counted_records(data.train), model.network.embeddings.output_bias
         _, labels = Packed.from_flat(*data.train.ragged("target", records)).shifted()
         bias.copy_(log_frequencies(labels.numpy(), len(bias)))
+
+    def start_embeddings(self, data: PreparedFolder) -> None:
+        if type(self.network) is not Transformer:
+            return
+        records, embeddings = records_to_count(data.train), self.network.embeddings
+        source, target = (data.train.ragged(side, records)[0] for side in ("source", "target"))
+        if embeddings.source is None:
+            start_from_neighbours(embeddings.target.weight, np.concatenate([source, target]))
+        else:
+            start_from_neighbours(embeddings.source.weight, source)
+            start_from_neighbours(embeddings.target.weight, target)
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return TranslationExamples(split, type(self.network))

@@ -160,6 +160,8 @@ class Run:
         """
         if self.settings.minutes and self.earlier is None:
             self._plan(self.settings.minutes)
+        if self.earlier is None and self.init is None:
+            self.task.start_embeddings(self.prepared)
         settings, recipe, folder = self.settings, self.recipe, self.folder
         accumulation, stepping = self._stepping(recipe)
         averaging, progress = WeightAveraging(settings.average), Progress(recipe.steps)
