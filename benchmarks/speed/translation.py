@@ -27,6 +27,7 @@ from timing import (
 )
 from torch.nn.utils.rnn import pad_sequence
 
+from heedful.pipeline.interchange.folder import load_model
 from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -151,7 +152,8 @@ def search(options: Namespace) -> dict[str, Any]:
     """All run the same weights, so their BLEU shows that they do the same work."""
     corpus, work = corpus_of(options.data, options.work, options.small), options.work
     model = options.model or work / "transformer_tiny/model"
-    vocabulary, rows = corpus.vocabulary, corpus.encoded("test_2016_flickr.en")
+    vocabulary = load_model(model).vocabulary
+    rows = vocabulary.encode(corpus.lines("test_2016_flickr.en"))
     sides = {"heedful": searcher(sys.executable, "heedful", model, work / "test.en")}
     if options.earlier:
         sides["earlier"] = sides["heedful"]._replace(checkout=options.earlier)
