@@ -29,6 +29,7 @@ class Run(NamedTuple):
 
 
 RUNS = {
+    "transformer_2.8": Run("multi30k", "model=transformer_tiny trainer.max_epochs=2.8"),
     "transformer_3.2": Run("multi30k", "model=transformer_tiny trainer.max_epochs=3.2"),
     "gru_4": Run("multi30k", "model=gru trainer.max_epochs=4"),
     "first_5000": Run("multi30k_5000", "model=transformer_tiny"),
@@ -38,6 +39,7 @@ RUNS = {
     "multi30k_transformer": Run("multi30k", experiment="multi30k_transformer"),
     "multi30k_gru": Run("multi30k", experiment="multi30k_gru"),
     "iwslt": Run("iwslt"),
+    "iwslt_10": Run("iwslt", "trainer.max_epochs=10"),
     "tatoeba_spa": Run("spa", experiment="tatoeba_spa"),
     "tatoeba_cmn": Run("cmn", experiment="tatoeba_cmn"),
 }

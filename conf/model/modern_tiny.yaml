@@ -1,8 +1,8 @@
 network: modernbert
 width: 128
 heads: 2
-feed_forward: 384
-layers: 2
+feed_forward: 192
+layers: 3
 max_positions: 8192
 window: 256  # tokens that a local layer sees
 global_every: 1

@@ -119,17 +119,18 @@ class PretrainingTask(Task):
         tokens = float(data.train.lengths.sum(dtype=np.int64))
         narrowness = min(1, 128 / architecture.config.width)
         suggested = 3 if pretrained else round(np.clip(20_000 / tokens**0.5, 3, 40))
-        batch_tokens, lr = 2 * tokens**0.5, 0.003
+        batch_tokens, lr, weight_decay = 2 * tokens**0.5, 0.003, 0.01
         if isinstance(architecture.config, ModernBertConfig):
             # It has more targets in a batch, and its pre-norm bears a higher rate.
             in_the_run = (epochs or suggested) * tokens
             batch_tokens, lr = tokens**0.5 if pretrained else 5 * in_the_run**0.4, 0.005
+            weight_decay = weight_decay if pretrained else 0.05
         return Suggestion(
             batch_tokens=power_of_two(batch_tokens, 1_024, 131_072),
             epochs=suggested,
             dropout=0.1 if pretrained or (epochs or 0) > 20 else 0.0,
             lr=3e-4 * narrowness if pretrained else lr * narrowness**1.25,
-            weight_decay=0.01,
+            weight_decay=weight_decay,
         )
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
