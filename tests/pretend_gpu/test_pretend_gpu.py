@@ -51,8 +51,19 @@ def masked(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def decided(heedful, pair_data, trained, tmp_path_factory):
+    """As `trained`, but its Transformer tells the nouns apart, which begin as near ties."""
+    out = tmp_path_factory.mktemp("decided")
+    settings = "trainer.max_steps=300 batch_tokens=400 optimizer.lr=0.02 model.dropout=0"
+    heedful(
+        "train", f"data={pair_data}", f"out={out}", *heedful.small("transformer"), *settings.split()
+    )
+    return lambda model: out if model == "transformer" else trained(model)
+
+
+@pytest.fixture(scope="module")
 def commands(
-    heedful, pair_data, instance_data, task_data, texts, task_texts, trained, tuned, masked
+    heedful, pair_data, instance_data, task_data, texts, task_texts, decided, tuned, masked
 ):
     """For a folder, by (what, task): commands that name no device."""
 
@@ -61,7 +72,7 @@ def commands(
         for task in TASKS:
             own = {"transformer": pair_data, "gru": pair_data, "bert": instance_data}
             data, model = own.get(task) or task_data(task), task if task in own else "bert"
-            run = trained(task) if task in own else tuned(task)
+            run = decided(task) if task in own else tuned(task)
             train = ["train", f"data={data}", *heedful.small(model)[:-2], *STEPS.split()]
             made[f"train {task}"] = [*train, f"out={out / task}", "model.dropout=0.1"]
             made[f"plainly {task}"] = [*train, f"out={out / 'plain' / task}", *PLAIN.split()]
