@@ -9,7 +9,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.columns import listing
 from heedful.preprocessing.readers.delimited import warn_of_quotes
 from heedful.preprocessing.readers.formats import HEAD_ROWS
-from heedful.preprocessing.readers.grid import Rows, is_filled
+from heedful.preprocessing.readers.header import Rows, is_filled
 from heedful.preprocessing.readers.lines import read_raw_lines
 
 CONLLU_COLUMNS = "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC".split()  # noqa: SIM905

@@ -8,13 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
-from heedful.preprocessing.readers.columns import has_all, listing
+from heedful.preprocessing.readers.columns import listing
 from heedful.preprocessing.readers.formats import HEAD_ROWS
-from heedful.preprocessing.readers.grid import Rows, is_filled
+from heedful.preprocessing.readers.header import Row, Rows, find_header, head_of
 from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines, read_raw_lines
+from heedful.preprocessing.readers.own_tables import unquoted
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +37,9 @@ def read_delimited(
 
     `exact` keeps the first spaces and the carriage returns of a CSV cell, which offsets count.
     """
-    head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
+    head = first_lines(path, encoding)
     if format is None:
-        format = _guess_format(path, head, names)
+        format = guess_format(path, head, names)
     if format == "tsv":
         warn_of_quotes(path, head)
     if format in ("text", "tsv"):
@@ -47,11 +49,37 @@ def read_delimited(
     return "csv", _read_csv(path, encoding, separator, exact)
 
 
+def first_lines(path: Path, encoding: str | None) -> list[str]:
+    return list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
+
+
+def separated_by_header(lines: list[str], names: Sequence[str]) -> tuple[str, Row] | None:
+    """The separator with which the first lines have the widest header of these names, and that."""
+    headers = {each: find_header(parsed(lines, each), names) for each in _SEPARATORS}
+    found = [(separator, header) for separator, header in headers.items() if header]
+    return max(found, key=lambda each: len(each[1][1]), default=None)
+
+
+def parsed(lines: list[str], separator: str) -> list[Row]:
+    """The rows of the first lines, as far as they can be read."""
+    rows: list[Row] = []
+    reader = _csv_reader(iter(lines), separator, strict=False)
+    with suppress(csv.Error):
+        rows += ((reader.line_num, cells) for cells in reader)
+    return head_of(rows)
+
+
 def line_rows(path: Path, format: str, encoding: str | None, stretch: Stretch = WHOLE) -> Rows:
     """Of TSV, or of text, which has one cell on each line."""
     lines = enumerate(read_lines(path, encoding, stretch), stretch.first)
-    splits = -1 if format == "tsv" else 0
-    return ((number, line.split("\t", splits) if line else []) for number, line in lines)
+    if format == "text":
+        return ((number, [line] if line else []) for number, line in lines)
+    return ((number, _tsv_cells(line)) for number, line in lines)
+
+
+def _tsv_cells(line: str) -> list[str]:
+    cells = line.split("\t") if line else []
+    return list(map(unquoted, cells)) if '""' in line else cells
 
 
 def warn_of_quotes(path: Path, head: list[str]) -> None:
@@ -60,9 +88,9 @@ def warn_of_quotes(path: Path, head: list[str]) -> None:
         log.warning("%s has every cell in quotes, which TSV keeps. format=csv drops them.", path)
 
 
-def _guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:
-    tabs = [line.split("\t") for line in head if "\t" in line]
-    if 2 * len(tabs) >= len(head) or (names and any(has_all(names, row) for row in tabs)):
+def guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:
+    tabs = head_of((n, line.split("\t")) for n, line in enumerate(head) if "\t" in line)
+    if 2 * len(tabs) >= len(head) or find_header(tabs, names):
         return "tsv"
     # Prose has commas too, but with a space after each.
     tight = 2 * sum(bool(re.search(r"[,;]\S", line)) for line in head) > len(head)
@@ -72,13 +100,9 @@ def _guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:
 def _choose_separator(path: Path, head: list[str], names: Sequence[str]) -> str | None:
     if head and (declared := _SEPARATOR_LINE.fullmatch(head[0].strip(" "))):
         return declared[1]
-    tables = {separator: _parse_loosely(head, separator) for separator in _SEPARATORS}
-    header_widths = {
-        separator: max((len(row) for row in rows if names and has_all(names, row)), default=0)
-        for separator, rows in tables.items()
-    }
-    if any(header_widths.values()):
-        return max(header_widths, key=header_widths.__getitem__)
+    if found := separated_by_header(head, names):
+        return found[0]
+    tables = {each: [cells for _, cells in parsed(head, each)] for each in _SEPARATORS}
     scores = {separator: _share_of_even_rows(rows) for separator, rows in tables.items()}
     best = max("\t,;", key=scores.__getitem__)  # text seldom holds a tab, so tabs win a tie
     if scores[best] < 0.5:
@@ -91,30 +115,21 @@ def _choose_separator(path: Path, head: list[str], names: Sequence[str]) -> str 
     return best
 
 
-def _parse_loosely(head: list[str], separator: str) -> list[list[str]]:
-    rows: list[list[str]] = []
-    with suppress(csv.Error):
-        rows += filter(is_filled, _csv_reader(iter(head), separator, strict=False))
-    return rows
-
-
 def _share_of_even_rows(rows: list[list[str]]) -> float:
     widths = Counter(len(row) for row in rows if len(row) > 1)
     return max(widths.values(), default=0) / max(len(rows), 1)
 
 
-def _csv_reader(
-    lines: Iterator[str], separator: str, *, strict: bool, exact: bool = False
-) -> Iterator[list[str]]:
+def _csv_reader(lines: Iterator[str], separator: str, *, strict: bool, exact: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     return csv.reader(lines, delimiter=separator, skipinitialspace=not exact, strict=strict)
 
 
 def _read_csv(path: Path, encoding: str | None, separator: str, exact: bool) -> Rows:
-    start, end, characters = 1, 0, 0  # of the row being read
+    start, end, characters, quotes = 1, 0, 0, 0  # of the row being read
 
     def lines() -> Iterator[str]:
-        nonlocal end, characters
+        nonlocal end, characters, quotes
         for end, line in enumerate((read_raw_lines if exact else read_lines)(path, encoding), 1):
             characters += len(line) + 1
             if characters > MAX_LINE_CHARACTERS + 1:
@@ -125,13 +140,15 @@ def _read_csv(path: Path, encoding: str | None, separator: str, exact: bool) -> 
                 )
             if end == 1 and _SEPARATOR_LINE.fullmatch(line.strip(" \r\n")):
                 line = ""
-            trimmed = line.rstrip(" ")
-            yield line if exact else (trimmed if trimmed.endswith('"') else line) + "\n"
+            quotes += line.count('"')
+            if line.endswith(" ") and quotes % 2 == 0 and line.rstrip(" ").endswith('"'):
+                line = line.rstrip(" ")  # after a closing quote
+            yield line if exact else line + "\n"
 
     try:
         for cells in _csv_reader(lines(), separator, strict=True, exact=exact):
             yield start, cells
-            start, characters = end + 1, 0
+            start, characters, quotes = end + 1, 0, 0
     except csv.Error as error:
         raise InputError(
             f"{path}, line {start:,}: a quote in the row that starts here does not close where "

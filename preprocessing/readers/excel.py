@@ -6,17 +6,14 @@ import warnings
 import zipfile
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES
 from heedful.preprocessing.readers.cells import SpreadsheetError, scalar_text
-from heedful.preprocessing.readers.columns import has_all
 from heedful.preprocessing.readers.files import failures_as_messages, split_sheet
-from heedful.preprocessing.readers.formats import HEAD_ROWS
-from heedful.preprocessing.readers.grid import Rows, is_filled
+from heedful.preprocessing.readers.header import Rows, find_header, head_of
 
 # Only these need an escape. Any other _x0041_ is text, whose own escape openpyxl has undone.
 _ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_", re.IGNORECASE)
@@ -44,15 +41,15 @@ def _choose_sheet(path: Path, sheets: list[Any], title: str | None, names: Seque
     if title is not None:
         chosen = [sheet for sheet in sheets if sheet.title.casefold() == title.casefold()]
     else:
-        heads = {sheet: _head(path, sheet) for sheet in sheets if sheet.sheet_state == "visible"}
+        heads = {s: head_of(_rows(path, s)) for s in sheets if s.sheet_state == "visible"}
         chosen = [sheet for sheet, head in heads.items() if head]
         if not chosen:
             return None
-        named = [s for s in chosen if names and any(has_all(names, row) for row in heads[s])]
+        named = [sheet for sheet in chosen if find_header(heads[sheet], names)]
         chosen = named or chosen
     if len(chosen) != 1:
         titles = [sheet.title for sheet in chosen or sheets]
-        fullest = max(chosen or sheets, key=lambda s: sum(len(row) > 1 for row in _head(path, s)))
+        fullest = max(chosen or sheets, key=lambda sheet: _wide_rows(path, sheet))
         raise InputError(
             f"{path} has the sheets {', '.join(map(repr, titles))}. Name one of them after the "
             f"file, as in {f'{path}#{fullest.title}'!r}."
@@ -60,8 +57,8 @@ def _choose_sheet(path: Path, sheets: list[Any], title: str | None, names: Seque
     return chosen[0]
 
 
-def _head(path: Path, sheet: Any) -> list[list[str]]:
-    return list(islice(filter(is_filled, (cells for _, cells in _rows(path, sheet))), HEAD_ROWS))
+def _wide_rows(path: Path, sheet: Any) -> int:
+    return sum(len(cells) > 1 for _, cells in head_of(_rows(path, sheet)))
 
 
 def _rows(path: Path, sheet: Any) -> Rows:

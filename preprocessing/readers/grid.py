@@ -1,10 +1,9 @@
 """A table of rows and cells, as TSV, CSV and spreadsheets have: its header and its width."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, tee
-from statistics import median_high
+from itertools import tee
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Layout
@@ -12,23 +11,27 @@ from heedful.preprocessing.readers.columns import (
     are_keys,
     asked,
     field_count,
-    has_all,
     is_position,
     listing,
     locate,
-    matches,
     spelled,
 )
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.formats import HEAD_ROWS
+from heedful.preprocessing.readers.header import (
+    Row,
+    Rows,
+    Wanted,
+    filled,
+    find_header,
+    first_below_title,
+    head_of,
+    is_filled,
+    names_found,
+    used_width,
+)
+from heedful.preprocessing.readers.own_tables import is_own_table, unguarded
 
 log = logging.getLogger(__name__)
-
-Rows = Iterator[tuple[int, list[str]]]  # the line that a row starts on, and its cells
-
-
-def is_filled(cells: Sequence[str]) -> bool:
-    return any(map(str.strip, cells))
 
 
 class Grid:
@@ -42,15 +45,13 @@ class Grid:
         self.kept: list[str] = []  # and the names of those to keep
         self._every_row = every_row
         self._even = format != "xlsx"  # a spreadsheet's rows end wherever their last value is
-        self._rows, ahead = tee(to_the_last(rows) if every_row else _filled(rows))
-        self._head = list(islice(_filled(ahead), HEAD_ROWS))
-        widths = [_used_width(cells) for _, cells in self._head]
-        self._width = max(widths, default=0)
-        usual = median_high(widths or [0])
-        untitled = (row for row, width in zip(self._head, widths, strict=True) if 2 * width > usual)
-        self._first: tuple[int, list[str]] = next(untitled, (1, []))
-        if named and any(has_all(named, cells) for _, cells in self._head):
-            self._first = self._header(named)
+        self._rows, ahead = tee(to_the_last(rows) if every_row else filled(rows))
+        self._head = head_of(ahead)
+        self._width = max((used_width(cells) for _, cells in self._head), default=0)
+        self._first = find_header(self._head, named) or first_below_title(self._head)
+        self._is_guarded = format != "xlsx" and is_own_table(
+            self._first[1], (cells for _, cells in self._head)
+        )
         if not self._even:
             for _, cells in self._head:
                 cells += [""] * (self._width - len(cells))
@@ -60,6 +61,12 @@ class Grid:
         """The first row below any title: the header, if the table has one."""
         return self._first[1][: self._width]
 
+    def has_columns(self, wanted: Wanted) -> bool:
+        """Whether a row names them. That row is then the header."""
+        header = find_header(self._head, wanted)
+        self._first = header or self._first
+        return header is not None
+
     def sample(self, position: int) -> list[str]:
         """The first cells of a column, below `names`."""
         rows = (cells for line, cells in self._head if line > self._first[0])
@@ -67,7 +74,7 @@ class Grid:
 
     def narrow(self, rows: Rows) -> None:
         """Have `select` give only these of its rows. The header is still that of the whole."""
-        self._rows = _filled(rows)
+        self._rows = filled(rows)
 
     def select(
         self, columns: Mapping[str, str], header: bool | None, keep: Sequence[str] = ()
@@ -99,7 +106,7 @@ class Grid:
         self, positions: list[int], first_line: int, names: list[str], has_header: bool
     ) -> Rows:
         models = [names] if has_header else [r for _, r in self._head if len(r) == len(names)]
-        used = max(*(_used_width(cells) for cells in models), max(positions) + 1)
+        used = max(*(used_width(cells) for cells in models), max(positions) + 1)
         for line, cells in self._rows:
             if has_header and line <= first_line:
                 continue
@@ -113,16 +120,13 @@ class Grid:
                     f"has {len(names)}. Found {listing(cells)}. Look for a separator that is "
                     "missing, or that stands inside the text."
                 )
-            yield line, [cells[position] for position in positions]
+            chosen = [cells[position] for position in positions]
+            yield line, list(map(unguarded, chosen)) if self._is_guarded else chosen
 
-    def _header(self, named: Sequence[str]) -> tuple[int, list[str]]:
+    def _header(self, named: Sequence[str]) -> Row:
         """The row with all the names, or else the best one to show in a message."""
-        if found := [row for row in self._head if has_all(named, row[1])]:
-            return next((row for row in found if _used_width(row[1]) > 1), found[0])
-        return max(
-            [self._first, *self._head],
-            key=lambda row: sum(bool(matches(name, row[1])) for name in named),
-        )
+        rows = [self._first, *self._head]
+        return find_header(self._head, named) or max(rows, key=lambda r: names_found(r[1], named))
 
     def _warn_of_header(self, names: list[str], positions: list[int]) -> None:
         if any(are_keys(self.sample(at)) and not are_keys([names[at]]) for at in positions):
@@ -130,14 +134,6 @@ class Grid:
                 "%s looks like a header, and is read as data. Add header=true if it is one.",
                 place(self.file, self._first[0]),
             )
-
-
-def _used_width(cells: Sequence[str]) -> int:
-    return max(position + 1 for position, cell in enumerate(cells) if cell.strip())
-
-
-def _filled(rows: Rows) -> Rows:
-    return (row for row in rows if is_filled(row[1]))
 
 
 def to_the_last(rows: Rows) -> Rows:

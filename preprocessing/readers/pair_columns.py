@@ -48,7 +48,9 @@ def pair_columns(
         )
     sides = None
     if header is not False or not isinstance(table, Grid):
-        sides = _as_before(table.names, earlier) or _named_sides(table)
+        has_sides = table.has_columns([_SOURCE_NAMES, _TARGET_NAMES])
+        sides = _as_before(table.names, earlier)
+        sides = sides or (_named_sides(table.names) if has_sides else _language_sides(table))
     if sides:
         header = True
     elif not columns and not header and _starts_with_two_texts(table):
@@ -86,12 +88,14 @@ def _as_before(names: list[str], earlier: Sequence[Layout]) -> list[int] | None:
     return None
 
 
-def _named_sides(table: Table) -> list[int] | None:
-    """The candidates, if the first row names sides or languages and so is a header."""
+def _named_sides(names: list[str]) -> list[int]:
+    found = (first_present(usual, names) or "" for usual in (_SOURCE_NAMES, _TARGET_NAMES))
+    return [at for name in found for at in matches(name, names)]
+
+
+def _language_sides(table: Table) -> list[int] | None:
+    """The candidates, if the first row names languages and so is a header."""
     names = table.names
-    source, target = first_present(_SOURCE_NAMES, names), first_present(_TARGET_NAMES, names)
-    if source and target:
-        return matches(source, names) + matches(target, names)
     texts = list(range(len(names)))
     if len(names) > 2:  # a column "No" of numbers is not Norwegian
         texts = [at for at in texts if not are_keys(table.sample(at)) and names[at].strip()]
@@ -113,7 +117,9 @@ def _starts_with_two_texts(table: Table) -> bool:
 def _is_text(table: Table, position: int) -> bool:
     """Not row numbers, addresses or names of corpora. Other cells, such as dates, may be meant."""
     first = table.names[position : position + 1]
-    cells = first * (isinstance(table, Grid) and are_keys(first)) + table.sample(position)
+    cells = table.sample(position)
+    if isinstance(table, Grid) and are_keys(first):
+        cells = first + cells
     ids = [re.fullmatch(r"[A-Za-z_#-]{0,20}([0-9]{1,18})\.?0?", cell.strip()) for cell in cells]
     rising = len(ids) > 1 and all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(ids))
     is_key = first_present(_KEY_NAMES, first) or all("://" in cell for cell in cells)

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,15 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.readers.cells import cell_text
 from heedful.preprocessing.readers.columns import first_present, has_all, is_position, listing
+from heedful.preprocessing.readers.delimited import (
+    first_lines,
+    guess_format,
+    parsed,
+    separated_by_header,
+)
 from heedful.preprocessing.readers.files import extension, place
-from heedful.preprocessing.readers.formats import HEAD_ROWS, TABLE_FORMATS, detect_format
+from heedful.preprocessing.readers.formats import TABLE_FORMATS, detect_format
+from heedful.preprocessing.readers.header import Row
 from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.readers.squad import Question, read_questions
 from heedful.preprocessing.readers.tables import Table, open_table
@@ -60,8 +66,8 @@ class QuerySource:
         return replace(self, inherited=True, **stored)
 
     def head(self) -> list[str]:
-        lines = islice(filter(str.strip, read_lines(self.path, self.encoding)), HEAD_ROWS)
-        return [line[:MAX_SENTENCE_CHARACTERS] for line in lines]
+        assert self.path is not None
+        return [line[:MAX_SENTENCE_CHARACTERS] for line in first_lines(self.path, self.encoding)]
 
     def layout(self, guess: Callable[[], str]) -> str:
         """The format, by `guess` where neither `format=` nor the file settles it."""
@@ -180,26 +186,37 @@ def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
 
 
 def _with_header(source: QuerySource, *choices: list[str]) -> str | None:
-    """The format of a file whose first line, or the one below a title, names one set of columns."""
-    head = source.head()
+    """The format of a file whose header names one set of columns, and that is no prose."""
+    assert source.path is not None
+    lines = source.head()
     told = source.header or (source.text is not None and not source.inherited)
-    for names, (number, line) in product(choices, enumerate(head[:2])):
-        for layout, separator in (("tsv", "\t"), ("csv", "[,;]")):
-            cells = [cell.strip().strip('"') for cell in re.split(separator, line)]
-            if not has_all(names, cells) or (number and len(cells) == 1):
-                continue
-            # Prose may hold such a line too. A table's rows are as wide as its header.
-            wide = [len(re.split(separator, row)) >= len(cells) for row in head[number + 1 :]]
-            is_tight = len(cells) > 1 and not re.search("[,;] ", line)
-            if told or (is_tight and (any(wide) or not wide)):
-                return layout
-            is_header = cells == names if len(cells) == 1 else bool(wide) and all(wide)
-            if is_header or is_tight or len(cells) == 1:
-                taken = "a header. For plain lines, add format=text"
-                taken = taken if is_header else "a text. If it is a header, add header=true"
-                log.warning(f"The line {line[:60]!r} is read as {taken}.")
-            return layout if is_header else None
+    for names in choices:
+        found = separated_by_header(lines, names)
+        if found and (told or _is_table(lines, names, *found)):
+            return guess_format(source.path, lines, names)
     return None
+
+
+def _is_table(lines: list[str], names: list[str], separator: str, header: Row) -> bool:
+    """Prose may hold such a line too. A table's rows are as wide as its header."""
+    number, cells = header
+    line = lines[number - 1]
+    wide = [len(row) >= len(cells) for at, row in parsed(lines, separator) if at > number]
+    if number > 1 and (len(cells) == 1 or (number > 2 and (len(wide) < 2 or not all(wide)))):
+        return False  # it would be a header below a title, which takes more
+    is_tight = len(cells) > 1 and not re.search("[,;] ", line)
+    if is_tight and (any(wide) or not wide):
+        return True
+    if cells == names if len(cells) == 1 else wide and all(wide):
+        log.warning(
+            f"The line {line[:60]!r} is read as a header. For plain lines, add format=text."
+        )
+        return True
+    if is_tight or len(cells) == 1:
+        log.warning(
+            f"The line {line[:60]!r} is read as a text. If it is a header, add header=true."
+        )
+    return False
 
 
 def _from_table(source: QuerySource, layout: str, pairs: bool | None) -> Iterator[Query]:
@@ -229,6 +246,8 @@ def _text_columns(source: QuerySource, table: Table, pairs: bool | None) -> dict
             return columns
         if has_all(columns.values(), table.names):
             return columns
+    if source.inherited or source.text is None:
+        table.has_columns([_TEXT_NAMES])
     text, pair = first_present(_TEXT_NAMES, table.names), first_present(_PAIR_NAMES, table.names)
     if text and pairs in (None, bool(pair)) and (source.inherited or source.text is None):
         return {"text": text} | ({"text_pair": pair} if pair else {})

@@ -9,6 +9,7 @@ from heedful.preprocessing.readers.account import Layout
 from heedful.preprocessing.readers.columns import asked, is_position, listing, locate, matches
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.formats import HEAD_ROWS, MEMORY_FORMATS
+from heedful.preprocessing.readers.header import Wanted, names_found
 
 Entries = Iterator[tuple[int, dict[str, Any]]]  # a record's line or number, and its values
 
@@ -27,6 +28,9 @@ class Records:
         self._head = list(islice(rest, HEAD_ROWS))
         self._entries: Entries = chain(self._head, rest)
         self.names = list(dict.fromkeys(name for _, values in self._head for name in values))
+
+    def has_columns(self, wanted: Wanted) -> bool:
+        return names_found(self.names, wanted) == len(wanted)
 
     def sample(self, position: int) -> list[str]:
         values = (record.get(self.names[position]) for _, record in self._head)

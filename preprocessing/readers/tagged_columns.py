@@ -38,7 +38,8 @@ from heedful.preprocessing.readers.formats import (
     RECORD_FORMATS,
     detect_format,
 )
-from heedful.preprocessing.readers.grid import Rows, is_filled, to_the_last
+from heedful.preprocessing.readers.grid import to_the_last
+from heedful.preprocessing.readers.header import Rows, find_header, head_of, is_filled
 from heedful.preprocessing.readers.tables import Table, open_table
 
 USUAL_NAMES = {
@@ -48,7 +49,6 @@ USUAL_NAMES = {
 _HEADER_NAMES = (*chain(*USUAL_NAMES.values()), "text", "sentence")
 _TAG = re.compile(r"[^a-z]+|[A-Z][-_].+")  # as O, NOUN and B-person are, and names seldom
 _SEVERAL = re.compile(r"\S[ ,]+\S|^\[.+]$")
-_TITLE_ROWS = 10
 
 _Columns = dict[str, str | None]
 
@@ -159,8 +159,9 @@ def _from_rows(
     width = Counter(len(cells) for _, cells in plain).most_common(1)[0][0]
     first_line, names = next(row for row in plain if len(row[1]) == width)
     if header is not False and layout.format != "conll":  # a table may have a title
-        headers = (row for row in filled[:_TITLE_ROWS] if _is_header(row[1], columns, width))
-        first_line, names = next(headers, (first_line, names))
+        wanted = [_named(columns.get(setting)) or usual for setting, usual in USUAL_NAMES.items()]
+        candidates = [row for row in head_of(head) if len(row[1]) == width]
+        first_line, names = find_header(candidates, wanted) or (first_line, names)
     has_breaks = not all(
         is_filled(cells) for line, cells in head if first_line < line < plain[-1][0]
     )
@@ -235,7 +236,7 @@ def _uneven(where: str, cells: list[str], width: int) -> InputError:
 
 def _has_usual_names(cells: list[str], tags: set[str], layout: Layout) -> bool:
     """For words and tags. One will do, as in token,ner, where the last cell is not a tag."""
-    if all(first_present(names, cells) for names in USUAL_NAMES.values()):
+    if find_header([(1, cells)], list(USUAL_NAMES.values())):
         return True
     if layout.format == "conll":
         return False
@@ -243,11 +244,6 @@ def _has_usual_names(cells: list[str], tags: set[str], layout: Layout) -> bool:
         return bool(first_present(USUAL_NAMES["word_column"], cells))
     is_tag = not tags or cells[-1] in tags or _TAG.fullmatch(cells[-1])
     return not is_tag and bool(first_present(_HEADER_NAMES, cells))
-
-
-def _is_header(cells: list[str], columns: _Columns, width: int) -> bool:
-    choices = (_named(columns.get(setting)) or usual for setting, usual in USUAL_NAMES.items())
-    return len(cells) == width and all(first_present(names, cells) for names in choices)
 
 
 def _require_no_sentence_numbers(file: str, names: list[str], columns: Iterable[list[str]]) -> None:
