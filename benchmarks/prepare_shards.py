@@ -1,6 +1,6 @@
-"""How `prepare` scales: the table and the estimate of docs/large-corpora.md.
+"""How `prepare` scales with its workers.
 
-    python benchmarks/prepare_shards.py DATA WORK --earlier CHECKOUT
+    python benchmarks/prepare_shards.py DATA WORK
 
 DATA is as for prepare_speed.py. WORK keeps the varied copies and their vocabularies for the next
 time, and needs room for 8 times the text. Each configuration runs once through the command line,
@@ -8,7 +8,6 @@ with a given vocabulary, so use a quiet machine. Linux only: times and memory ar
 """
 
 import argparse
-import hashlib
 import itertools
 import logging
 import os
@@ -26,23 +25,15 @@ from distributed import LocalCluster
 from prepare_speed import copies, pair_lines
 
 from heedful.preprocessing.readers.documents import read_documents
-from heedful.preprocessing.storage.checksums import checksum
 from heedful.preprocessing.storage.prepared import PreparedFolder
-from heedful.preprocessing.storage.split import RECORDS_FILE
 
 PARAGRAPHS_IN_A_DOCUMENT = 3  # short ones, so that the memory for each can be told from noise
-ROWS = {
-    "Two workers against one": "at least 1.7",
-    "The coordinator's share of all CPU time": "under 5%",
-    "One worker against the earlier release": "at least 0.9",
-    "Dask with two workers against two local ones": "at least 0.85",
-    "The coordinator's bytes for each record": "under 32",
-    "C: the coordinator's CPU seconds": "",
-    "H: seconds to hash the input and the records": "",
-    "W: the workers' other CPU seconds": "",
-    "Estimated minutes for 16 GB or a billion pairs, on 64 cores": "",
-    "The same on 1,024 cores": "",
-}
+ROWS = (
+    "Two workers against one",
+    "Dask with two workers against two local ones",
+    "The coordinator's share of all CPU time",
+    "The coordinator's bytes for each record",
+)
 
 
 class Run(NamedTuple):
@@ -53,12 +44,11 @@ class Run(NamedTuple):
     usual_bytes: float
 
 
-def run(settings: Iterable[str], out: Path, checkout: Path | None = None) -> Run:
+def run(settings: Iterable[str], out: Path) -> Run:
     shutil.rmtree(out, ignore_errors=True)
     os.sync()  # or this run would wait for what the last one wrote
     command = [sys.executable, "-m", "heedful", "prepare", *settings, f"out={out}"]
     environment = os.environ | {"TOKENIZERS_PARALLELISM": "false"}  # a process is one core
-    environment |= {"PYTHONPATH": str(checkout)} if checkout else {}
     start, peak, resident = time.perf_counter(), 0, []
     with subprocess.Popen(
         command, cwd=out.parent, env=environment, stdout=subprocess.DEVNULL
@@ -97,18 +87,18 @@ def kept(path: Path, lines: Iterable[str]) -> Path:
     return path
 
 
-def measure(task: str, small: Path, large: Path, times: float, earlier: Path | None) -> list[str]:
-    """A column of the table. The estimate is for so many `times` the large input."""
+def measure(task: str, small: Path, large: Path) -> list[str]:
+    """A column of the table."""
     out, vocabulary = small.with_name("out"), small.with_suffix(".vocabulary")
     if not vocabulary.exists():
         size = "vocab_size=30522" if task == "pretraining" else "vocab_size=16000"
         run([f"task={task}", f"input={small}", size], vocabulary)
 
-    def timed(corpus: Path, engine: str, checkout: Path | None = None) -> Run:
+    def timed(corpus: Path, engine: str) -> Run:
         given = f"task={task}", f"input={corpus}", f"vocabulary={vocabulary}/tokenizer.json"
-        cost = run([*given, engine], out, checkout)
+        cost = run([*given, engine], out)
         print(
-            f"{corpus.name} {engine}{' earlier' * bool(checkout)}: {cost.seconds:.1f} s; CPU "
+            f"{corpus.name} {engine}: {cost.seconds:.1f} s; CPU "
             f"{cost.own_cpu:.1f} s and its workers' {cost.workers_cpu:.1f} s; "
             f"{cost.peak_bytes / 1e6:.0f} MB",
             flush=True,
@@ -118,28 +108,18 @@ def measure(task: str, small: Path, large: Path, times: float, earlier: Path | N
     resting = timed(small, "workers=2").usual_bytes
     two = timed(large, "workers=2")
     records = PreparedFolder.open(out).report["rows_read"]
-    start = time.process_time()
-    with large.open("rb") as file:
-        hashlib.file_digest(file, "sha256")
-    checksum(out / "train" / RECORDS_FILE, whole=True)
-    hashing = time.process_time() - start
     one = timed(large, "workers=1")
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(
         n_workers=2, threads_per_worker=1, silence_logs=logging.ERROR, **loopback
     ) as c:
         dask = timed(large, f"scheduler={c.scheduler_address}")
-    before = earlier and timed(large, "workers=1", earlier)
     shutil.rmtree(out)
-    shared = two.workers_cpu - hashing
     return [
         f"{one.seconds / two.seconds:.2f}",
-        f"{two.own_cpu / (two.own_cpu + two.workers_cpu):.1%}",
-        f"{before.seconds / one.seconds:.2f}" if before else "",
         f"{two.seconds / dask.seconds:.2f}",
+        f"{two.own_cpu / (two.own_cpu + two.workers_cpu):.1%}",
         f"{(two.peak_bytes - resting) / records:.0f}",
-        *(f"{seconds:.1f}" for seconds in (two.own_cpu, hashing, shared)),
-        *(f"{times * (two.own_cpu + hashing + shared / n) / 60:.1f}" for n in (64, 1024)),
     ]
 
 
@@ -149,26 +129,26 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=lambda path: Path(path).absolute())
-    parser.add_argument("--megabytes", type=int, default=1_000, help="of text, or 0 for none")
+    parser.add_argument("--megabytes", type=float, default=1_000, help="of text, or 0 for none")
     parser.add_argument("--pairs", type=int, default=5_000_000, help="or 0 for none")
-    parser.add_argument("--earlier", type=lambda path: Path(path).absolute(), help="a checkout")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     columns = {}
     if size := given.megabytes:
-        inputs = (kept(given.work / f"text-{n}.txt", documents(given.data, n)) for n in (12, size))
-        columns[f"{size:,} MB"] = measure("pretraining", *inputs, 16_000 / size, given.earlier)
+        sizes = min(12, size / 2), size
+        inputs = (kept(given.work / f"text-{n:g}.txt", documents(given.data, n)) for n in sizes)
+        columns[f"{size:,g} MB"] = measure("pretraining", *inputs)
     if size := given.pairs:
         inputs = (
             kept(given.work / f"pairs-{n}.tsv", itertools.islice(pair_lines(given.data), n))
-            for n in (100_000, size)
+            for n in (min(100_000, size // 2), size)
         )
-        columns[f"{size:,} pairs"] = measure("translation", *inputs, 1e9 / size, given.earlier)
-    header = ["", *columns, "Goal"]
+        columns[f"{size:,} pairs"] = measure("translation", *inputs)
+    header = ["", *columns]
     for row in (
         header,
         ["---"] * len(header),
-        *zip(ROWS, *columns.values(), ROWS.values(), strict=True),
+        *zip(ROWS, *columns.values(), strict=True),
     ):
         print(f"| {' | '.join(row)} |")
 

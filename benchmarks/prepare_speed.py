@@ -151,14 +151,14 @@ def speed(bench: Bench) -> Iterable[str]:
             "prepare dupe_factor=10": build(dupe_factor=10),
         }
     )
-    yield f"speed: {alone.seconds / once.seconds:.0%} of tokenizers alone (goal: at least 70%)"
-    yield f"dupe_factor=10: {tenfold.seconds / once.seconds:.2f} times as long (aim: under 2)"
+    yield f"speed: {alone.seconds / once.seconds:.0%} of tokenizers alone"
+    yield f"dupe_factor=10: {tenfold.seconds / once.seconds:.2f} times as long"
 
 
 def growth(bench: Bench, jobs: dict[str, Callable[[], object]]) -> Iterable[str]:
     small, large = bench.compare(jobs)
-    yield f"time grows {large.seconds / small.seconds:.1f} times (goal: at most 11)"
-    yield f"memory grows {large.megabytes / small.megabytes:.2f} times (goal: at most 1.5)"
+    yield f"time grows {large.seconds / small.seconds:.1f} times"
+    yield f"memory grows {large.megabytes / small.megabytes:.2f} times"
 
 
 def text(bench: Bench) -> Iterable[str]:
@@ -181,7 +181,7 @@ def gigabyte(bench: Bench) -> Iterable[str]:
     corpus = bench.text(1_000)
     cost = measure(bench.job(PretrainingStage, corpus, workers=2))
     shutil.rmtree(bench.work / "out")
-    yield f"{size(corpus)}: {cost} (goal: under 2,000 MB)"
+    yield f"{size(corpus)}: {cost}"
 
 
 def main() -> None:

@@ -19,13 +19,13 @@ from heedful.preprocessing.reporting.summary import build_report, summarize
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.prepared import (
+    FORMAT_VERSION,
     MANIFEST_FILE,
     REPORT_FILE,
     PreparedFolder,
     checksums_of,
     files_of_prepare,
     read_manifest,
-    version_of,
 )
 from heedful.preprocessing.storage.shards import Shards
 from heedful.preprocessing.storage.split import LENGTHS_FILE, RECORDS_FILE, damaged
@@ -141,8 +141,9 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
 
     vocabularies = {name: each.fingerprint for name, each in draft.vocabularies.items()}
     vocabulary = next(iter(draft.vocabularies.values()))
-    version = version_of(draft.info, vocabulary)
-    fingerprint = _hash_json([version, request, vocabularies, *draft.revisions])
+    # The first format that could hold this data, so that it keeps its fingerprint in later ones.
+    first_format = max(draft.info.get("format_version", 1), vocabulary.format_version)
+    fingerprint = _hash_json([first_format, request, vocabularies, *draft.revisions])
     for name, vocabulary in draft.vocabularies.items():
         vocabulary.save(draft.path / name)
     for split in draft.splits.values():
@@ -162,7 +163,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
     engine = draft.shards.engine
     checksums = engine.map(checksums_of, [draft.path / name for name in records])
     manifest = {
-        "format_version": version,
+        "format_version": FORMAT_VERSION,
         "task": stage.task,
         "fingerprint": fingerprint,
         "settings": settings | resolved,

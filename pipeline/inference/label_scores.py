@@ -17,11 +17,11 @@ def class_scores(labels: Array, predicted: Array, classes: int, positive: int) -
         np.bincount(each, minlength=classes).astype(np.float64)
         for each in (labels, predicted, labels[labels == predicted])
     )
-    f1 = 2 * hits / np.maximum(1, wanted + given)
+    f1 = _f1(wanted, given, hits)
     spread = np.sqrt((total**2 - given @ given) * (total**2 - wanted @ wanted))
     return {
         "accuracy": _percent(hits.sum(), total),
-        "f1": 100 * float(f1[positive] if classes == 2 else f1[wanted + given > 0].mean()),
+        "f1": float(f1[positive] if classes == 2 else f1[wanted + given > 0].mean()),
         "matthews": _percent(hits.sum() * total - wanted @ given, float(spread)),
     }
 
@@ -38,7 +38,7 @@ def multilabel_scores(labels: Array, predicted: Array, names: Sequence[str]) -> 
     per_class = _by_class(names, wanted, given, hits)["per_class"]
     return {
         "accuracy": _percent((labels == predicted).all(1).sum(), len(labels)),
-        "micro_f1": _percent(2 * sum(hits), sum(wanted) + sum(given)),
+        "micro_f1": float(_f1(sum(wanted), sum(given), sum(hits))),
         "macro_f1": float(np.mean([each["f1"] for each in per_class.values()])),
         "per_class": per_class,
     }
@@ -50,7 +50,7 @@ def best_threshold(labels: Array, probabilities: Array) -> float:
 
     def merit(hundredths: int) -> tuple[float, int]:
         predicted = probabilities >= hundredths / 100
-        f1 = 2 * (labels & predicted).sum(0) / np.maximum(1, wanted + predicted.sum(0))
+        f1 = _f1(wanted, predicted.sum(0), (labels & predicted).sum(0))
         return float(f1.mean()), -abs(hundredths - 50)
 
     return max(range(1, 100), key=merit) / 100
@@ -75,12 +75,7 @@ def tag_scores(
         {(number, entity) for number, tags in enumerate(side) for entity in entities(tags)}
         for side in zip(*sentences, strict=True)
     )
-    hits = len(wanted & given)
-    return accuracy | {
-        "precision": _percent(hits, len(given)),
-        "recall": _percent(hits, len(wanted)),
-        "f1": _percent(2 * hits, len(wanted) + len(given)),
-    }
+    return accuracy | _shares(len(wanted), len(given), len(wanted & given))
 
 
 def scores_by_tag(
@@ -105,11 +100,19 @@ def _by_class(names: Sequence[str], *counts: Sequence[int]) -> dict[str, Any]:
     """From how often each class is wanted, is given, and is given rightly."""
     per_class, occurring = {}, []
     for name, wanted, given, hits in zip(names, *counts, strict=True):
-        f1 = _percent(2 * hits, wanted + given)
-        shares = {"precision": _percent(hits, given), "recall": _percent(hits, wanted)}
-        per_class[name] = shares | {"f1": f1, "support": wanted}
-        occurring += [f1] * (wanted + given > 0)
+        per_class[name] = _shares(wanted, given, hits) | {"support": wanted}
+        if wanted or given:
+            occurring.append(per_class[name]["f1"])
     return {"macro_f1": float(np.mean(occurring or 0)), "per_class": per_class}
+
+
+def _shares(wanted: int, given: int, hits: int) -> dict[str, float]:
+    f1 = float(_f1(wanted, given, hits))
+    return {"precision": _percent(hits, given), "recall": _percent(hits, wanted), "f1": f1}
+
+
+def _f1(wanted: Array | int, given: Array | int, hits: Array | int) -> Array:
+    return np.asarray(200 * hits / np.maximum(1, wanted + given))
 
 
 def _pearson(x: Array, y: Array) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from heedful.pipeline.inference.translation import Origin
 from heedful.pipeline.model import Model
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.files import extension, find_files
 from heedful.preprocessing.readers.pairs import read_pairs
 from heedful.preprocessing.readers.queries import QuerySource, read_texts
@@ -43,7 +43,7 @@ class References(NamedTuple):
             layout = dict(model.info.get("layout", {"format": "text"}))
             columns = TranslationStage.columns
             inherited = ("header",) if layout.pop("inferred", False) else ("header", *columns)
-            account.add_layout(Layout(file="the model's data", **layout))
+            account.add_layout(FileLayout(file="the model's data", **layout))
             if "input" in reading and reading.keys().isdisjoint(columns):
                 reading = {key: model.settings.get(key) for key in inherited} | reading
         pairs = list(read_pairs(**reading, account=account))

@@ -13,10 +13,10 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.networks.seq2seq import TranslatorConfig
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.tokenization.loading import load_vocabulary
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
     TOKENIZER_FILE,
-    Vocabulary,
 )
 
 # For an export that does not record those of its model.
@@ -57,7 +57,7 @@ def import_ctranslate2(folder: Path, device: torch.device, precision: Precision 
             "as it was exported."
         )
     names = [TOKENIZER_FILE, *{TARGET_TOKENIZER_FILE}.intersection(files_of_ctranslate2(folder))]
-    vocabularies = [Vocabulary.load(folder / name) for name in names if (folder / name).is_file()]
+    vocabularies = [load_vocabulary(folder / name) for name in names if (folder / name).is_file()]
     ours = stored_config(folder).get("heedful", {})
     config = TranslatorConfig(vocab_size=len(vocabularies[-1]), width=1)
     return Model(

@@ -25,13 +25,12 @@ from heedful.pipeline.ops.hardware import chosen_device, require_precision, seed
 from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
-from heedful.preprocessing.storage.prepared import version_of
 from heedful.preprocessing.storage.writing import replacing, replacing_folder
+from heedful.preprocessing.tokenization.loading import load_recorded
 from heedful.preprocessing.tokenization.marian import MODEL_TYPE
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
     TOKENIZER_FILE,
-    Vocabulary,
 )
 
 FORMAT_VERSION = 3
@@ -41,7 +40,12 @@ MODEL_FOLDER = "model"  # within a run folder
 _VOCABULARY_FILES = (TOKENIZER_FILE, TARGET_TOKENIZER_FILE)
 MODEL_FILES = (WEIGHTS_FILE, *_VOCABULARY_FILES, CONFIG_FILE)
 _DAMAGE = (
-    *(OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError),
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
     SafetensorError,
 )
 
@@ -52,7 +56,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
     if model.target_vocabulary is not model.vocabulary:
         vocabularies[TARGET_TOKENIZER_FILE] = model.target_vocabulary
     description = {
-        "format_version": version_of(model.info, model.vocabulary),
+        "format_version": FORMAT_VERSION,
         "task": model.task,
         "architecture": model.architecture.as_dict(),
         "vocabularies": {name: each.fingerprint for name, each in vocabularies.items()},
@@ -140,18 +144,28 @@ def _reporting_damage(folder: str | Path) -> Iterator[None]:
         raise InputError(f"The model folder {folder} is damaged ({cause}). Restore it.") from error
 
 
-def _read_model(files: ModelFiles, config_file: Path, config: dict[str, Any]) -> Model:
+def upgrade(config: dict[str, Any], name: str) -> dict[str, Any]:
+    """The config.json of any format, as today's."""
     if config["format_version"] > FORMAT_VERSION:
         raise InputError(
-            f"{files.name} has format version {config['format_version']}, and this heedful reads "
+            f"{name} has format version {config['format_version']}, and this heedful reads "
             f"up to version {FORMAT_VERSION}. Upgrade heedful."
         )
+    settings = config["settings"]
+    if config["task"] == "squad":  # version 1 always has an answer
+        settings = {"unanswerable": "false"} | settings
+    architecture = Architecture.stored(config["architecture"]).as_dict()
+    return config | {"settings": settings, "architecture": architecture}
+
+
+def _read_model(files: ModelFiles, config_file: Path, stored: dict[str, Any]) -> Model:
+    config = upgrade(stored, files.name)
     vocabularies = [
-        Vocabulary.load_recorded(files.first(name), config["vocabularies"][name], config_file)
+        load_recorded(files.first(name), config["vocabularies"][name], config_file)
         for name in _VOCABULARY_FILES
         if name in config["vocabularies"]
     ]
-    architecture = Architecture.stored(config["architecture"])
+    architecture = Architecture.of(config["architecture"])
     weights = load_file(files.first(WEIGHTS_FILE))
     network = build_for(architecture, weights, files.name)
     network.load_state_dict(weights)

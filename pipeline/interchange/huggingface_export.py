@@ -19,6 +19,7 @@ from heedful.pipeline.networks.heads.tagging import TaggingHead
 from heedful.pipeline.networks.seq2seq import Seq2Seq
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.importing import ENTRIES_FILE, RULES_FILE
+from heedful.preprocessing.tokenization.loading import load_vocabulary
 from heedful.preprocessing.tokenization.modernbert import FOR_WORDS
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 
@@ -79,7 +80,7 @@ def files_of_huggingface(folder: Path, weights: Iterable[str] = (_WEIGHTS_FILE,)
     files = [CONFIG_FILE, TOKENIZER_FILE, RULES_FILE, *weights]
     with suppress(OSError, InputError):  # an older export has none, and a user may have added one
         if (folder / ENTRIES_FILE).read_bytes() == _entries(
-            Vocabulary.load(folder / TOKENIZER_FILE)
+            load_vocabulary(folder / TOKENIZER_FILE)
         ):
             files.append(ENTRIES_FILE)
     return files

@@ -29,8 +29,10 @@ from heedful.preprocessing.tokenization.importing import RULES_FILE, read_rules,
 log = logging.getLogger(__name__)
 
 _WEIGHT_FILES = (
-    *("model.safetensors", "model.safetensors.index.json"),
-    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
 )
 _COUNTERS = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")  # not weights
 _TIED = {

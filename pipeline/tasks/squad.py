@@ -32,7 +32,7 @@ _KEYS = ("exact_match", "f1")
 _THRESHOLDS = sorted((quarters / 4 for quarters in range(-60, 61)), key=abs)  # 0 wins a tie
 
 
-class Scored(NamedTuple):
+class ScoredAnswer(NamedTuple):
     """Exact match and F1 by each version's rules. The whole set decides which apply."""
 
     version_1: tuple[float, float]
@@ -73,7 +73,7 @@ class SquadTask(LabelledTask):
         loss = nn.functional.nll_loss(log_probabilities, batch.answers, reduction="sum")[None] / 2
         return loss, loss
 
-    def eval_step(self, batch: list[Answered], final: bool) -> list[Scored]:
+    def eval_step(self, batch: list[Answered], final: bool) -> list[ScoredAnswer]:
         queries = [Query([each.question, each.context]) for each in batch]
         results = []
         for found, record in zip(Answerer(self.model).candidates(queries), batch, strict=True):
@@ -81,17 +81,17 @@ class SquadTask(LabelledTask):
             answer = found.span["answer"]
             ways = scores(answer), scores(answer, version_2=True), scores("", version_2=True)
             shown = (found.span["start"], found.span["end"]), found.span["score"], found.none
-            results.append(Scored(*ways, found.log_odds, bool(record.answers), *shown))
+            results.append(ScoredAnswer(*ways, found.log_odds, bool(record.answers), *shown))
         return results
 
-    def calibrate(self, results: list[Scored]) -> None:
+    def calibrate(self, results: list[ScoredAnswer]) -> None:
         _, answering, abstaining, log_odds, has_answer = _columns(results)
         if self.model.abstains and has_answer.any() and not has_answer.all():
             gains = (answering - abstaining)[:, 1]
             threshold = max(_THRESHOLDS, key=lambda each: gains[log_odds >= each].sum())
             self.model.settings = self.model.settings | {"threshold": threshold}
 
-    def metrics(self, results: list[Scored]) -> Scores:
+    def metrics(self, results: list[ScoredAnswer]) -> Scores:
         percent, _, has_answer = self._outcomes(results)
         scores = dict(zip(_KEYS, percent.mean(0).tolist(), strict=True))
         if not has_answer.all():
@@ -121,7 +121,7 @@ class SquadTask(LabelledTask):
             )
         return done
 
-    def _outcomes(self, results: list[Scored]) -> tuple[Array, Array, Array]:
+    def _outcomes(self, results: list[ScoredAnswer]) -> tuple[Array, Array, Array]:
         """Each question's (N, 2) scores, whether it gets an answer, and whether it has one."""
         first, second, abstaining, log_odds, has_answer = _columns(results)
         answered = log_odds >= Answerer(self.model).threshold
@@ -130,6 +130,6 @@ class SquadTask(LabelledTask):
         return 100 * (first if is_version_1 else second), answered, has_answer
 
 
-def _columns(results: list[Scored]) -> list[Array]:
+def _columns(results: list[ScoredAnswer]) -> list[Array]:
     """Those that decide the scores."""
     return list(map(np.array, zip(*(result[:5] for result in results), strict=True)))

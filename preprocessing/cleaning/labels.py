@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.cells import Number
-from heedful.preprocessing.utils.text import printable
+from heedful.preprocessing.utils.text import printable, some_of
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -79,9 +79,7 @@ def is_imbalanced(counts: Iterable[int]) -> bool:
 
 
 def listed(labels: Sequence[str]) -> str:
-    return ", ".join(
-        [printable(label[:_SHOWN]) for label in labels[:_SHOWN]] + ["..."] * (len(labels) > _SHOWN)
-    )
+    return some_of([printable(label[:_SHOWN]) for label in labels], _SHOWN)
 
 
 def unknown_label(where: str, label: str, known: Sequence[str]) -> InputError:

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from heedful.preprocessing.readers.spans import Span
+from heedful.preprocessing.readers.spans import EntitySpan
 from heedful.preprocessing.utils.text import THAI_TO_KHMER
 
 # Scripts that have no spaces between words: Thai, Lao, Burmese, Khmer, kana and Chinese.
@@ -20,7 +20,9 @@ _ZERO_WIDTH_SPACE = "\u200b"
 class Aligned(NamedTuple):
     words: list[str]
     tags: list[str]  # in BIO
-    changed: list[tuple[str, Span]]  # what became of each span that the tags do not hold exactly
+    changed: list[
+        tuple[str, EntitySpan]
+    ]  # what became of each span that the tags do not hold exactly
 
 
 def word_bounds(text: str) -> list[tuple[int, int]]:
@@ -43,7 +45,7 @@ def word_bounds(text: str) -> list[tuple[int, int]]:
     return bounds
 
 
-def align(text: str, spans: Iterable[Span]) -> Aligned:
+def align(text: str, spans: Iterable[EntitySpan]) -> Aligned:
     """A span takes each word that it touches. Of spans that share a word, the longest stays."""
     bounds = word_bounds(text)
     tags, changed = ["O"] * len(bounds), []

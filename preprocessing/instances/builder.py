@@ -33,7 +33,7 @@ def schema(whole_word: bool) -> pa.Schema:
     return pa.schema([*fields, ("word_starts", pa.list_(pa.int8()))] if whole_word else fields)
 
 
-class Instances(NamedTuple):
+class BuiltInstances(NamedTuple):
     lists: dict[str, tuple[Array, Array]]  # each list column's values and lengths
     is_random_next: Array
     token_counts: Array  # (V,) before masking
@@ -94,7 +94,7 @@ class Builder:
         (folder / "token_counts").write_bytes(token_counts.data)
         return {self.split: writer.length_counts.tolist(), "tally": tally}
 
-    def _build(self, masker: Masker, plans: Array, first_index: int) -> Instances:
+    def _build(self, masker: Masker, plans: Array, first_index: int) -> BuiltInstances:
         template = self.shared.vocabulary.template
         a_start, a_end, _, b_end, is_random = plans.T
         texts = 1 + int(b_end.any())
@@ -129,4 +129,4 @@ class Builder:
             masked=int(np.count_nonzero(shown == masker.mask_id)),
             unchanged=int(np.count_nonzero(shown == masked.labels)),
         )
-        return Instances(lists, is_random.astype(bool), token_counts, tally)
+        return BuiltInstances(lists, is_random.astype(bool), token_counts, tally)

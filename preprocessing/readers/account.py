@@ -9,7 +9,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class FileLayout:
     """How one file was read."""
 
     file: str
@@ -27,16 +27,16 @@ class Layout:
 
 class Account:
     def __init__(self) -> None:
-        self.groups: dict[str, list[Layout]] = {}  # the files that were read alike, in order
+        self.groups: dict[str, list[FileLayout]] = {}  # the files that were read alike, in order
         self.dropped: Counter[str] = Counter()  # rows, by reason
         self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
 
     @property
-    def kinds(self) -> list[Layout]:
+    def kinds(self) -> list[FileLayout]:
         """The first file of each group."""
         return [group[0] for group in self.groups.values()]
 
-    def add_layout(self, layout: Layout) -> None:
+    def add_layout(self, layout: FileLayout) -> None:
         self.groups.setdefault(repr(layout.kind), []).append(layout)
 
     def drop(self, reason: str, file: str, line: int, **content: Any) -> None:

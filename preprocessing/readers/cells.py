@@ -64,6 +64,8 @@ def printed_value(text: str) -> Any:
     Its numbers stay text.
     """
     text = text.strip()
+    if text.startswith(('"[', '"{')) and text.endswith('"'):  # as pandas quotes a cell of TSV
+        text = text[1:-1].replace('""', '"')
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
     levels: list[list[Any]] = [[]]

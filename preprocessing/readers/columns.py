@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.utils.text import some_of
 
 _KEY = re.compile(r"(?=.*[0-9])[!-~]{1,99}|https?://\S+")
 
@@ -42,12 +43,10 @@ def locate(setting: str, column: str, names: Sequence[str], where: str) -> int:
     if len(found) == 1 and found[0] < len(names):
         return found[0]
     problem = "fits several columns" if len(found) > 1 else "is not among the columns"
-    maybe_csv = any(name.startswith('"') for name in names) or len(names) == 1
-    raise InputError(
-        f"{where}: {setting}={column} {problem}. Found {listing(names)}. Give a column's name, "
-        "or its position counted from 0."
-        + (" For cells in quotes, or between commas or semicolons, add format=csv." * maybe_csv)
-    )
+    advice = "Give a column's name, or its position counted from 0."
+    if len(names) == 1 or any(name.startswith('"') for name in names):
+        advice += " For cells in quotes, or between commas or semicolons, add format=csv."
+    raise InputError(f"{where}: {setting}={column} {problem}. Found {listing(names)}. {advice}")
 
 
 def asked(columns: Mapping[str, str], keep: Sequence[str]) -> list[tuple[str, str]]:
@@ -70,8 +69,7 @@ def are_keys(cells: Sequence[str]) -> bool:
 
 def listing(cells: Sequence[str]) -> str:
     """A row for a message, with positions."""
-    shown = [f"{position}: {cell[:40]!r}" for position, cell in enumerate(cells[:20])]
-    return ", ".join(shown + ["..."] * (len(cells) > 20)) or "none"
+    return some_of([f"{at}: {cell[:40]!r}" for at, cell in enumerate(cells)], 20) or "none"
 
 
 def field_count(cells: Sequence[str]) -> str:

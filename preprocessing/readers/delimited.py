@@ -16,7 +16,6 @@ from heedful.preprocessing.readers.columns import listing
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 from heedful.preprocessing.readers.header import Row, Rows, find_header, head_of
 from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines, read_raw_lines
-from heedful.preprocessing.readers.own_tables import unquoted
 
 log = logging.getLogger(__name__)
 
@@ -72,14 +71,8 @@ def parsed(lines: list[str], separator: str) -> list[Row]:
 def line_rows(path: Path, format: str, encoding: str | None, stretch: Stretch = WHOLE) -> Rows:
     """Of TSV, or of text, which has one cell on each line."""
     lines = enumerate(read_lines(path, encoding, stretch), stretch.first)
-    if format == "text":
-        return ((number, [line] if line else []) for number, line in lines)
-    return ((number, _tsv_cells(line)) for number, line in lines)
-
-
-def _tsv_cells(line: str) -> list[str]:
-    cells = line.split("\t") if line else []
-    return list(map(unquoted, cells)) if '""' in line else cells
+    splits = -1 if format == "tsv" else 0
+    return ((number, line.split("\t", splits) if line else []) for number, line in lines)
 
 
 def warn_of_quotes(path: Path, head: list[str]) -> None:
@@ -92,6 +85,9 @@ def guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:
     tabs = head_of((n, line.split("\t")) for n, line in enumerate(head) if "\t" in line)
     if 2 * len(tabs) >= len(head) or find_header(tabs, names):
         return "tsv"
+    found = separated_by_header(head, names)
+    if found and len(found[1][1]) == 1 and any(len(row) > 1 for _, row in parsed(head, ",")):
+        return "tsv"  # one column, whose commas are text
     # Prose has commas too, but with a space after each.
     tight = 2 * sum(bool(re.search(r"[,;]\S", line)) for line in head) > len(head)
     return "csv" if names or (tight and _choose_separator(path, head, names)) else "text"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.columns import first_present, listing
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
@@ -68,14 +68,14 @@ class DocumentReader:
     encoding: str | None
 
     def open(
-        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[Layout]
-    ) -> tuple[Layout, Iterator[Document]]:
+        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[FileLayout]
+    ) -> tuple[FileLayout, Iterator[Document]]:
         (path,), (stretch,) = files, stretches
         found = self._format_of(path)
         if found and found in _PROSE:
             lines = _PROSE[found](path, self.encoding, stretch)
             documents = _gather(lines, str(path), continued=stretch.starts_in_document)
-            return Layout(file=str(path), format=found), documents
+            return FileLayout(file=str(path), format=found), documents
         table = open_table(path, found, self.encoding, [self.text or "text"])
         narrow(table, self.encoding, stretch)
         return _from_table(table, self.text, self.header)
@@ -99,7 +99,7 @@ class DocumentReader:
 
 def _from_table(
     table: Table, column: str | None, header: bool | None
-) -> tuple[Layout, Iterator[Document]]:
+) -> tuple[FileLayout, Iterator[Document]]:
     if column is None and header is not False:
         column = first_present(_USUAL_NAMES, table.names)
     if column is None and len(table.names) > 1:

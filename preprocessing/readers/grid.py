@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import tee
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Layout
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.columns import (
     are_keys,
     asked,
@@ -29,7 +29,7 @@ from heedful.preprocessing.readers.header import (
     names_found,
     used_width,
 )
-from heedful.preprocessing.readers.own_tables import is_own_table, unguarded
+from heedful.preprocessing.readers.own_tables import is_own_table, text_of_cell
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Grid:
         self, file: str, format: str, rows: Rows, named: Sequence[str], *, every_row: bool
     ) -> None:
         self.file = file
-        self.layout = Layout(file=file, format=format)  # `select` adds the columns
+        self.layout = FileLayout(file=file, format=format)  # `select` adds the columns
         self.kept: list[str] = []  # and the names of those to keep
         self._every_row = every_row
         self._even = format != "xlsx"  # a spreadsheet's rows end wherever their last value is
@@ -49,7 +49,7 @@ class Grid:
         self._head = head_of(ahead)
         self._width = max((used_width(cells) for _, cells in self._head), default=0)
         self._first = find_header(self._head, named) or first_below_title(self._head)
-        self._is_guarded = format != "xlsx" and is_own_table(
+        self._is_own = format != "xlsx" and is_own_table(
             self._first[1], (cells for _, cells in self._head)
         )
         if not self._even:
@@ -121,7 +121,9 @@ class Grid:
                     "missing, or that stands inside the text."
                 )
             chosen = [cells[position] for position in positions]
-            yield line, list(map(unguarded, chosen)) if self._is_guarded else chosen
+            if self._is_own:
+                chosen = [text_of_cell(cell, tabs=self.layout.format == "tsv") for cell in chosen]
+            yield line, chosen
 
     def _header(self, named: Sequence[str]) -> Row:
         """The row with all the names, or else the best one to show in a message."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 # Apostrophes before a formula get one more, so that taking one away always gives the text back.
 _FORMULA = re.compile(r"'*(\s*[-+=@]|[\t\r])")
 _HARMLESS = re.compile(r"'*[-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")  # a number, or a sign alone
-_QUOTED = re.compile(r'"[^"]*+(""[^"]*+)++"')
+_QUOTED = re.compile(r'"(""[^"]*+)++"')
 # The last columns of what `translate`, `evaluate` and `predict` write. Kept ones stand before them.
 _OWN_HEADER = re.compile(
     r"(^|\t)(translations?|probabilities\.[^\t]*|value|answer\tstart\tend\tscore|tags\tentities"
@@ -25,18 +25,15 @@ def written_cell(text: str, *, tabs: bool) -> str:
     return '"{}"'.format(text.replace('"', '""')) if needs_quotes else text
 
 
-def unguarded(cell: str) -> str:
-    """For a table that `is_own_table`."""
+def text_of_cell(cell: str, *, tabs: bool) -> str:
+    """The inverse, for a table that `is_own_table`. A reader of CSV has undone its quotes."""
+    if tabs and _QUOTED.fullmatch(cell):
+        return cell[1:-1].replace('""', '"')
     return cell[1:] if cell.startswith("'") and _needs_guard(cell) else cell
 
 
-def unquoted(cell: str) -> str:
-    """Of TSV, where a quote is text, unless it encloses the cell and each within it is doubled."""
-    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
-
-
 def is_own_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bool:
-    """Whether heedful may have written it. In any other table, an apostrophe is its author's."""
+    """Whether heedful may have written it. In any other table, such marks are its author's."""
     if not _OWN_HEADER.search("\t".join(header)):
         return False
     return all(cell.startswith("'") for row in rows for cell in row if _needs_guard(cell))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Layout
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.columns import (
     are_keys,
     first_present,
@@ -32,7 +32,7 @@ def pair_columns(
     source: str | None,
     target: str | None,
     header: bool | None,
-    earlier: Sequence[Layout],
+    earlier: Sequence[FileLayout],
 ) -> tuple[dict[str, str], bool | None]:
     """The columns to select, and whether there is a header. `earlier` files fix the direction."""
     given = {"source_column": source, "target_column": target}
@@ -71,7 +71,7 @@ def pair_columns(
     return {setting: columns.get(setting) or next(chosen) for setting in given}, header
 
 
-def _as_before(names: list[str], earlier: Sequence[Layout]) -> list[int] | None:
+def _as_before(names: list[str], earlier: Sequence[FileLayout]) -> list[int] | None:
     """The columns with the names, or else the languages, that an earlier file's sides had."""
     languages = list(map(language_of, names))
     for layout in earlier:

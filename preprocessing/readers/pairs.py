@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
 from heedful.preprocessing.readers.languages import language_of
@@ -82,8 +82,8 @@ class PairReader:
     encoding: str | None
 
     def open(
-        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[Layout]
-    ) -> tuple[Layout, Iterator[Pair]]:
+        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[FileLayout]
+    ) -> tuple[FileLayout, Iterator[Pair]]:
         if len(files) == 1:
             return self._open_table(files[0], stretches[0], earlier)
         source, target = files
@@ -92,7 +92,9 @@ class PairReader:
             for path, stretch in zip(files, stretches, strict=True)
         )
         languages = file_languages(source, target)
-        layout = Layout(file=str(source), format=found, partner=str(target), languages=languages)
+        layout = FileLayout(
+            file=str(source), format=found, partner=str(target), languages=languages
+        )
         unit = "line" if found == other == "text" else "segment"
         return layout, _aligned(layout, sources, targets, unit, stretches[0].first)
 
@@ -107,8 +109,8 @@ class PairReader:
         return stretch.first
 
     def _open_table(
-        self, path: Path, stretch: Stretch, earlier: Sequence[Layout]
-    ) -> tuple[Layout, Iterator[Pair]]:
+        self, path: Path, stretch: Stretch, earlier: Sequence[FileLayout]
+    ) -> tuple[FileLayout, Iterator[Pair]]:
         columns = self.source_column, self.target_column
         found = detect_format(path, self.format, self.encoding)
         table = open_table(path, found, self.encoding, columns)
@@ -124,20 +126,20 @@ class PairReader:
         return replace(table.layout, languages=languages if known else None), pairs
 
 
-def add_pair_layout(account: Account, layout: Layout) -> None:
+def add_pair_layout(account: Account, layout: FileLayout) -> None:
     """With a warning, if its languages are not those of the first file."""
     first = next((each for each in account.kinds if each.languages), layout)
     is_new = all(each.languages != layout.languages for each in account.kinds)
     if first.languages and layout.languages and is_new and first is not layout:
         log.warning(
-            "%s is read as %s to %s, and %s as %s to %s.",
-            *(layout.file, *layout.languages, first.file, *first.languages),
+            f"{layout.file} is read as {' to '.join(layout.languages)}, and {first.file} as "
+            f"{' to '.join(first.languages)}."
         )
     account.add_layout(layout)
 
 
 def _aligned(
-    layout: Layout, sources: Segments, targets: Segments, unit: str, first: int
+    layout: FileLayout, sources: Segments, targets: Segments, unit: str, first: int
 ) -> Iterator[Pair]:
     source, target = layout.file, layout.partner
     rows = zip_longest(sources, targets)

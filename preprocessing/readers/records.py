@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from heedful.preprocessing.readers.account import Layout
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.columns import asked, is_position, listing, locate, matches
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.formats import HEAD_ROWS, MEMORY_FORMATS
@@ -21,7 +21,7 @@ class Records:
 
     def __init__(self, file: str, format: str, entries: Entries) -> None:
         self.file = file
-        self.layout = Layout(file=file, format=format)
+        self.layout = FileLayout(file=file, format=format)
         self.kept: list[str] = []
         self._sparse = format in MEMORY_FORMATS  # a record may lack a column
         rest = _flattened(entries)

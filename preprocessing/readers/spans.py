@@ -19,7 +19,7 @@ _KEYS = (  # of an object's start, end and type
 )
 
 
-class Span(NamedTuple):
+class EntitySpan(NamedTuple):
     start: int
     end: int  # past its last character
     type: str
@@ -27,7 +27,7 @@ class Span(NamedTuple):
 
 class SpannedText(NamedTuple):
     text: str  # exactly as written, so that offsets hold
-    spans: list[Span]
+    spans: list[EntitySpan]
     file: str
     line: int
 
@@ -91,7 +91,7 @@ def _regions(annotation: dict[str, Any]) -> list[Any]:
     return [value for value in values if isinstance(value, dict) and "labels" in value]
 
 
-def _spans(item: Any, text: str, file: str, line: int) -> list[Span]:
+def _spans(item: Any, text: str, file: str, line: int) -> list[EntitySpan]:
     """One for each of its types."""
     parts, quoted = item, None
     if isinstance(item, dict):
@@ -110,7 +110,7 @@ def _spans(item: Any, text: str, file: str, line: int) -> list[Span]:
     elif isinstance(quoted, str) and _squeezed(quoted) != _squeezed(text[start:end]):
         problem = f"holds {text[start:end][:40]!r}, and the file says {quoted[:40]!r}"
     else:
-        return [Span(start, end, type_) for type_ in types]
+        return [EntitySpan(start, end, type_) for type_ in types]
     raise InputError(
         f"{place(file, line)}: the span from {start:,} to {end:,} {problem}. Offsets count "
         "characters from 0, not bytes or UTF-16 units, and a span stops before its end."

@@ -133,7 +133,12 @@ def _question(entry: dict[str, Any], number: int, file: str, line: int) -> Quest
         if text := cell_text(text, "the answer", file, line):
             answers.append(Answer(text, int(start) if start else None))
     return Question(
-        *(id_, question.strip(), context, answers, file, line),
+        id_,
+        question.strip(),
+        context,
+        answers,
+        file,
+        line,
         unanswerable=not given,
         marked=marked,
         has_empty_cell=entry.get("answers") == "" and not mark,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Layout
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.files import open_bytes
 from heedful.preprocessing.readers.lines import Stretch
 
@@ -26,8 +26,8 @@ class Reader(Protocol):
     def encoding(self) -> str | None: ...
 
     def open(
-        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[Layout]
-    ) -> tuple[Layout, Iterator[Any]]:
+        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[FileLayout]
+    ) -> tuple[FileLayout, Iterator[Any]]:
         """How the files are read, given the `earlier` ones, and the records of the stretches."""
 
     def has_lines(self, files: Sequence[Path]) -> bool:

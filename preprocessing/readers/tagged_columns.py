@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Layout
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.cells import printed_value
 from heedful.preprocessing.readers.columns import (
     are_keys,
@@ -54,7 +54,7 @@ _Columns = dict[str, str | None]
 
 
 class Selection(NamedTuple):
-    layout: Layout
+    layout: FileLayout
     kept: list[str]  # the names of the values that follow those of the layout's columns
     rows: Iterator[tuple[int, list[Any]]]  # one with no values parts sentences
     has_lists: bool  # a row is a whole sentence
@@ -114,7 +114,7 @@ def _from_conllu(
     chosen = {setting: given or defaults[setting] for setting, given in columns.items()}
     positions = [locate(*column, CONLLU_COLUMNS, str(path)) for column in asked(chosen, keep)]
     names = [CONLLU_COLUMNS[at] for at in positions]
-    layout = Layout(
+    layout = FileLayout(
         file=str(path),
         format="conllu",
         columns=dict(zip(chosen, names, strict=False)),
@@ -132,18 +132,18 @@ def _named(*columns: str | None) -> list[str]:
 
 def _rows(
     path: Path, format: str | None, encoding: str | None, names: list[str]
-) -> tuple[Layout, Rows]:
+) -> tuple[FileLayout, Rows]:
     if format == "xlsx":
         rows = read_sheet(path, names)
     elif format in GRID_FORMATS and format != "tsv":
         format, rows = read_delimited(path, format, encoding, names)
     else:
         format, rows = "tsv" if format == "tsv" else "conll", read_conll(path, format, encoding)
-    return Layout(file=str(path), format=format), rows
+    return FileLayout(file=str(path), format=format), rows
 
 
 def _from_rows(
-    layout: Layout,
+    layout: FileLayout,
     rows: Rows,
     columns: _Columns,
     sentences: str | None,
@@ -234,7 +234,7 @@ def _uneven(where: str, cells: list[str], width: int) -> InputError:
     )
 
 
-def _has_usual_names(cells: list[str], tags: set[str], layout: Layout) -> bool:
+def _has_usual_names(cells: list[str], tags: set[str], layout: FileLayout) -> bool:
     """For words and tags. One will do, as in token,ner, where the last cell is not a tag."""
     if find_header([(1, cells)], list(USUAL_NAMES.values())):
         return True

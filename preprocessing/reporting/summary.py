@@ -9,7 +9,7 @@ import numpy as np
 from heedful.preprocessing.storage.draft import DROPPED_FILE, Draft
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
-from heedful.preprocessing.utils.text import printable
+from heedful.preprocessing.utils.text import printable, some_of
 
 _FILES_SHOWN = 6
 _CHARACTERS_SHOWN = 80
@@ -56,30 +56,29 @@ def summarize(report: dict[str, Any]) -> str:
         )
     for name, vocabulary in report["vocabularies"].items():
         line = f"Vocabulary ({name}): {vocabulary['size']:,} entries"
-        if fit := vocabulary.get("tokens_per_word"):
+        if fit := vocabulary["tokens_per_word"]:
             line += f", {fit:.2f} tokens a word"
-        if (share := vocabulary.get("unknown_character_share")) is not None:
+        if (share := vocabulary["unknown_character_share"]) is not None:
             line += f", {share:.2%} of the training text's characters unknown"
         lines.append(line)
     return "\n".join(f"  {printable(line)}" for line in [*lines, *report["notes"]])
 
 
 def describe_input(report: dict[str, Any]) -> Iterator[str]:
-    """What was read, and how. The first reports did not record it."""
-    for group in report.get("files", ()):
+    """What was read, and how."""
+    for group in report["files"]:
         files, columns = group["files"], group["columns"]
         how = [group["format"], *(f"{setting}={column}" for setting, column in columns.items())]
-        how += [" to ".join(group["languages"])] if group["languages"] else []
-        more = f", and {len(files) - _FILES_SHOWN:,} more" * (len(files) > _FILES_SHOWN)
-        shown = ", ".join(map(" with ".join, files[:_FILES_SHOWN]))
-        yield f"Read ({', '.join(how)}): {shown}{more}"
-    if record := report.get("first_record"):
+        if group["languages"]:
+            how.append(" to ".join(group["languages"]))
+        yield f"Read ({', '.join(how)}): {some_of(list(map(' with '.join, files)), _FILES_SHOWN)}"
+    if record := report["first_record"]:
         yield "First record: " + "; ".join(f"{name} {text!r}" for name, text in record.items())
 
 
 def _start_of(value: object) -> str:
     text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-    return text[:_CHARACTERS_SHOWN] + "..." * (len(text) > _CHARACTERS_SHOWN)
+    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}..."
 
 
 def _counts(counts: dict[str, int]) -> str:

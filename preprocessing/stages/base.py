@@ -2,37 +2,40 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
+from heedful.preprocessing.cleaning.selection import sample
 from heedful.preprocessing.engines.base import Engine
-from heedful.preprocessing.engines.local import ended_early
+from heedful.preprocessing.engines.local import LocalEngine, available_cores
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LENGTH, MAX_VOCABULARY
 from heedful.preprocessing.readers.formats import check_format
 from heedful.preprocessing.readers.languages import language_code
+from heedful.preprocessing.stages.reading import text_bytes
+from heedful.preprocessing.stages.sampling import Sample, train_in_worker, write_sample
+from heedful.preprocessing.storage.corpus import Corpus
 from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.storage.spool import Record
 from heedful.preprocessing.tokenization.extending import extended, read_words
 from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS
-from heedful.preprocessing.tokenization.training import train_wordpiece
+from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, train_wordpiece
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
-from heedful.preprocessing.utils.parallel import available_cores, ordered_map
 from heedful.preprocessing.utils.progress import status
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-R = TypeVar("R")
 
-_CHARACTERS_FOR_A_WORKER = 4_000_000  # less than this is done before a process has started
+_BYTES_FOR_A_WORKER = 4_000_000  # less than this is done before a process has started
+_MOST_WORKERS = 8  # unless `workers=` asks for more
 
 
 def later_setting(default: T) -> T:
@@ -137,23 +140,36 @@ class Stage(ABC):
             return vocabulary
         return extended(vocabulary, read_words(self.add_tokens, self.encoding))
 
+    @abstractmethod
+    def sides_of(self, records: list[Record]) -> Sequence[Sequence[str]]:
+        """Their texts to train a vocabulary on, for each side that may get its own."""
+
+    def sample(self, draft: Draft, corpus: Corpus) -> Sample:
+        share = min(1, SAMPLE_CHARACTERS / max(1, corpus.characters))
+        slices = corpus.slices(sample(corpus.in_train, share, self.seed))
+        write = partial(write_sample, self.for_workers().sides_of, self.vocab_size is None)
+        done = draft.shards.run("sample", write, slices, "Sampling")
+        words = round(sum(shard.facts["words"] for shard in done) / share)
+        return Sample([shard.folder / "sample" for shard in done], words)
+
     def train_vocabulary(
-        self, trainer: Callable[..., Vocabulary], texts: Iterable[str], words: int
+        self, draft: Draft, trainer: Callable[..., Vocabulary], texts: Sample
     ) -> Vocabulary:
+        train = partial(
+            trainer,
+            size=self.vocab_size,
+            words=texts.words,
+            lowercase=self.lowercase_by_default if self.lowercase is None else self.lowercase,
+            strip_accents=bool(self.strip_accents),
+        )
         with status("Training the vocabulary"):
-            trained = trainer(
-                texts,
-                size=self.vocab_size,
-                words=words,
-                lowercase=self.lowercase_by_default if self.lowercase is None else self.lowercase,
-                strip_accents=bool(self.strip_accents),
-            )
+            trained = train_in_worker(draft.shards, train, texts)
         return self._with_new_words(trained)
 
-    def bert_vocabulary(self, texts: Iterable[str], words: int) -> Vocabulary:
-        """The given vocabulary, or WordPiece trained on `texts` from a corpus of `words` words."""
+    def bert_vocabulary(self, draft: Draft, corpus: Corpus) -> Vocabulary:
+        """The given vocabulary, or WordPiece trained on the corpus."""
         if not self.given_vocabularies:
-            return self.train_vocabulary(train_wordpiece, texts, words)
+            return self.train_vocabulary(draft, train_wordpiece, self.sample(draft, corpus))
         if not self.given_vocabularies[0].is_bert:
             raise InputError(
                 f"vocabulary={self.vocabulary} is for translation. task={self.task} needs a BERT "
@@ -165,22 +181,18 @@ class Stage(ABC):
 
     def engine(self, files: Sequence[Path]) -> Engine:
         """Where the draft's shards are written, given all files that will be read."""
-        return Engine()
+        useful = self.passes * sum(map(text_bytes, files)) // _BYTES_FOR_A_WORKER
+        workers = self.workers or min(available_cores(), useful, _MOST_WORKERS)
+        return LocalEngine(workers) if workers > 1 else Engine()
 
-    def worker_count(self, characters: int) -> int:
-        """`workers=`, or as many as pay off for so much text."""
-        useful = max(1, characters // _CHARACTERS_FOR_A_WORKER)
-        return self.workers or min(available_cores(), useful, 8)
+    @property
+    def passes(self) -> int:
+        """The work, in encodings of the whole text."""
+        return 1
 
-    def in_workers(
-        self, function: Callable[[T], R], items: Iterable[T], characters: int
-    ) -> Iterator[R]:
-        """`map`, for items that pass through this process."""
-        workers = self.worker_count(characters)
-        try:
-            yield from ordered_map(function, items, workers)
-        except BrokenProcessPool:
-            raise ended_early(workers) from None
+    def for_workers(self) -> Self:
+        """The settings alone. This one may hold a vocabulary, which would go with each task."""
+        return replace(self)
 
     def drop_overlap(self, kept: Array, in_valid: Array, drop: Callable[[Array], None]) -> None:
         """Drop the kept training rows that the validation data holds too, unless that is all."""

@@ -203,7 +203,7 @@ class ClassificationStage(TextStage):
                 f"{listed(labels)}."
             )
         if self.labels == "auto" and (joined := joined_label(labels)):
-            separator = f" label_separator='{joined[1]}'" * (joined[1] != ",")
+            separator = "" if joined[1] == "," else f" label_separator='{joined[1]}'"
             log.warning(
                 f"{places[joined[0]]}: {joined[0]!r} counts as one class. If it is several labels, "
                 f"add labels=multiple{separator}, and else labels=classes."

@@ -7,10 +7,12 @@ through the code that predicts, so that a score holds for what a user gets.
 from abc import abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -22,18 +24,21 @@ from heedful.preprocessing.cleaning.selection import (
     choose_validation,
     is_stratified,
     linked_groups,
-    sample,
     text_key,
     validation_count,
 )
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.stages.reading import shard_size
+from heedful.preprocessing.storage.assembly import assemble_split
+from heedful.preprocessing.storage.corpus import VALID, Corpus, Slice, only
 from heedful.preprocessing.storage.draft import Draft
-from heedful.preprocessing.storage.split import Split, token_field
+from heedful.preprocessing.storage.shards import Facts
+from heedful.preprocessing.storage.split import Split, SplitWriter, token_field
 from heedful.preprocessing.storage.spool import Record, Spool
 from heedful.preprocessing.tokenization.offsets import count_characters
-from heedful.preprocessing.tokenization.training import SAMPLE_CHARACTERS, count_words
+from heedful.preprocessing.tokenization.shared import SharedVocabulary
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array
 from heedful.preprocessing.utils.progress import track
@@ -50,7 +55,6 @@ class Encoded:
     tokens: list[list[int]] = field(default_factory=list)
     targets: list[tuple[Any, ...]] = field(default_factory=list)
     changed: Counter[str] = field(default_factory=Counter)
-    characters: Counter[str] = field(default_factory=Counter)  # all, and the unknown ones
 
     def add(self, tokens: list[int], *targets: Any) -> None:
         self.tokens.append(tokens)
@@ -112,9 +116,11 @@ class LabelledStage(Stage):
                 draft.notes.append(f"Validation records whose text is also trained on: {seen:,}")
             in_train, valid = np.ones(len(keys), bool), given.records()
         draft.rows_read += draft.dropped.total()
-        vocabulary = self._vocabulary(records, in_train)
+        corpus = Corpus(draft, self.input or "", records.parts(shard_size(records.characters)))
+        corpus.fates[~in_train] = VALID
+        vocabulary = self.bert_vocabulary(draft, corpus)
         draft.set_vocabulary(vocabulary)
-        self._write_train(draft, vocabulary, records, in_train)
+        self._write_train(draft, vocabulary, corpus)
         self._write_valid(draft, vocabulary, [self.record_type(*record) for record in valid])
 
     def _spooled(self, draft: Draft, name: str, records: Iterable[R]) -> tuple[Spool, Array]:
@@ -152,42 +158,50 @@ class LabelledStage(Stage):
             self.warn_of_no_split()
         return in_valid
 
-    def _vocabulary(self, records: Spool, in_train: Array) -> Vocabulary:
-        share = min(1, SAMPLE_CHARACTERS / max(1, records.characters))
-        sampled = sample(in_train, share, self.seed)
+    def sides_of(self, records: list[Record]) -> Sequence[Sequence[str]]:
+        texts = (text for record in records for text in self.texts(self.record_type(*record)))
+        return [list(dict.fromkeys(texts))]  # many questions share a context
 
-        def texts() -> Iterator[str]:
-            for chunk in records.chunks(sampled):  # many questions share a context
-                yield from dict.fromkeys(t for r in chunk for t in self.texts(self.record_type(*r)))
+    def _write_train(self, draft: Draft, vocabulary: Vocabulary, corpus: Corpus) -> None:
+        shared = SharedVocabulary(vocabulary, draft.scratch)
+        write = partial(self.for_workers()._encode_slice, shared, draft.info)
+        parts = draft.shards.run("encode-train", write, corpus.slices(corpus.in_train), "Encoding")
+        schema, path = self._train_schema(draft.info), draft.path / "train"
+        draft.splits["train"] = assemble_split(draft.shards, parts, schema, path)
+        characters = Counter[str]()
+        for part in parts:
+            draft.add_token_counts(part.array("token_counts"))
+            draft.changed.update(part.facts["changed"])
+            characters.update(part.facts["characters"])
+        draft.count_unknown(corpus.name, characters, training=True)
 
-        words = 0 if self.vocabulary else round(sum(map(count_words, texts())) / share)
-        return self.bert_vocabulary(texts(), words)
-
-    def _encode_chunk(self, vocabulary: Vocabulary, info: Info, chunk: list[Record]) -> Encoded:
-        records = [self.record_type(*record) for record in chunk]
-        encoded = self.encode(vocabulary, info, records)
-        has_unknown = any(vocabulary.unk_id in ids for ids in encoded.tokens)
-        texts = [text for record in records for text in self.texts(record)]
-        encoded.characters = count_characters(vocabulary, texts, has_unknown)
-        return encoded
-
-    def _write_train(
-        self, draft: Draft, vocabulary: Vocabulary, records: Spool, in_train: Array
-    ) -> None:
+    def _train_schema(self, info: Info) -> pa.Schema:
         inputs = [token_field("tokens"), pa.field("segment_ids", pa.list_(pa.int8()))]
-        schema = pa.schema([*inputs, *self.target_fields(draft.info)])
-        writer = draft.split("train", schema)
-        encode, characters = partial(self._encode_chunk, vocabulary, draft.info), Counter[str]()
-        chunks = self.in_workers(encode, records.chunks(in_train), records.characters)
-        for chunk in track(chunks, "Encoding", records.chunk_count):
-            segments = list(map(vocabulary.template.segment_ids, chunk.tokens))
-            columns = [chunk.tokens, segments, *zip(*chunk.targets, strict=True)]
-            lengths = [len(ids) for ids in chunk.tokens]
-            writer.write(dict(zip(schema.names, columns, strict=False)), lengths)
-            draft.count_tokens(np.fromiter(chain.from_iterable(chunk.tokens), np.int32))
-            draft.changed += chunk.changed
-            characters += chunk.characters
-        draft.count_unknown(self.input or "", characters, training=True)
+        return pa.schema([*inputs, *self.target_fields(info)])
+
+    def _encode_slice(
+        self, shared: SharedVocabulary, info: Info, folder: Path, slice_: Slice
+    ) -> Facts:
+        """This runs in a worker."""
+        vocabulary, schema = shared.vocabulary, self._train_schema(info)
+        counts = np.zeros(len(vocabulary), np.int64)
+        changed, characters = Counter[str](), Counter[str]()
+        with closing(SplitWriter(folder / "train", schema)) as writer:
+            for chunk, marks in slice_.chunks():
+                records = [self.record_type(*record) for record in only(chunk, marks)]
+                encoded = self.encode(vocabulary, info, records)
+                segments = list(map(vocabulary.template.segment_ids, encoded.tokens))
+                columns = [encoded.tokens, segments, *zip(*encoded.targets, strict=True)]
+                lengths = [len(ids) for ids in encoded.tokens]
+                writer.write(dict(zip(schema.names, columns, strict=False)), lengths)
+                ids = np.fromiter(chain.from_iterable(encoded.tokens), np.int32)
+                counts += np.bincount(ids, minlength=len(vocabulary))
+                texts = [text for record in records for text in self.texts(record)]
+                characters += count_characters(vocabulary, texts, vocabulary.unk_id in ids)
+                changed += encoded.changed
+        (folder / "token_counts").write_bytes(counts.data)
+        lengths = writer.length_counts.tolist()
+        return {"train": lengths, "changed": changed, "characters": characters}
 
     def _write_valid(self, draft: Draft, vocabulary: Vocabulary, records: list[R]) -> None:
         texts = [" ".join(self.texts(record)) for record in records]

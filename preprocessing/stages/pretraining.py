@@ -26,7 +26,7 @@ from heedful.preprocessing.instances.store import SentenceStore, StoreWriter
 from heedful.preprocessing.readers.documents import Document, DocumentReader
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.lines import WHOLE
-from heedful.preprocessing.stages.reading import Keyed, Reading
+from heedful.preprocessing.stages.reading import Keyed, ShardReader
 from heedful.preprocessing.stages.sharded import ShardedStage
 from heedful.preprocessing.storage.assembly import assemble_split
 from heedful.preprocessing.storage.corpus import Corpus, assemble_dropped
@@ -34,7 +34,6 @@ from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.shards import Shard
 from heedful.preprocessing.tokenization.families import RELATIVES
 from heedful.preprocessing.tokenization.shared import SharedVocabulary
-from heedful.preprocessing.tokenization.training import train_wordpiece
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 from heedful.preprocessing.utils.arrays import Array, blocks_of
 
@@ -82,10 +81,7 @@ class PretrainingStage(ShardedStage):
         corpus = self._read(draft, "train", self.input or "")
         given = self._read(draft, "valid", self.valid_input) if self.valid_input else None
         self._clean(draft, corpus, given)
-        if self.given_vocabularies:
-            vocabulary = self.bert_vocabulary((), 0)
-        else:
-            vocabulary = self.train_on(draft, train_wordpiece, self.sample(draft, corpus))
+        vocabulary = self.bert_vocabulary(draft, corpus)
         draft.set_vocabulary(vocabulary)
         if self.whole_word:
             continuing_pieces(vocabulary)  # refuses a vocabulary with no word boundaries
@@ -119,7 +115,7 @@ class PretrainingStage(ShardedStage):
 
     def _read(self, draft: Draft, name: str, pattern: str) -> Corpus:
         inputs = [[file] for file in find_files(pattern)]
-        read = Reading(reader=self._reader, keying=_keyed).run(draft.shards, name, inputs)
+        read = ShardReader(reader=self._reader, keying=_keyed).run(draft.shards, name, inputs)
         if not read.spools:
             raise InputError(f"{pattern} is empty: it holds no text.")
         for layout in read.layouts:

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.files import COMPRESSION_SUFFIXES, split_sheet
 from heedful.preprocessing.readers.lines import WHOLE, Stretch
 from heedful.preprocessing.readers.stretches import Reader, Survey, divide, survey
-from heedful.preprocessing.storage.corpus import Spooled
 from heedful.preprocessing.storage.shards import Facts, Shards
-from heedful.preprocessing.storage.spool import Record, Spool
+from heedful.preprocessing.storage.spool import Record, Spool, Spooled
 from heedful.preprocessing.utils.log_levels import holding_warnings
 
 log = logging.getLogger(__name__)
@@ -64,11 +63,15 @@ class Portion(NamedTuple):
                 log.warning("%s", renamed(warning))
 
 
-class Read(NamedTuple):
+class SpooledInput(NamedTuple):
     spools: list[Spooled]
-    layouts: list[Layout]
+    layouts: list[FileLayout]
     first_texts: list[str]
     divides_documents: bool
+
+
+def shard_size(in_all: int) -> int:
+    return max(SMALLEST_SHARD_BYTES, math.isqrt(in_all * _GROWTH_BYTES))
 
 
 def text_bytes(file: Path) -> int:
@@ -81,22 +84,22 @@ def text_bytes(file: Path) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ShardReader:
     reader: Reader
     keying: Keying
     # The files that were read before, if they decide how a table is read.
-    earlier: Sequence[Layout] | None = None
+    earlier: Sequence[FileLayout] | None = None
 
-    def run(self, shards: Shards, step: str, inputs: Sequence[Sequence[Path]]) -> Read:
+    def run(self, shards: Shards, step: str, inputs: Sequence[Sequence[Path]]) -> SpooledInput:
         wholes = list(map(Portion.whole, inputs))
         sizes = [sum(map(text_bytes, files)) for files in inputs]
-        shard_bytes = max(SMALLEST_SHARD_BYTES, math.isqrt(sum(sizes) * _GROWTH_BYTES))
+        shard_bytes = shard_size(sum(sizes))
         groups = self._grouped(shards, step, wholes, sizes, shard_bytes)
         jobs = list(zip(groups, self._earlier(shards, step, wholes, groups), strict=True))
         done = shards.run(f"read-{step}", partial(self._read, shard_bytes), jobs, "Reading")
-        return Read(
+        return SpooledInput(
             [Spooled(x.folder / name, *sizes) for x in done for name, *sizes in x.facts["spools"]],
-            [Layout(**layout) for shard in done for layout in shard.facts["layouts"]],
+            [FileLayout(**layout) for shard in done for layout in shard.facts["layouts"]],
             next(filter(None, (shard.facts["first_texts"] for shard in done)), []),
             any(group[0].stretches[0].starts_in_document for group in groups),
         )
@@ -131,14 +134,14 @@ class Reading:
 
     def _earlier(
         self, shards: Shards, step: str, wholes: list[Portion], groups: list[list[Portion]]
-    ) -> list[list[Layout]]:
+    ) -> list[list[FileLayout]]:
         """For each group, the kinds of file before it. One task looks at their first lines."""
         places = {whole.files: place for place, whole in enumerate(wholes)}
         firsts = [places[group[0].files] for group in groups]
         if self.earlier is None or not firsts[-1]:
             return [list(self.earlier or ())] * len(groups)
         (shard,) = shards.run(f"kinds-{step}", self._kinds, [wholes[: firsts[-1]]])
-        found = [(place, Layout(**layout)) for place, layout in shard.facts["kinds"]]
+        found = [(place, FileLayout(**layout)) for place, layout in shard.facts["kinds"]]
         return [[*self.earlier, *(x for at, x in found if at < first)] for first in firsts]
 
     # The rest runs in the workers.
@@ -158,7 +161,7 @@ class Reading:
         return {"kinds": kinds}
 
     def _read(
-        self, shard_bytes: int, folder: Path, job: tuple[list[Portion], list[Layout]]
+        self, shard_bytes: int, folder: Path, job: tuple[list[Portion], list[FileLayout]]
     ) -> Facts:
         portions, earlier = job
         account, layouts = _account_of(earlier), []
@@ -166,18 +169,19 @@ class Reading:
         for portion in portions:
             with portion.named_in_messages():
                 layout, records = self._open(portion, account)
-                layouts += [asdict(layout)] * (portion.stretches[0].first == 1)
+                if portion.stretches[0].first == 1:
+                    layouts.append(asdict(layout))
                 spools.extend(self.keying(records, portion.names[0]))
         return {"spools": spools.close(), "layouts": layouts, "first_texts": spools.first_texts}
 
-    def _open(self, portion: Portion, account: Account) -> tuple[Layout, Iterator[Any]]:
+    def _open(self, portion: Portion, account: Account) -> tuple[FileLayout, Iterator[Any]]:
         layout, records = self.reader.open(portion.files, portion.stretches, account.kinds)
         layout = replace(layout, file=portion.names[0], partner=layout.partner and portion.names[1])
         account.add_layout(layout)
         return layout, records
 
 
-def _account_of(layouts: Iterable[Layout]) -> Account:
+def _account_of(layouts: Iterable[FileLayout]) -> Account:
     account = Account()
     for layout in layouts:
         account.add_layout(layout)
@@ -207,5 +211,5 @@ class _Spools:
         if self._keys:
             spooled = Spooled(self._spool.close(), len(self._keys) // 2, self._spool.characters)
             spooled.keys_file.write_bytes(self._keys)
-            self._closed.append((spooled.path.name, *spooled[1:]))
+            self._closed.append((spooled.path.name, spooled.records, spooled.characters))
         return self._closed

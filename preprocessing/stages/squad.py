@@ -25,7 +25,7 @@ from heedful.preprocessing.utils.text import printable
 
 log = logging.getLogger(__name__)
 
-_WITH_UNANSWERABLE = {"unanswerable": True, "format_version": 2}  # version 1 always has an answer
+_WITH_UNANSWERABLE = {"unanswerable": True, "format_version": 2}  # which enters the fingerprint
 
 
 class Answered(NamedTuple):

@@ -18,7 +18,7 @@ from heedful.preprocessing.cleaning.labels import (
 )
 from heedful.preprocessing.cleaning.spans import align
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.spans import read_spanned
 from heedful.preprocessing.readers.tagged import TaggedSentence, read_tagged
@@ -181,7 +181,7 @@ class TaggingStage(LabelledStage):
                 account.drop("blank", file, line, text=written)
 
 
-def _check_columns(sentences: list[TaggedSentence], layout: Layout) -> None:
+def _check_columns(sentences: list[TaggedSentence], layout: FileLayout) -> None:
     """Refuse tags that are evidently words."""
     words = {word for sentence in sentences for word in sentence.words}
     tags = [tag for sentence in sentences for tag in sentence.tags]

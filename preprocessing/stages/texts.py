@@ -15,6 +15,7 @@ from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage, R
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import encode_starts, start_of
+from heedful.preprocessing.utils.text import some_of
 
 _LABELS_SHOWN = 12
 
@@ -72,6 +73,4 @@ class TextStage(LabelledStage):
 
 def counted(labels: list[str], counts: Counter[str]) -> str:
     """For the summary."""
-    shown = [f"{label[:40]} ({counts[label]:,})" for label in labels[:_LABELS_SHOWN]]
-    more = f", and {len(labels) - len(shown):,} more" * (len(labels) > len(shown))
-    return ", ".join(shown) + more
+    return some_of([f"{label[:40]} ({counts[label]:,})" for label in labels], _LABELS_SHOWN)

@@ -31,7 +31,7 @@ from heedful.preprocessing.readers.formats import TABLE_FORMATS, detect_format
 from heedful.preprocessing.readers.lines import WHOLE
 from heedful.preprocessing.readers.pairs import Pair, PairReader, add_pair_layout, files_of_pairs
 from heedful.preprocessing.readers.segments import read_segments
-from heedful.preprocessing.stages.reading import Keyed, Reading
+from heedful.preprocessing.stages.reading import Keyed, ShardReader
 from heedful.preprocessing.stages.sharded import ShardedStage
 from heedful.preprocessing.storage.assembly import assemble_split
 from heedful.preprocessing.storage.corpus import VALID, Corpus, assemble_dropped
@@ -50,7 +50,12 @@ _BLANK = text_key("")
 class TranslationStage(ShardedStage):
     task: ClassVar[str] = "translation"
     file_settings: ClassVar[tuple[str, ...]] = (
-        *("source", "target", "input", "valid_source", "valid_target", "valid_input"),
+        "source",
+        "target",
+        "input",
+        "valid_source",
+        "valid_target",
+        "valid_input",
         "exclude",
     )
     columns: ClassVar[tuple[str, ...]] = ("source_column", "target_column")
@@ -138,8 +143,8 @@ class TranslationStage(ShardedStage):
         self, draft: Draft, name: str, source: str | None, target: str | None, table: str | None
     ) -> Corpus:
         earlier = None if table is None else draft.kinds
-        reading = Reading(reader=self._reader, keying=_keyed, earlier=earlier)
-        read = reading.run(draft.shards, name, files_of_pairs(source, target, table))
+        reader = ShardReader(reader=self._reader, keying=_keyed, earlier=earlier)
+        read = reader.run(draft.shards, name, files_of_pairs(source, target, table))
         for layout in read.layouts:
             add_pair_layout(draft, layout)
         return self.corpus_of(draft, source or table or "", read)
@@ -194,11 +199,11 @@ class TranslationStage(ShardedStage):
         if self.given_vocabularies:
             return self.given_vocabularies[0], self.given_vocabularies[-1]
         sample = self.sample(draft, corpus)
-        train = partial(self.train_on, draft, _TRAINERS[self.level])
+        train = partial(self.train_vocabulary, draft, _TRAINERS[self.level])
         if self.joint_vocabulary:
             joint = train(sample)
             return joint, joint
-        return train(replace(sample, sides=[0])), train(replace(sample, sides=[1]))
+        return train(replace(sample, side=0)), train(replace(sample, side=1))
 
     def _encode(self, draft: Draft, name: str, corpus: Corpus, write: PairWriter) -> list[Shard]:
         encoded = draft.shards.run(f"encode-{name}", write, corpus.slices(corpus.fates), "Encoding")

@@ -1,4 +1,4 @@
-"""A corpus that workers have read into spools. The coordinator holds one byte for each record."""
+"""A corpus that has been read into spools. The coordinator holds one byte for each record."""
 
 import tempfile
 from collections import Counter
@@ -13,25 +13,12 @@ import numpy as np
 from heedful.preprocessing.storage.assembly import assemble
 from heedful.preprocessing.storage.draft import DROPPED_FILE, Draft, dropped_line, open_dropped
 from heedful.preprocessing.storage.shards import Shard
-from heedful.preprocessing.storage.spool import Record, read_chunks
+from heedful.preprocessing.storage.spool import Record, Spooled, read_chunks
 from heedful.preprocessing.utils.arrays import Array
 
 # What becomes of a record: its split, or the reason for which it is dropped before encoding.
 FATES = ("train", "valid", "blank", "copy_of_source", "duplicate", "in_test_set", "in_validation")
 TRAIN, VALID = 0, 1
-
-
-class Spooled(NamedTuple):
-    """Records that are their texts, their file and their line."""
-
-    path: Path
-    records: int
-    characters: int
-
-    @property
-    def keys_file(self) -> Path:
-        """Two uint64 for each record."""
-        return self.path.with_suffix(".keys")
 
 
 class Slice(NamedTuple):
@@ -43,7 +30,9 @@ class Slice(NamedTuple):
 
     def chunks(self) -> Iterator[tuple[list[Record], Array]]:
         marks = np.fromfile(self.marks_file, np.uint8, self.spool.records, offset=self.start)
-        for chunk in read_chunks(self.spool.path):
+        chunks = read_chunks(self.spool.path, self.spool.offset)
+        while len(marks):
+            chunk = next(chunks)
             yield chunk, marks[: len(chunk)]
             marks = marks[len(chunk) :]
 

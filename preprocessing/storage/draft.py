@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import numpy as np
 import pyarrow as pa
 
-from heedful.preprocessing.readers.account import Account, Layout
+from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.storage.shards import Shards
 from heedful.preprocessing.storage.split import SplitWriter
 from heedful.preprocessing.storage.spool import Spool
@@ -68,7 +68,7 @@ class Draft(Account, ExitStack):
     def spool(self, name: str) -> Spool:
         return Spool(self.scratch / name)
 
-    def add_layout(self, layout: Layout) -> None:
+    def add_layout(self, layout: FileLayout) -> None:
         super().add_layout(layout)
         self.info.setdefault("layout", layout.kind)
 
@@ -76,11 +76,8 @@ class Draft(Account, ExitStack):
         super().drop(reason, file, line)
         self._dropped_file.write(dropped_line(reason, file, line, content))
 
-    def count_tokens(self, ids: Array) -> None:
-        """Add ids of the training split to the figures on vocabulary coverage."""
-        self.add_token_counts(np.bincount(ids, minlength=len(self.vocabularies[TOKENIZER_FILE])))
-
     def add_token_counts(self, counts: Array, *, target: bool = False) -> None:
+        """Of the training split, for the figures on vocabulary coverage."""
         totals = list(self.token_counts.values())[-1 if target else 0]
         totals += counts
 
@@ -92,9 +89,9 @@ class Draft(Account, ExitStack):
             list(self.characters.values())[-1 if target else 0].update(characters)
         if characters["unknown"] > _UNKNOWN_SHARE_TO_WARN * characters["all"]:
             log.warning(
-                "%.1f%% of the characters of %s are unknown to the vocabulary. Check that it suits "
-                "the language, or train a larger one.",
-                *(100 * characters["unknown"] / characters["all"], file),
+                f"{characters['unknown'] / characters['all']:.1%} of the characters of {file} are "
+                "unknown to the vocabulary. Check that it suits the language, or train a larger "
+                "one."
             )
 
 

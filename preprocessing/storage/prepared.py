@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.storage.checksums import checksum, spread
+from heedful.preprocessing.storage.checksums import checksum
 from heedful.preprocessing.storage.split import (
-    FRAMED_COLUMNS,
     LENGTHS_FILE,
+    RECORDS_FILE,
     SPLIT_FILES,
     Split,
     damaged,
 )
+from heedful.preprocessing.storage.upgrade import check_form, upgrade, upgrade_report
+from heedful.preprocessing.tokenization.loading import load_recorded
 from heedful.preprocessing.tokenization.vocabulary import (
     TARGET_TOKENIZER_FILE,
     TOKENIZER_FILE,
@@ -30,7 +29,6 @@ REPORT_FILE = "report.json"
 
 _OTHER_FILES = (MANIFEST_FILE, REPORT_FILE, "report.html", "dropped.jsonl", "dataset_dict.json")
 _KINDS_OF_SUM = {True: "whole", False: "sampled"}
-_RECORDS_AT_ONCE, _RUNS_SAMPLED = 1_024, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +50,13 @@ class PreparedFolder:
         manifest = read_manifest(path)
         folder = cls.described_by(manifest, path)
         try:
-            for name, sums in manifest.get("checksums", {}).items():
+            for name, sums in manifest["checksums"].items():
                 if checksum(path / name, whole=check_whole) != sums[_KINDS_OF_SUM[check_whole]]:
                     raise ValueError(f"{name} has changed since it was written")
-            if "checksums" not in manifest:
-                for split in filter(None, (folder.train, folder.valid)):
-                    folder._check_records(split, check_whole)
+            for name in manifest["splits"]:
+                if f"{name}/{RECORDS_FILE}" not in manifest["checksums"]:
+                    vocabularies = folder.vocabulary, folder.target_vocabulary
+                    check_form(Split(path / name), vocabularies, folder.settings["max_length"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged(path, error) from error
         return folder
@@ -69,7 +68,7 @@ class PreparedFolder:
                 if (found := (path / name).stat().st_size) != size:
                     raise ValueError(f"{name} has {found:,} bytes instead of {size:,}")
             vocabularies = [
-                Vocabulary.load_recorded(path / name, fingerprint, path / MANIFEST_FILE)
+                load_recorded(path / name, fingerprint, path / MANIFEST_FILE)
                 for name, fingerprint in manifest["vocabularies"].items()
             ]
             return cls(
@@ -86,47 +85,13 @@ class PreparedFolder:
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged(path, error) from error
 
-    def _check_records(self, split: Split, whole: bool) -> None:
-        """With no checksums to go by, the records must at least be well formed."""
-        batches, most = split.batches, None if whole else _RUNS_SAMPLED
-        for batch in (batches[run.start] for run in spread(len(batches), 1, most)):
-            batch.validate(full=True)
-            for field, column in zip(batch.schema, batch.columns, strict=True):
-                is_list, limit = pa.types.is_list(field.type), self._limit_of(field)
-                values = column.values if is_list else column
-                broken = is_list and len(column.flatten()) != len(values)
-                if broken or (limit and np.any(np.asarray(values).astype(np.uint32) >= limit)):
-                    raise ValueError(f"{split.path.name} has a broken {field.name} column")
-        for indices in map(np.asarray, spread(len(split), _RECORDS_AT_ONCE, most)):
-            for name in set(FRAMED_COLUMNS) & set(split.schema.names):
-                ids, lengths = split.ragged(name, indices)
-                start = (self.target_vocabulary if name == "target" else self.vocabulary).start_id
-                stated = lengths if name == "source" else split.lengths[indices]
-                firsts = ids[lengths.cumsum() - lengths]
-                if np.any((firsts != start) | (stated < 1) | (stated > lengths)):
-                    raise ValueError(f"{split.path.name} has a broken {name} column")
-
-    def _limit_of(self, field: pa.Field) -> int:
-        """A column's numbers are from 0 to below this. It is 0 if that is not known."""
-        metadata = field.metadata or {}
-        if vocabulary := metadata.get(b"spelled_by"):
-            return len(getattr(self, vocabulary.decode()))
-        if field.name.endswith("_positions"):
-            return int(self.settings["max_length"])
-        return 2 if field.name == "segment_ids" else len(json.loads(metadata.get(b"names", "[]")))
-
     @property
     def report(self) -> dict[str, Any]:
         """Counts, lengths, and what was dropped and why."""
         try:
-            return dict(json.loads((self.path / REPORT_FILE).read_text(encoding="utf-8")))
-        except (OSError, ValueError) as error:
+            return upgrade_report(json.loads((self.path / REPORT_FILE).read_text(encoding="utf-8")))
+        except (OSError, ValueError, LookupError, TypeError) as error:
             raise damaged(self.path, error) from error
-
-
-def version_of(info: dict[str, Any], vocabulary: Vocabulary) -> int:
-    """The earliest format that holds such data, or a model of it. A stage says if it is not 1."""
-    return max(int(info.get("format_version", 1)), vocabulary.format_version)
 
 
 def checksums_of(path: Path) -> dict[str, str]:
@@ -151,7 +116,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
             f"{path} has format version {manifest['format_version']}, and this heedful reads "
             f"up to version {FORMAT_VERSION}. Upgrade heedful, or prepare the data again."
         )
-    return manifest
+    return upgrade(manifest)
 
 
 def files_of_prepare(path: Path) -> list[str]:

@@ -13,6 +13,7 @@ from heedful.preprocessing.readers.lines import read_raw_lines
 from heedful.preprocessing.tokenization import modernbert, roberta
 from heedful.preprocessing.tokenization.added_tokens import with_added_tokens
 from heedful.preprocessing.tokenization.families import family_named_by
+from heedful.preprocessing.tokenization.loading import load_vocabulary
 from heedful.preprocessing.tokenization.marian import (
     MODEL_TYPE,
     SPLITTER_FILES,
@@ -89,7 +90,7 @@ def _of_model(
     found[0].family = family
     if not (isinstance(files, HubFiles) and found[0].is_bert):  # which is spared the request
         for target in files.optional(TARGET_TOKENIZER_FILE).values():
-            found.append(with_added_tokens(Vocabulary.load(target), {}, {}, str(target)))
+            found.append(with_added_tokens(load_vocabulary(target), {}, {}, str(target)))
     return found
 
 
@@ -148,7 +149,7 @@ def _read(
     if "added_tokens_decoder" not in rules:  # transformers before 4.34
         rules |= read_rules(beside.get(_SPECIALS_FILE))
     if is_json:
-        vocabulary = _without_gaps(Vocabulary.load(file), file)
+        vocabulary = _without_gaps(load_vocabulary(file), file)
     elif is_pieces:
         if not roberta.is_named_by(rules):
             raise InputError(

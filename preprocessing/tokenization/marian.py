@@ -21,7 +21,6 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import ModelFiles
 from heedful.preprocessing.tokenization.template import MARIAN_SOURCE, MARIAN_TARGET
 from heedful.preprocessing.tokenization.vocabulary import (
-    SENTENCEPIECE_KEY,
     UNKNOWN_MARK,
     WORD_MARK,
     Vocabulary,
@@ -30,6 +29,7 @@ from heedful.preprocessing.utils.arrays import Array
 
 MODEL_TYPE = "marian"
 SPLITTER_FILES = ("source.spm", "target.spm")
+SENTENCEPIECE_KEY = "sentencepiece"  # which only our file of a Marian vocabulary starts with
 ID_FILES = ("vocab.json", "target_vocab.json")
 
 _TAG = re.compile(r">>.*?<<", re.DOTALL)

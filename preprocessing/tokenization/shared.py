@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from heedful.preprocessing.tokenization.loading import load_vocabulary
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 
 
@@ -33,4 +34,4 @@ class SharedVocabulary:
 
 @lru_cache(2)
 def _load(file: Path) -> SharedVocabulary:
-    return SharedVocabulary(Vocabulary.load(file), file.parent)
+    return SharedVocabulary(load_vocabulary(file), file.parent)

@@ -74,7 +74,8 @@ def train_subwords(
         log.warning(
             "vocab_size=%d has no room for the 256 byte tokens, so unseen characters will be "
             "unknown. From vocab_size=%d on, all text survives.",
-            *(size, _SMALLEST_SIZE_WITH_BYTES),
+            size,
+            _SMALLEST_SIZE_WITH_BYTES,
         )
     room = size - len(reserved)
     if len(alphabet) > room:

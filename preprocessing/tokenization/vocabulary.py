@@ -24,7 +24,6 @@ from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 TOKENIZER_FILE = "tokenizer.json"
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"
-SENTENCEPIECE_KEY = "sentencepiece"  # which only the file of a Marian vocabulary starts with
 WORD_MARK = "▁"
 UNKNOWN_MARK = "⁇"  # "<unk>" would earn BLEU for "<", "unk" and ">" in a reference
 
@@ -36,7 +35,7 @@ _ID_BYTES = 4
 class Vocabulary:
     """Turns text into ids and back. Special tokens that occur in text stay text."""
 
-    format_version = 1  # the earliest of a folder that holds it
+    format_version = 1  # the first that could hold it, which enters a folder's fingerprint
     family: str | None = None  # of the network that `vocabulary=` took it from; not stored
 
     def __init__(
@@ -66,33 +65,6 @@ class Vocabulary:
         self.template = self.specials.template.with_ids(ids.__getitem__)
         self._size: int = tokenizer.get_vocab_size()
         self._word_ids = _WordCache(tokenizer)
-
-    @classmethod
-    def load(cls, path: str | Path) -> "Vocabulary":
-        try:
-            text = Path(path).read_text(encoding="utf-8-sig")
-            if text.lstrip("{ \r\n\t").startswith(f'"{SENTENCEPIECE_KEY}"'):
-                from heedful.preprocessing.tokenization.marian import MarianVocabulary
-
-                return MarianVocabulary.from_str(text, str(path))
-            tokenizer = Tokenizer.from_str(text)
-        except Exception as error:  # tokenizers raises nothing more exact
-            raise InputError(f"Cannot read {path} as a tokenizer.json: {error}") from error
-        return cls(tokenizer, str(path))
-
-    @classmethod
-    def load_recorded(cls, path: Path, fingerprint: str, record: Path) -> "Vocabulary":
-        """The vocabulary that stored ids or weights refer to, by the `fingerprint` in `record`."""
-        vocabulary = cls.load(path)
-        # Another release of tokenizers may describe it anew, so the file's own words count too.
-        if fingerprint != vocabulary.fingerprint and fingerprint != _fingerprint(
-            path.read_text(encoding="utf-8-sig")
-        ):
-            raise InputError(
-                f"{path} is not the vocabulary that {record} records, so the ids would mean other "
-                "tokens. Restore it, or make the folder anew."
-            )
-        return vocabulary
 
     def save(self, path: str | Path) -> None:
         Path(path).write_text(self.to_str(), encoding="utf-8")
@@ -125,7 +97,7 @@ class Vocabulary:
 
     @cached_property
     def fingerprint(self) -> str:
-        return _fingerprint(self.tokenizer.to_str())
+        return fingerprint_of(self.tokenizer.to_str())
 
     @property
     def lowercase(self) -> bool:
@@ -211,7 +183,7 @@ def _specials_of(tokenizer: Tokenizer) -> SpecialTokens:
 
 
 @lru_cache(maxsize=1)  # data and model hold the same one, and XLM-R's takes a second
-def _fingerprint(tokenizer_json: str) -> str:
+def fingerprint_of(tokenizer_json: str) -> str:
     """A hash of the entries and of every option that changes the ids of a text."""
     description = json.loads(tokenizer_json)
     identity = [description.get(part) for part in ("normalizer", "pre_tokenizer", "model")]

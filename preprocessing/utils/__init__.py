@@ -1,1 +1,1 @@
-"""Helpers for arrays, processes and the terminal, which know nothing of the tasks."""
+"""Helpers for arrays, memory and the terminal, which know nothing of the tasks."""

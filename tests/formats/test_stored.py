@@ -52,8 +52,7 @@ def test_a_stored_run_scores_and_goes_on_as_it_did(heedful, expected, kind):
     longer = json.loads(heedful(*stored["train"], f"out=runs/{kind}", "trainer.max_steps=10"))
     assert longer["train_loss"] == pytest.approx(stored["train_loss_at_step_10"], rel=1e-3)
     assert Path(f"runs/{kind}/metrics.csv").read_text().startswith(history)
-    for file in f"data/{kind}/manifest.json", f"runs/{kind}/model/config.json":
-        assert json.loads(Path(file).read_text())["format_version"] == store.VERSIONS[kind]
+    assert prepared.read_manifest(Path(f"data/{kind}"))["format_version"] == store.VERSIONS[kind]
 
 
 def test_a_newer_version_asks_for_an_upgrade(heedful, expected):
@@ -121,6 +120,7 @@ def test_a_stored_folder_is_up_to_date_and_is_prepared_anew_to_the_same_data(
     command = "prepare", *store.preparing(kind)
     assert "is up to date" in heedful(*command, f"out=data/{kind}")
     heedful(*command, "out=anew")
+    assert prepared.read_manifest(Path("anew"))["format_version"] == prepared.FORMAT_VERSION
     assert prepared.PreparedFolder.open("anew").fingerprint == stored.fingerprint
     for split in "train", "valid":
         shown = [

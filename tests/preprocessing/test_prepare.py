@@ -142,7 +142,7 @@ def swap_two_entries(content):
         ("tokenizer.json", swap_two_entries, r"tokenizer\.json is not the vocabulary .*manifest"),
         ("train/data-00000-of-00001.arrow", lambda old: old[:-20], "is damaged"),
         ("manifest.json", lambda old: old[:-20], "is damaged"),
-        ("manifest.json", lambda old: old.replace(b'version": 1', b'version": 99'), "Upgrade"),
+        ("manifest.json", lambda old: old.replace(b'version": ', b'version": 9'), "Upgrade"),
     ],
 )
 def test_a_changed_folder_is_refused(write, prepared, name, change, message):

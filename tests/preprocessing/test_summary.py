@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import closing
 
 import pytest
 
@@ -42,5 +43,6 @@ def test_columns_and_labels_reach_terminal_and_page_as_text(write, tmp_path):
 
 
 def test_a_worker_that_is_killed_gets_a_message():
-    with pytest.raises(InputError, match=r"ended early.*workers=1"):
-        list(TranslationStage(workers=2).in_workers(os._exit, [1, 1, 1], 0))
+    engine = ClassificationStage(workers=2).engine([])
+    with closing(engine), pytest.raises(InputError, match=r"ended early.*workers=1"):
+        list(engine.map(os._exit, [1, 1, 1]))

@@ -35,7 +35,7 @@ from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.squad import Answered, SquadStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.tokenization.importing import import_vocabulary
-from heedful.preprocessing.tokenization.vocabulary import Vocabulary
+from heedful.preprocessing.tokenization.loading import load_vocabulary
 
 FAMILIES = "Roberta", "XLMRoberta", "ModernBert", "DistilBert"
 HEADS = "ForMaskedLM", "ForSequenceClassification", "ForQuestionAnswering", "ForTokenClassification"
@@ -228,7 +228,7 @@ def test_a_special_token_in_a_text_stays_text(relative, family, tmp_path):
     (ids,) = vocabulary.encode([text])
     assert not set(ids) & set(vocabulary.special_ids) and vocabulary.decode(ids) == text
     vocabulary.save(tmp_path / "tokenizer.json")
-    for again in Vocabulary.load(tmp_path / "tokenizer.json"), import_vocabulary(tmp_path):
+    for again in load_vocabulary(tmp_path / "tokenizer.json"), import_vocabulary(tmp_path):
         assert again.fingerprint == vocabulary.fingerprint
 
 

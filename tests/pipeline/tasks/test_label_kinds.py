@@ -14,7 +14,7 @@ from heedful.pipeline.inference.label_scores import best_threshold, multilabel_s
 from heedful.pipeline.interchange.folder import load_model, save_model
 from heedful.pipeline.ops.filler import LONGEST, NO_FILLER, SEQUENCES, StaticFiller
 from heedful.pipeline.tasks.multilabel import MultiLabelledTexts, MultiLabelTask
-from heedful.pipeline.tasks.squad import Scored, SquadTask
+from heedful.pipeline.tasks.squad import ScoredAnswer, SquadTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 QUICKLY = "batch_tokens=300", "model.dropout=0", "model.layers=1", "optimizer=muon"
@@ -132,8 +132,8 @@ def test_validation_chooses_how_sure_an_answer_must_be(their_bert):
     task = SquadTask(load_model(their_bert("BertForQuestionAnswering")[1]))
     task.model.set_unanswerable(True)
     right, wrong = (1, 1), (0, 0)
-    results = [Scored(right, right, wrong, odds, True) for odds in (4, 2.6, -3)]
-    results += [Scored(wrong, wrong, right, odds, False) for odds in (2.1, 1, -1)]
+    results = [ScoredAnswer(right, right, wrong, odds, True) for odds in (4, 2.6, -3)]
+    results += [ScoredAnswer(wrong, wrong, right, odds, False) for odds in (2.1, 1, -1)]
     assert task.metrics(results)["f1"] == 50
     task.calibrate(results)
     assert task.model.settings["threshold"] == 2.25

@@ -192,3 +192,14 @@ def test_a_point_is_decimal_in_a_stored_number_or_with_labels_real(
     stored = prepared(ClassificationStage, **files, text="text", label="label")
     for folder in stored, labelled("a\t1.125\nb\t12\n", labels="real"):
         assert [record["label"] for record in records(folder)] == [1.125, 12]
+
+
+def test_shards_and_workers_do_not_change_the_records(write, prepared, records, prose, monkeypatch):
+    lines = prose(12).replace("\n\n", "\n").splitlines()
+    file = write("a.tsv", "".join(f"{line}\t{len(line) % 3}\n" for line in lines))
+    monkeypatch.setattr("heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 500)
+    one = prepared(ClassificationStage, input=file, text="0", label="1")
+    monkeypatch.setattr("heedful.preprocessing.stages.labelled.shard_size", lambda _: 900)
+    many = prepared(ClassificationStage, input=file, text="0", label="1", workers=2)
+    assert (records(many), many.report) == (records(one), one.report)
+    assert many.fingerprint == one.fingerprint and len(many.train) > 80

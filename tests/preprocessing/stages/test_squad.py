@@ -102,7 +102,7 @@ def test_a_question_with_no_answer_points_at_the_start_or_is_dropped(
     folder = prepared(SquadStage, input=file, valid_size=0, unanswerable=unanswerable)
     assert list(map(target, records(folder))) == [["b"], ["[CLS]"]][:kept]
     assert folder.report["dropped"] == ({} if kept == 2 else {"no_answer": 1})
-    assert json.loads((folder.path / "manifest.json").read_text())["format_version"] == kept
+    assert folder.info.get("format_version", 1) == kept
 
 
 def test_learning_to_give_no_answer_needs_an_example(asked):

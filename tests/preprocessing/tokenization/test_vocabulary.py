@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.pretraining import PretrainingStage
 from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.loading import load_recorded, load_vocabulary
 from heedful.preprocessing.tokenization.training import train_subwords, train_wordpiece, train_words
-from heedful.preprocessing.tokenization.vocabulary import Vocabulary, _fingerprint
+from heedful.preprocessing.tokenization.vocabulary import fingerprint_of
 
 SCRIPTS = "año ano 한국어 がか हिंदी 你好 café"
 SPECIALS_AS_TEXT = "type [SEP] or [MASK], then </s> and <pad> <end> <0x41>"
@@ -44,7 +45,7 @@ def test_cached_words_give_the_ids_of_the_tokenizer_itself(trained, texts):
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_special_tokens_in_text_stay_text_after_saving(trained, tmp_path, trainer):
     trained[trainer].save(tmp_path / "tokenizer.json")
-    vocabulary = Vocabulary.load(tmp_path / "tokenizer.json")
+    vocabulary = load_vocabulary(tmp_path / "tokenizer.json")
     (ids,) = vocabulary.encode([SPECIALS_AS_TEXT])
     assert not set(ids) & set(vocabulary.special_ids)
     assert vocabulary.decode(ids).replace(" ", "") == SPECIALS_AS_TEXT.replace(" ", "")
@@ -115,8 +116,8 @@ def test_a_recorded_vocabulary_opens_after_tokenizers_gains_an_option(trained, t
     older = json.loads(trained[train_subwords].tokenizer.to_str())
     del older["model"]["ignore_merges"]  # as from a release without it
     (file := tmp_path / "tokenizer.json").write_text(json.dumps(older), encoding="utf-8")
-    recorded = _fingerprint(json.dumps(older))
-    vocabulary = Vocabulary.load_recorded(file, recorded, tmp_path / "config.json")
+    recorded = fingerprint_of(json.dumps(older))
+    vocabulary = load_recorded(file, recorded, tmp_path / "config.json")
     assert vocabulary.fingerprint == trained[train_subwords].fingerprint != recorded
     with pytest.raises(InputError, match=r"not the vocabulary that .*config\.json records"):
-        Vocabulary.load_recorded(file, trained[train_words].fingerprint, tmp_path / "config.json")
+        load_recorded(file, trained[train_words].fingerprint, tmp_path / "config.json")

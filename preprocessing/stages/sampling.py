@@ -1,0 +1,53 @@
+"""Training a vocabulary on a sample of the corpus, in workers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from heedful.preprocessing.storage.corpus import Slice, only
+from heedful.preprocessing.storage.shards import Facts, Shards
+from heedful.preprocessing.storage.spool import Record, Spool, read_chunks
+from heedful.preprocessing.tokenization.loading import load_vocabulary
+from heedful.preprocessing.tokenization.training import count_words
+from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
+
+Sides = Callable[[list[Record]], Sequence[Sequence[str]]]  # the texts of records, by side
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The text to train a vocabulary on. It is read where it is iterated, which is in a worker."""
+
+    spools: list[Path]
+    words: int  # of the whole corpus, if they decide the vocabulary's size
+    side: int | None = None  # None is all
+
+    def __iter__(self) -> Iterator[str]:
+        records = (each for spool in self.spools for chunk in read_chunks(spool) for each in chunk)
+        if self.side is None:
+            return (text for record in records for text in record)
+        return (record[self.side] for record in records)
+
+
+def write_sample(sides: Sides, counts_words: bool, folder: Path, slice_: Slice) -> Facts:
+    spool, words = Spool(folder / "sample"), 0
+    for chunk, marks in slice_.chunks():
+        if texts := tuple(" ".join(side).replace("\n", " ") for side in sides(only(chunk, marks))):
+            spool.append(texts, sum(map(len, texts)))
+            words += sum(map(count_words, texts)) if counts_words else 0
+    spool.close()
+    return {"words": words}
+
+
+def train_in_worker(
+    shards: Shards, trainer: Callable[[Sample], Vocabulary], sample: Sample
+) -> Vocabulary:
+    step = "vocabulary" if sample.side is None else f"vocabulary{sample.side}"
+    (shard,) = shards.run(step, _write_vocabulary, [partial(trainer, sample)])
+    return load_vocabulary(shard.folder / TOKENIZER_FILE)
+
+
+def _write_vocabulary(folder: Path, train: Callable[[], Vocabulary]) -> Facts:
+    train().save(folder / TOKENIZER_FILE)
+    return {}
