@@ -1,31 +1,26 @@
-"""From a command line to typed settings, through Hydra."""
+"""A command line: its flags and overrides, and the typed settings that they give."""
 
 import dataclasses
 import difflib
 import re
 import typing
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from heedful.pipeline.commands.config_files import ConfigFiles, escaped, no_group
-from heedful.pipeline.commands.hydra_settings import UNUSED_FLAGS, changed_settings, refuse_unused
-from heedful.pipeline.commands.presets import unknown_preset
+from heedful.pipeline.commands.hydra.files import GROUPS, ConfigFiles, escaped, resolved
+from heedful.pipeline.commands.hydra.own_settings import UNUSED_FLAGS, refuse_unused
 from heedful.pipeline.schema import as_dict, checked
 from heedful.preprocessing.errors import InputError
 
 T = TypeVar("T")
 
-GROUPS = ("task", "model", "optimizer", "schedule", "trainer", "experiment")
 _OPEN = "share."  # takes any name, with no +
 _SHORT = {"-c": "--cfg", "-cp": "--config-path", "-cd": "--config-dir", "-cn": "--config-name"}
 _MODES = {"--multirun": "MULTIRUN", "-m": "MULTIRUN", "--run": "RUN", "-r": "RUN"}
@@ -63,12 +58,12 @@ class CommandLine:
                 (self.hydra if re.match("~?hydra[./]", key) else self.values)[key] = value
                 self.signs[key] = signed.removesuffix(key)
         self.hydra |= mode
-        self.shown, self._above = flags.get("--cfg"), ""
+        self.shown = flags.get("--cfg")
         if self.shown not in (None, "job", "hydra", "all"):
             raise InputError(f"--cfg takes job, hydra or all, and not '{self.shown}'.")
-        folders = (_folder(flag, flags.get(flag)) for flag in ("--config-path", "--config-dir"))
+        before, after = _folder("--config-path", flags), _folder("--config-dir", flags)
         name = flags.get("--config-name", "").removesuffix(".yaml") or None
-        self.files = ConfigFiles(verb, next(folders), next(folders), name)
+        self.files = ConfigFiles(verb, before, after, name)
 
     @property
     def keys(self) -> set[str]:
@@ -78,7 +73,9 @@ class CommandLine:
     def arguments(self) -> list[str]:
         given = (self.values | self.hydra).items()
         overrides = [_joined(self.signs.get(key, "") + key, value) for key, value in given]
-        return [*self.files.flags, *overrides, *[f"--cfg={self.shown}"] * bool(self.shown)]
+        if self.shown:
+            overrides.append(f"--cfg={self.shown}")
+        return [*self.files.flags, *overrides]
 
     @property
     def may_set_hydra(self) -> bool:
@@ -95,46 +92,43 @@ class CommandLine:
 
     def settings(self, schema: type[T]) -> T:
         """The settings of a command that has a root file and nothing else to choose."""
-        return self.typed(schema, resolved(self.compose(literal=self.literal(schema))))
+        composed = self.compose(schema)
+        return self.typed(schema, resolved(composed), composed)
 
     def compose(
-        self, *first: str, literal: Sequence[str] = (), without: Iterable[str] = ()
+        self, schema: type | None = None, *, without: Iterable[str] = (), draft: bool = False
     ) -> DictConfig:
-        """The command's root file under the overrides `first` and then the user's."""
-        typed = self._typed(without=[*literal, *without])
-        for key, value in typed.items():
-            _one_value(key, value)
-        config = self._loaded(first, typed, literal)
-        self.files.warn_of_hidden(config)
-        self.check_hydra(config)
-        return config
+        """The command's files under its overrides, with the text settings of `schema` as typed.
 
-    def outline(self, literal: Sequence[str]) -> DictConfig:
-        """The same without sweeps, and before the task and so the keys of its presets are known."""
-        typed = {
-            f"++{key.lstrip('+')}" if "." in key and key.lstrip("+") in self.values else key: value
-            for key, value in self._typed(without=literal).items()
-            if not (key.startswith("~") and "." in key)
+        A `draft` comes before the task, and so the keys of its presets, are known. It takes any
+        dotted key, skips what is swept, and checks nothing.
+        """
+        literal = self.literal(schema) if schema else []
+        overrides = {
+            key: self._override(key, draft)
+            for key in self.values | self.hydra
+            if key not in (*literal, *without) and not (draft and key[0] == "~" and "." in key)
         }
-        return self._loaded((), typed, literal)
+        try:
+            config = self.files.compose(list(overrides.values()))
+        except InputError:
+            self._refuse_unknown(overrides)
+            raise
+        for key in literal:  # past Hydra's grammar; other settings may refer to them, as in ${out}
+            OmegaConf.update(config, key, escaped(self.values[key]), force_add=True)
+        if not draft:
+            self.files.warn_of_hidden(config)
+            self.check_hydra(config)
+        return config
 
     def check_hydra(self, config: DictConfig) -> None:
         """Refuse what would have no effect, and answer `--cfg hydra`."""
         if self.may_set_hydra:
-            changed = changed_settings(config, self.files.load([], bare=True), self.hydra)
-            if self.verb == "train":
-                refuse_unused(changed, sweeps=config.hydra.mode is not None)
-            elif self.hydra.get("hydra.mode") == "MULTIRUN":
-                raise InputError("--multirun works with `heedful train` only.")
-            else:  # a file may serve `train` too
-                refuse_unused([key for key in changed if key in self.hydra], sweeps=False)
-                refuse_unused(changed, sweeps=True)
-        if self.shown in ("hydra", "all"):
-            self._above = OmegaConf.to_yaml(OmegaConf.masked_copy(config, "hydra"))
+            refuse_unused(self.verb, config, self.hydra)
         if self.shown == "hydra":
-            raise ShowConfig(self._above)
+            raise ShowConfig(_hydra_yaml(config))
 
-    def typed(self, schema: type[T], config: dict[str, Any]) -> T:
+    def typed(self, schema: type[T], config: dict[str, Any], composed: DictConfig) -> T:
         """Check the types, and put in the text settings exactly as they were typed."""
         names = [field.name for field in dataclasses.fields(schema)]  # type: ignore[arg-type]
         if unknown := [key for key in config if key not in names]:
@@ -154,7 +148,7 @@ class CommandLine:
         settings = checked(schema, config)
         if self.shown:
             job = yaml.safe_dump(as_dict(settings), sort_keys=False, allow_unicode=True)
-            raise ShowConfig(self._above + job)
+            raise ShowConfig(_hydra_yaml(composed) + job if self.shown == "all" else job)
         return settings
 
     def unknown_key(self, key: str, known: Iterable[str]) -> InputError:
@@ -167,58 +161,28 @@ class CommandLine:
             f"`heedful {self.verb} --help` lists the settings."
         )
 
-    def _typed(self, without: Iterable[str]) -> dict[str, str]:
-        """By key with its sign. A preset needs none, as the root file has a place for each."""
-        signs = self.signs | {key: "++" for key in self.values if key.startswith(_OPEN)}
-        return {
-            ("" if key in GROUPS or "/" in key else signs.get(key, "")) + key: value
-            for key, value in (self.values | self.hydra).items()
-            if key not in without
-        }
+    def _override(self, key: str, draft: bool) -> str:
+        value, sign = (self.values | self.hydra)[key], self.signs.get(key, "")
+        if key in GROUPS or "/" in key:  # the root file has a place for each
+            sign = ""
+        elif key.startswith(_OPEN) or (draft and "." in key and key in self.values):
+            sign = "++"
+        override = (parsed if draft else _one_value)(sign + key, value)
+        if (key, value) == ("experiment", "null"):
+            return "~experiment"
+        if key in GROUPS and isinstance(override.value(), int | float | None):
+            return f"{key}='{value}'"  # the name of a file
+        return _joined(sign + key, value)
 
-    def _loaded(
-        self, first: Sequence[str], typed: dict[str, str], literal: Sequence[str]
-    ) -> DictConfig:
-        overrides = {key: _override(key, value) for key, value in typed.items()}
-        with _explaining():
-            try:
-                config = self.files.load([*first, *overrides.values()])
-            except HydraException as error:
-                if not (unknown := re.match("Could not override '([^']*)'", str(error))):
-                    raise
-                choices = [each for key, each in overrides.items() if key in GROUPS or "/" in key]
-                known = self.files.load(
-                    [] if unknown[1] in overrides.keys() & GROUPS else [*first, *choices]
-                )
-                keys = list(_keys(OmegaConf.to_container(known)))
-                alike = [key for key in keys if (key[:5] == "hydra") == (unknown[1][:5] == "hydra")]
-                raise self.unknown_key(unknown[1], alike) from error
-            for group in *GROUPS, "prepare":
-                if group in config and not OmegaConf.is_dict(config[group]):
-                    raise no_group(group, config[group])
-            for key in literal:  # for other settings to refer to, as in ${out}
-                OmegaConf.update(config, key, escaped(self.values[key]), force_add=True)
-        return config
-
-
-def resolved(config: DictConfig, key: str | None = None) -> Any:
-    """All but the `hydra` node as plain values, or one key's; None if that one is not set."""
-    shared = HydraConfig.instance()
-    theirs = shared.cfg  # Lightning would start its ranks in another way if ours stayed
-    try:
-        with _explaining():
-            config.hydra.runtime.output_dir = "${out}"
-            shared.set_config(config)
-            OmegaConf.set_readonly(config.hydra, False)
-            if key is not None:
-                return _plain(OmegaConf.select(config, key))
-            return {
-                name: "???" if OmegaConf.is_missing(config, name) else _plain(config[name])
-                for name in config
-                if name != "hydra"
-            }
-    finally:
-        shared.cfg = theirs
+    def _refuse_unknown(self, overrides: dict[str, str]) -> None:
+        """Name the first key that the chosen presets lack, if there is one."""
+        groups = self.files.compose().hydra.runtime.choices
+        choices = {key: each for key, each in overrides.items() if key in groups or "/" in key}
+        known = list(_keys(OmegaConf.to_container(self.files.compose(list(choices.values())))))
+        for key, override in overrides.items():
+            if key not in (*known, *choices) and override[0] not in "+~":
+                alike = [each for each in known if each.startswith("hydra") == (key in self.hydra)]
+                raise self.unknown_key(key, alike)
 
 
 def literal_keys(schema: type) -> list[str]:
@@ -254,43 +218,16 @@ def _joined(key: str, value: str) -> str:
     return f"{key}={value}" if value or not key.startswith("~") else key
 
 
-def _override(key: str, value: str) -> str:
-    override = parsed(key, value)
-    if (key, value) == ("experiment", "null"):
-        return "~experiment"
-    if key in GROUPS and isinstance(override.value(), int | float | None):
-        return f"{key}='{value}'"  # the name of a file
-    return _joined(key, value)
+def _folder(flag: str, flags: dict[str, str]) -> Path | None:
+    if flag not in flags:
+        return None
+    if not (folder := Path(flags[flag]).expanduser().resolve()).is_dir():
+        raise InputError(f"{flag}: there is no folder at '{folder}'.")
+    return folder
 
 
-def _folder(flag: str, path: str | None) -> Path | None:
-    if path is not None and not Path(path).expanduser().is_dir():
-        raise InputError(f"{flag}: there is no folder at '{Path(path).expanduser().resolve()}'.")
-    return None if path is None else Path(path).expanduser().resolve()
-
-
-@contextmanager
-def _explaining() -> Iterator[None]:
-    try:
-        yield
-    except MissingConfigException as error:
-        if error.options is None:
-            raise InputError(f"Cannot apply the settings: {_first_line(error)}") from error
-        path = str(error.missing_cfg_file)
-        group, _, name = path.rpartition("/") if path[:6] == "hydra/" else path.partition("/")
-        raise unknown_preset(group, name, error.options) from error
-    except yaml.YAMLError as error:
-        raise InputError(f"Cannot read the YAML: {' '.join(str(error).split())}") from error
-    except RecursionError:
-        raise InputError("A YAML file names itself in its defaults. Rename it.") from None
-    except (HydraException, OmegaConfBaseException, ValueError) as error:
-        raise InputError(f"Cannot apply the settings: {_first_line(error)}") from error
-    except KeyError as error:
-        raise InputError(f"hydra.job.env_copy names {error}, which is not set.") from error
-
-
-def _plain(value: Any) -> Any:
-    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+def _hydra_yaml(config: DictConfig) -> str:
+    return OmegaConf.to_yaml(OmegaConf.masked_copy(config, "hydra"))
 
 
 def _keys(config: Any) -> Iterator[str]:
@@ -298,7 +235,3 @@ def _keys(config: Any) -> Iterator[str]:
         yield key
         if isinstance(value, dict):
             yield from (f"{key}.{inner}" for inner in _keys(value))
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error) or str(error.__cause__)).strip().partition("\n")[0]

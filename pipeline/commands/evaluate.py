@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import refuse_to_replace, writing
+from heedful.pipeline.commands.output.files import refuse_to_replace, writing
+from heedful.pipeline.commands.output.results import check_output_name, writing_results
+from heedful.pipeline.commands.output.scores import print_scores
 from heedful.pipeline.commands.presets import task_class
-from heedful.pipeline.commands.results import check_output_name, writing_results
-from heedful.pipeline.commands.score_table import print_scores
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.inference.references import names_translations
 from heedful.pipeline.interchange.folder import load_on_device

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.main import logging_to_standard_error
+from heedful.pipeline.commands.output.log import logging_to_standard_error
 from heedful.pipeline.training.interrupted import Interrupted
 
 

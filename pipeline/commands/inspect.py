@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import writing
+from heedful.pipeline.commands.output.files import writing
 from heedful.preprocessing.reporting.inspection import inspect_lines
 
 

@@ -1,7 +1,7 @@
 """The `heedful` program: choose the command, and turn a user's mistake into one message."""
 
 import difflib
-import logging
+import gc
 import os
 import signal
 import sys
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module, metadata
 
-from heedful.pipeline.commands.quick_start import importing_quickly
+from heedful.pipeline.commands.output.log import logging_to_standard_error
 from heedful.pipeline.commands.usage import COMMANDS, command_help, overview
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.termination import Terminated, cleaning_up_on_termination
@@ -19,31 +19,38 @@ HELP = ("--help", "-h", "help")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. sys.argv stays whole: DDP starts ranks from it."""
+    with logging_to_standard_error(always=True):
+        status = _status_of(list(sys.argv[1:] if arguments is None else arguments))
+    if arguments is None and status > 128:
+        # The run is saved. Once a rank has left, srun would end the rest and report 143.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and change the status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return status
+
+
+def _status_of(arguments: list[str]) -> int:
     try:
-        with logging_to_standard_error(always=True), cleaning_up_on_termination():
-            status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
-            sys.stdout.flush()
-        if arguments is None and status > 128:
-            # The run is saved. Once a rank has left, srun would end the rest and report 143.
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with cleaning_up_on_termination():
+            status = _dispatch(arguments)
+            if status == 0:
+                sys.stdout.flush()
         return status
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    except Terminated:
-        return 128 + signal.SIGTERM
+    except Terminated as ending:
+        return ending.status
     except BrokenPipeError:  # as under `| head`
         return 141
     except OSError as error:
         print(f"{error}. Check the paths, their permissions and the free space.", file=sys.stderr)
         return 2
-    finally:
-        try:
-            sys.stdout.flush()
-        except OSError:  # Python would complain again as it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -72,28 +79,15 @@ def _dispatch(arguments: list[str]) -> int:
     return 0
 
 
-class _StandardError(logging.Handler):
-    """Looks the stream up each time, because a progress bar replaces it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        first_rank = all(
-            os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "SLURM_LOCALID")
-        )
-        if first_rank:
-            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
-
-
 @contextmanager
-def logging_to_standard_error(name: str = "heedful", *, always: bool) -> Iterator[None]:
-    """Unless `always`, a caller who has set up logging gets the records there instead."""
-    logger, handler = logging.getLogger(name), _StandardError()
-    level = logger.level
-    if always or not logger.hasHandlers():
-        logger.addHandler(handler)
-    logger.setLevel(level or logging.INFO)
+def importing_quickly() -> Iterator[None]:
+    """For a command's first imports. A program that has Lightning already is left as it is."""
+    if "pytorch_lightning" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()  # modules are no garbage, and each collection would walk through all of them
     try:
         yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+        gc.freeze()
+        gc.enable()

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import refuse_to_replace
-from heedful.pipeline.commands.results import check_output_name, with_kept, writing_results
+from heedful.pipeline.commands.output.files import refuse_to_replace
+from heedful.pipeline.commands.output.results import check_output_name, with_kept, writing_results
 from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.inference.pictures import attention_folder
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of

@@ -4,8 +4,9 @@ import dataclasses
 
 from hydra.utils import get_class
 
-from heedful.pipeline.commands.config import CommandLine, literal_keys, parse_value, resolved
-from heedful.pipeline.commands.output import writing
+from heedful.pipeline.commands.config import CommandLine, literal_keys, parse_value
+from heedful.pipeline.commands.hydra.files import resolved
+from heedful.pipeline.commands.output.files import writing
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
@@ -39,4 +40,4 @@ def stage_of(line: CommandLine) -> Stage:
             config[key] = parse_value(key, value)
     if "vocabulary" in typed and "vocab_size" not in typed:
         config.pop("vocab_size", None)  # an experiment's
-    return line.typed(stage, config)
+    return line.typed(stage, config, composed)

@@ -9,10 +9,10 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.train_settings import asks_for_a_sweep, settings_and_data
+from heedful.pipeline.commands.main import importing_quickly
+from heedful.pipeline.commands.output.scores import print_scores
 from heedful.pipeline.commands.presets import default_settings, task_class
-from heedful.pipeline.commands.quick_start import importing_quickly
-from heedful.pipeline.commands.score_table import print_scores
-from heedful.pipeline.commands.train_settings import asks_for_a_sweep, settings_and_data
 from heedful.pipeline.training.interrupted import Interrupted
 from heedful.preprocessing.errors import InputError
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def run(line: CommandLine) -> int:
     if asks_for_a_sweep(line):
-        from heedful.pipeline.commands.sweep import sweep
+        from heedful.pipeline.commands.sweeps.sweep import sweep
 
         return sweep(line)
     try:

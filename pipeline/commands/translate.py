@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.output import refuse_to_replace
-from heedful.pipeline.commands.results import Result, check_output_name, writing_results
+from heedful.pipeline.commands.output.files import refuse_to_replace
+from heedful.pipeline.commands.output.results import Result, check_output_name, writing_results
 from heedful.pipeline.inference.exported import engine_of
 from heedful.pipeline.inference.pictures import AttentionFolder, attention_folder
 from heedful.pipeline.inference.texts import Handling, TextTranslator

@@ -17,7 +17,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from heedful.pipeline.commands.quick_start import importing_quickly
+from heedful.pipeline.commands.main import importing_quickly
 
 SLOW = "pytorch_lightning torch.distributed.run torch.utils.tensorboard sacrebleu"
 

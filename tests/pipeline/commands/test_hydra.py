@@ -1,7 +1,9 @@
 """YAML files, and Hydra's own settings and flags."""
 
+import re
 from pathlib import Path
 
+import hydra
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -9,7 +11,8 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 import heedful as public
-from heedful.pipeline.commands.config_files import escaped
+from heedful.pipeline.commands.hydra.files import escaped
+from heedful.pipeline.commands.hydra.internals import Loader, as_hydra_1_3
 
 
 @pytest.fixture
@@ -87,6 +90,19 @@ def test_a_runs_own_config_does_not_repeat_its_overwrite(shown, folder, trained)
 def test_a_file_of_the_wrong_shape_gets_a_message(heedful, folder, pair_data, verb, text, message):
     flags = "-cp", folder(mine=text), "-cn", "mine"
     assert message in heedful.refuses(verb, *flags, f"data={pair_data}", "out=run")
+
+
+def test_one_file_has_hydras_private_names_and_they_are_still_there():
+    """That file imports some. These are the ones that it reaches through an object."""
+    files = Path(public.__file__).with_name("pipeline").rglob("*.py")
+    private = [f.name for f in files if re.search(r"hydra\._|\.repository", f.read_text("utf-8"))]
+    assert private == ["internals.py"]
+    loader, theirs = Loader(None, None), hydra.version.getbase()
+    with as_hydra_1_3():
+        assert str(hydra.version.getbase()) == "1.3"
+        assert {"task", "model"} <= loader.groups_of("train")
+    assert hydra.version.getbase() == theirs
+    assert loader.read("demo") == {"out": "heedful-demo"} and loader.read("nothing") is None
 
 
 def test_two_plus_signs_change_nothing(shown, pair_data):

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from heedful.pipeline.commands.main import main
-from heedful.pipeline.commands.output import writing
+from heedful.pipeline.commands.output.files import writing
 
 
 @pytest.fixture(autouse=True)

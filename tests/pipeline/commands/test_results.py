@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from heedful.pipeline.commands.results import with_kept, writing_results
+from heedful.pipeline.commands.output.results import with_kept, writing_results
 
 UNPACK = {"": bytes, ".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 

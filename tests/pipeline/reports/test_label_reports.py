@@ -10,7 +10,7 @@ import pytest
 from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 
-from heedful.pipeline.commands.score_table import print_scores
+from heedful.pipeline.commands.output.scores import print_scores
 from heedful.pipeline.inference.label_scores import scores_by_class, scores_by_tag
 from heedful.pipeline.reports.answers import _nearest
 from heedful.pipeline.reports.classes import MATRIX_CLASSES, confusions

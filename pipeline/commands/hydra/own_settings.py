@@ -1,10 +1,11 @@
 """Hydra's own settings and flags. Each works, or is refused by name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from heedful.pipeline.commands.hydra.files import ConfigFiles
 from heedful.pipeline.schema import flattened
 from heedful.preprocessing.errors import InputError
 
@@ -27,30 +28,26 @@ UNUSED_FLAGS = {
 }
 
 
-def changed_settings(config: DictConfig, bare: DictConfig, typed: Iterable[str]) -> list[str]:
-    """The keys under `hydra` that a file or the command line has changed, the typed ones first."""
-    now, before = _leaves(config), _leaves(bare)
-    changed = [
-        key
-        for key in now | before
-        if now.get(key) != before.get(key)
-        and not _within(key, _FILLED_IN)
-        and (key, now.get(key)) not in _AS_WE_DO
-    ]
-    return [key for key in typed if key in changed or _within(key, _FILLED_IN)] + changed
-
-
-def refuse_unused(keys: Iterable[str], *, sweeps: bool) -> None:
-    for key in keys:
-        if _within(key, _IN_ANY_RUN) or (sweeps and _within(key, _IN_A_SWEEP)):
+def refuse_unused(verb: str, config: DictConfig, typed: Mapping[str, str]) -> None:
+    """`typed` has the `hydra` keys of the command line. They are named before those of a file."""
+    if verb != "train" and typed.get("hydra.mode") == "MULTIRUN":
+        raise InputError("--multirun works with `heedful train` only.")
+    now, before = _leaves(config), _leaves(ConfigFiles(None).compose())
+    for key in dict.fromkeys([*typed, *now, *before]):
+        changed = now.get(key) != before.get(key) and (key, now.get(key)) not in _AS_WE_DO
+        if _within(key, _FILLED_IN):
+            changed = key in typed
+        if not changed or _within(key, _IN_ANY_RUN):
             continue
-        if _within(key, _IN_A_SWEEP):
+        if not _within(key, _IN_A_SWEEP):
+            advice = (text for part, text in _INSTEAD.items() if _within(key, [part]))
+            raise InputError(f"heedful does not use {key}. {next(advice, 'Leave it out.')}")
+        # The file of another command may serve `train` too.
+        if config.hydra.mode is None if verb == "train" else key in typed:
             raise InputError(
                 f"{key} is for sweeps of `heedful train`. Add --multirun, even for one run, or "
                 "hydra.mode=RUN to run here without it."
             )
-        advice = [text for part, text in _INSTEAD.items() if _within(key, [part])]
-        raise InputError(f"heedful does not use {key}. {advice[0] if advice else 'Leave it out.'}")
 
 
 def _within(key: str, parts: Iterable[str]) -> bool:

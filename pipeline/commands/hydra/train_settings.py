@@ -4,8 +4,9 @@ from typing import Any
 
 from hydra.types import RunMode
 
-from heedful.pipeline.commands.config import CommandLine, resolved
-from heedful.pipeline.commands.presets import read_preset, read_task
+from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.files import resolved
+from heedful.pipeline.commands.presets import keys_of_presets, read_preset, task_target
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
 from heedful.preprocessing.errors import InputError
@@ -17,23 +18,24 @@ _LENGTHS = ("max_steps", "max_epochs")
 def asks_for_a_sweep(line: CommandLine) -> bool:
     if "hydra.mode" in line.hydra or not line.may_set_hydra:
         return line.hydra.get("hydra.mode") == "MULTIRUN"
-    return bool(line.outline(line.literal(Settings)).hydra.mode == RunMode.MULTIRUN)
+    return bool(line.compose(Settings, draft=True).hydra.mode == RunMode.MULTIRUN)
 
 
 def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
-    literal, data = line.literal(Settings), line.values.get("data")
+    data = line.values.get("data")
     if data is None:
-        data = resolved(line.outline(literal), "data")
+        data = resolved(line.compose(Settings, draft=True), "data")
     if data is None:
-        line.compose("task=translation", literal=literal)  # names a misspelt key
+        line.with_overrides("task=translation").compose(Settings)  # names a misspelt key
         raise InputError("`heedful train` needs data=, a folder that `heedful prepare` made.")
     prepared = PreparedFolder.open(str(data))
     task = prepared.task
-    composed = line.compose(f"task={task}", literal=literal, without=["task"])
+    stage = task_target("prepare", task)
+    composed = line.with_overrides(f"task={task}").compose(Settings)
     config = resolved(composed)
     if "overwrite" not in line.keys and line.files.root_starts_with(CONFIG_HEADING):
         config["overwrite"] = False  # that was for the run before the one that this file describes
-    fits = config.pop("prepare")["_target_"] == read_task(task)["prepare"]["_target_"]
+    fits = config.pop("prepare")["_target_"] == stage
     if not fits or line.values.get("task", task) != task:
         key = "task" if fits else "experiment"
         chosen = f"{key}={line.values[key]}" if key in line.values else "The YAML file"
@@ -49,7 +51,7 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
         config["model"] = {key: config["model"][key] for key in kept}
     if config["init"] not in (None, "null") and "model" not in line.keys:
         config["model"] = _beside_init(config["model"], line)
-    return line.typed(Settings, config), prepared
+    return line.typed(Settings, config, composed), prepared
 
 
 def _network(preset: str) -> str | None:
@@ -58,8 +60,7 @@ def _network(preset: str) -> str | None:
 
 def _beside_init(model: dict[str, Any], line: CommandLine) -> dict[str, Any]:
     """The checkpoint's architecture replaces the preset's. Other keys are checked against it."""
-    replaced = {key for name in presets("model") for key in read_preset("model", name)}
-    replaced |= model.keys() if "_target_" in model else set()
+    replaced = model.keys() if "_target_" in model else keys_of_presets("model")
     return {
         key: value
         for key, value in model.items()

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from heedful.pipeline.reports.score_names import is_loss
+
 _NO_SCORES = ("steps", "best_step", "train_seconds", "tokens_per_second")
 
 
@@ -46,7 +48,7 @@ def _summaries(scores: list[str], runs: list[Result]) -> list[str]:
     cells = []
     for score in scores:
         values = [run.metrics[score] for run in runs if run.metrics.get(score) is not None]
-        digits = 3 if score.endswith("loss") else 2
+        digits = 3 if is_loss(score) else 2
         parts = [sum(values) / len(values)] if values else []
         if len(values) > 1 and all(map(math.isfinite, values)):
             parts.append(statistics.stdev(values))

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from xopen import xopen
 
-from heedful.pipeline.commands.output import writing
+from heedful.pipeline.commands.output.files import writing
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.cells import JsonNumber, scalar_text
 from heedful.preprocessing.readers.files import COMPRESSION_SUFFIXES, extension

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from heedful.pipeline.reports.score_names import is_loss
 from heedful.preprocessing.utils.text import printable
 
 _CLASSES_SHOWN = 30
@@ -23,7 +24,9 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             grid.add_column(text.Text(heading), justify="right" if number else "left")
         for row in rows[1:]:
             grid.add_row(*map(text.Text, row))
-        terminal.print(*[""] * (place > 0), grid)
+        if place:
+            terminal.print()
+        terminal.print(grid)
     for key, value in scores.items():
         if isinstance(value, str):
             terminal.print(text.Text(f" {key}: {printable(value)}"), soft_wrap=True)
@@ -45,8 +48,9 @@ def _tables(scores: Mapping[str, Any]) -> Iterator[list[Sequence[str]]]:
         rows: list[Sequence[str]] = [["", *classes[0][1]]]
         for name, each in classes[:_CLASSES_SHOWN]:
             rows.append([printable(name[:40]), *(_cell(*item) for item in each.items())])
-        more = len(classes) - _CLASSES_SHOWN
-        yield rows + [[f"and {more:,} more"]] * (more > 0)
+        if len(classes) > _CLASSES_SHOWN:
+            rows.append([f"and {len(classes) - _CLASSES_SHOWN:,} more"])
+        yield rows
 
 
 def _cell(key: str, value: Any) -> str:
@@ -56,6 +60,6 @@ def _cell(key: str, value: Any) -> str:
         return " to ".join(_cell(key, each) for each in value)
     if isinstance(value, int) or abs(value) >= 1_000:
         return f"{value:,.0f}"
-    if key.endswith(("loss", "p_value")):
+    if is_loss(key) or key == "p_value":
         return f"{value:.3f}" if value >= 0.001 else f"{value:.1e}"
     return f"{value:.2f}"

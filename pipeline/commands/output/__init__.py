@@ -1,0 +1,1 @@
+"""What a command writes: its results, its scores and its log."""
