@@ -14,6 +14,7 @@ source: null          # or these two aligned files
 target: null
 report: null          # write a page of the scores and the mistakes to this HTML file
 output: null          # translation: keep the translations in this file
+overwrite: false      # let report= and output= replace a file that exists
 source_column: null   # null takes the columns that the model's data had
 target_column: null
 text: null

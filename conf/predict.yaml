@@ -9,7 +9,8 @@
 
 checkpoint: ???      # a run folder, a model folder, or a Hugging Face BERT by folder or name
 input: null          # null reads standard input
-output: null         # null writes standard output; a name may end in .csv, .tsv or .jsonl, and .gz
+output: null         # null writes standard output; a name may end in .csv, .tsv, .xlsx or .parquet
+overwrite: false     # let output= replace a file that exists
 keep: null           # columns to copy into each output, as in keep=id,date
 text: null           # columns; null takes those that the model's data had
 text_pair: null

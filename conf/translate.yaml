@@ -7,7 +7,8 @@
 
 checkpoint: ???      # a run folder, a model folder or a CTranslate2 export
 input: null          # null reads standard input
-output: null         # null writes standard output; .csv, .tsv and .jsonl give source and translation
+output: null         # null writes standard output; a table or .jsonl gets source and translation
+overwrite: false     # let output= replace a file that exists
 beam: 5
 n_best: null         # print so many translations with their scores, as JSON Lines
 length_penalty: 1.0  # a score is the log probability / length ** length_penalty

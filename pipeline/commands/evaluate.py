@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,8 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 
 log = logging.getLogger(__name__)
 
-_OF_THE_COMMAND = ("checkpoint", "hypotheses", "data", "report", "output", "device", "precision")
+_NOT_FOR_THE_TASK = {"checkpoint", "hypotheses", "data", "device", "precision"}
+_NOT_FOR_THE_TASK |= {"report", "output", "overwrite"}
 
 
 @dataclass(kw_only=True)
@@ -39,6 +40,7 @@ class Settings:
     hypotheses: str | None
     report: str | None
     output: str | None
+    overwrite: bool
     data: str | None
     input: str | None
     source: str | None
@@ -72,7 +74,7 @@ def run(line: CommandLine) -> None:
 def scores_of(
     line: CommandLine, show: Callable[[dict[str, Any]], None] = lambda scores: None
 ) -> dict[str, Any]:
-    """`show` comes before the report is drawn, so a failure there loses no score."""
+    """A failure in `show` loses no report, and one in the report loses no score."""
     columns = {name for task in presets("task") for name in task_class("prepare", task).columns}
     fields = [(name, str | None, field(default=None)) for name in sorted(columns)]
     settings: Settings = line.settings(make_dataclass("Settings", fields, bases=(Settings,)))
@@ -85,18 +87,22 @@ def scores_of(
     if sum(way is not None for way in ways) != 1:
         raise InputError("Give one thing to score: data=DIR, input=FILE, or source= and target=.")
     _check_outputs(settings)
-    # Both are opened first, so that a path that cannot be written costs no time.
-    with writing(settings.report) if settings.report else nullcontext() as page:
-        kept = writing_results(settings.output, line="translation")
-        with kept if settings.output else nullcontext() as keep:
+    overwrite, report, output = settings.overwrite, settings.report, settings.output
+    # Both files are opened first, so that a path that cannot be written costs no time.
+    with (
+        ExitStack() as last,
+        writing(report, overwrite=overwrite) if report else nullcontext() as page,
+    ):
+        kept = writing_results(output, overwrite=overwrite, line="translation")
+        with kept if output else nullcontext() as keep:
             evaluation = _evaluation(settings)
             if keep is not None:
                 assert isinstance(evaluation, TranslationEvaluation)
                 keep(evaluation.outputs())
+        last.callback(show, evaluation.scores)  # once the report is in place, or has failed
         verdict = Verdict.of(evaluation) if page else None
         for warning in verdict.warnings if verdict else evaluation.warnings():
             log.warning(warning)
-        show(evaluation.scores)
         if page and verdict:
             title = settings.hypotheses or settings.checkpoint or ""
             page.write(render_page(title, evaluation, verdict))
@@ -114,14 +120,20 @@ def _check_outputs(settings: Settings) -> None:
     if settings.baseline and names_translations(settings.baseline):
         read.append(settings.baseline)
     for setting, output in outputs.items():
-        for model in {settings.checkpoint, settings.baseline} if output else ():
-            refuse_to_replace(output, *filter(None, read), checkpoint=model, setting=setting)
+        if output:
+            refuse_to_replace(
+                output,
+                *filter(None, read),
+                checkpoints=[settings.checkpoint, settings.baseline],
+                overwrite=settings.overwrite,
+                setting=setting,
+            )
 
 
 def _evaluation(settings: Settings) -> Evaluation:
     tune_process()
     options = {
-        k: v for k, v in vars(settings).items() if v is not None and k not in _OF_THE_COMMAND
+        k: v for k, v in vars(settings).items() if v is not None and k not in _NOT_FOR_THE_TASK
     }
     model, task = None, None
     if settings.checkpoint is not None:

@@ -40,6 +40,7 @@ class Settings:
     checkpoint: str
     input: str | None
     output: str | None
+    overwrite: bool
     text: str | None
     text_pair: str | None
     word_column: str | None
@@ -74,7 +75,7 @@ def run(line: CommandLine) -> None:
     queries = _queries(reader, settings, typing)
     live = settings.input is None and at_once == 1
     with (
-        writing_results(settings.output) as write,
+        writing_results(settings.output, overwrite=settings.overwrite) as write,
         attention_folder(settings.attention, live) as pictures,
     ):
         while chunk := _next_chunk(queries, at_once):
@@ -100,7 +101,12 @@ def _check(settings: Settings) -> None:
     for name in ("top", "lines_at_once"):
         if (value := getattr(settings, name)) is not None and value < 1:
             raise InputError(f"{name}={value} must be at least 1.")
-    refuse_to_replace(settings.output, settings.input, checkpoint=settings.checkpoint)
+    refuse_to_replace(
+        settings.output,
+        settings.input,
+        checkpoints=[settings.checkpoint],
+        overwrite=settings.overwrite,
+    )
     check_output_name(settings.output)
 
 

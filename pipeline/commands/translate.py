@@ -32,6 +32,7 @@ class Settings:
     checkpoint: str
     input: str | None
     output: str | None
+    overwrite: bool
     beam: int
     n_best: int | None
     length_penalty: float
@@ -75,7 +76,7 @@ def run(line: CommandLine) -> None:
     live = settings.input is None and at_once == 1
     bare = "translation" if settings.target is None and settings.n_best is None else None
     with (
-        writing_results(settings.output, line=bare) as write,
+        writing_results(settings.output, overwrite=settings.overwrite, line=bare) as write,
         attention_folder(settings.attention, live) as pictures,
     ):
         if settings.target is None:
@@ -96,7 +97,9 @@ def _check(settings: Settings) -> None:
     if settings.format not in (None, "text"):
         raise InputError(f"format={settings.format}: `heedful translate` takes only format=text.")
     inputs = [settings.input] if settings.target is None else [settings.input, settings.target]
-    refuse_to_replace(settings.output, *inputs, checkpoint=settings.checkpoint)
+    refuse_to_replace(
+        settings.output, *inputs, checkpoints=[settings.checkpoint], overwrite=settings.overwrite
+    )
     check_output_name(settings.output)
 
 

@@ -144,8 +144,8 @@ def blocked_folder(out: Path, name: str) -> str | None:
 def refuse_others(out: Path, names: Iterable[str]) -> None:
     """`names` are in the way in `out`, if there are any."""
     if found := sorted(set(names)):
-        shown = [f"{name!r}{' (a link)' * (out / name).is_symlink()}" for name in found]
-        more = f" and {len(found) - _NAMES_SHOWN:,} more" * (len(found) > _NAMES_SHOWN)
+        shown = [f"{n!r} (a link)" if (out / n).is_symlink() else repr(n) for n in found]
+        more = f" and {len(found) - _NAMES_SHOWN:,} more" if len(found) > _NAMES_SHOWN else ""
         raise InputError(
             f"{out} holds {', '.join(shown[:_NAMES_SHOWN])}{more}. What this command did not write "
             "is never replaced, not even with overwrite=true. Choose another folder, or move that "

@@ -100,7 +100,7 @@ def test_a_cut_text_is_named_and_max_length_makes_room(heedful, tuned, piped):
 def test_a_faulty_line_leaves_the_output_as_it_was(heedful, tuned, piped, tmp_path):
     output = tmp_path / "out.jsonl"
     output.write_text("earlier")
-    command = "predict", f"checkpoint={tuned('regression')}", f"output={output}"
+    command = "predict", f"checkpoint={tuned('regression')}", f"output={output}", "overwrite=true"
     piped("a\tb\nc\n")
     assert "Standard input, line 2 has 0 tabs" in heedful.refuses(*command, "lines_at_once=1")
     assert "would replace the input" in heedful.refuses(*command, f"input={output}")
@@ -152,7 +152,8 @@ def test_what_cannot_be_kept_or_written_is_refused(heedful, tuned, piped, tmp_pa
     assert "keep=day is not among the columns" in heedful.refuses(*command, "keep=id,day")
     piped("a\nb\n")
     assert "is read as plain lines" in heedful.refuses(*command, "keep=id")
-    assert ".xlsx cannot be written" in heedful.refuses(*command, f"output={tmp_path}/a.xlsx")
+    assert ".xls cannot be written" in heedful.refuses(*command, f"output={tmp_path}/a.xls")
+    assert "end in .xlsx" in heedful.refuses(*command, f"output={tmp_path}/a.xlsx.gz")
 
 
 def test_evaluate_counts_the_rows_that_have_no_label(heedful, tuned, tmp_path):

@@ -94,7 +94,7 @@ def test_the_input_is_never_replaced_and_a_failure_keeps_the_old_output(heedful,
     text, out = tmp_path / "in.txt", tmp_path / "out.txt"
     text.write_bytes(b"dog\n" * 3 + b"th\xe9\n")
     out.write_text("earlier")
-    command = "translate", f"checkpoint={trained('gru')}", f"input={text}"
+    command = "translate", f"checkpoint={trained('gru')}", f"input={text}", "overwrite=true"
     assert "would replace the input" in heedful.refuses(*command, f"output={text}")
     assert "encoding=" in heedful.refuses(*command, f"output={out}", "lines_at_once=1")
     assert out.read_text() == "earlier"

@@ -80,7 +80,7 @@ def test_every_figure_of_the_page_is_sacrebleus(heedful, files, page_at, monkeyp
 
 def test_short_output_and_a_copy_of_the_source_get_warnings(heedful, files):
     def warnings(name):
-        given = f"hypotheses={name}", "source=en", "target=de", "report=a.html"
+        given = f"hypotheses={name}", "source=en", "target=de", f"report={name}.html"
         return heedful.attempt("evaluate", *given).err
 
     assert warnings("good") == ""
@@ -103,7 +103,7 @@ def test_files_out_of_line_and_outputs_over_inputs_are_refused(heedful, files):
     write("short", files["good"][:-1])
     write("spaced", [*files["good"], "", " "])
     write("a.html", ["earlier"])
-    command = "evaluate", "target=de", "report=a.html"
+    command = "evaluate", "target=de", "report=a.html", "overwrite=true"
     assert "19 translations, and de has 20" in heedful.refuses(*command, "hypotheses=short")
     write("a.csv", ["source,output", "a,b"])
     assert "no column named translation" in heedful.refuses(*command, "hypotheses=a.csv")
@@ -211,3 +211,12 @@ def test_a_report_that_cannot_be_written_loses_no_score(heedful, files, monkeypa
     result = heedful.attempt(*command, "report=a.html")
     assert result.status and "a.html" in result.err and not Path("a.html").exists()
     assert result.out == scores
+
+
+def test_scores_that_cannot_be_shown_lose_no_report(heedful, files, monkeypatch):
+    def closed_pipe(scores):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("heedful.pipeline.commands.evaluate.print_scores", closed_pipe)
+    status, *_ = heedful.attempt("evaluate", "hypotheses=good", "target=de", "report=a.html")
+    assert status == 141 and Path("a.html").read_text("utf-8").endswith("</html>")
