@@ -37,7 +37,8 @@ tokenize: null        # BLEU's tokeniser: 13a, intl, zh, ja-mecab, ko-mecab, cha
 lowercase: null       # translation: true ignores case in the scores
 baseline: null        # translation: another checkpoint or its output, for a paired significance test
 label_separator: null # several labels: null is that of the model's data
-label_names: null     # several labels: a file that names the numbers
+label_names: null     # a file that names the numbers
+offsets: null         # spans: characters or utf16; null tells by the spans
 positive: null        # two classes: the one whose F1 is given
 unanswerable: null    # answers: true lets the model give none, false does not; null is auto
 max_length: null      # BERT: null is that of the model's data

@@ -47,6 +47,7 @@ class Settings:
     target: str | None
     label_separator: str | None
     label_names: str | None
+    offsets: str | None
     positive: str | None
     unanswerable: str | None
     max_length: int | None

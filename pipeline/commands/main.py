@@ -19,6 +19,7 @@ HELP = ("--help", "-h", "help")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. sys.argv stays whole: DDP starts ranks from it."""
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: PTH123, SIM115  (after >&- it is None)
     with logging_to_standard_error(always=True):
         status = _status_of(list(sys.argv[1:] if arguments is None else arguments))
     if arguments is None and status > 128:

@@ -24,7 +24,7 @@ from heedful.preprocessing.readers.queries import Query, QuerySource
 from heedful.preprocessing.storage.writing import reporting_failure_to_write
 
 RECORDS_AT_ONCE = 2_000
-_OF_A_SOURCE = (
+_READER_SETTINGS = (
     "format",
     "header",
     "encoding",
@@ -118,7 +118,7 @@ def _predictions(reader: TextEncoder, queries: list[Query], settings: Settings) 
 
 
 def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[Query]:
-    options = {name: getattr(settings, name) for name in _OF_A_SOURCE}
+    options = {name: getattr(settings, name) for name in _READER_SETTINGS}
     keep = tuple(filter(None, map(str.strip, (settings.keep or "").strip("[]").split(","))))
 
     def read(path: Path | None) -> Iterator[Query]:

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 
 from heedful.pipeline.inference.answer_scores import answer_scores
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
-from heedful.pipeline.reports.blocks import (
+from heedful.pipeline.reports.classes import mistakes
+from heedful.pipeline.reports.evaluation import Evaluation, Trivial
+from heedful.preprocessing.reporting.blocks import (
     Example,
+    Mark,
     Marked,
     Piece,
     Section,
@@ -21,14 +23,12 @@ from heedful.pipeline.reports.blocks import (
     short,
     spread,
 )
-from heedful.pipeline.reports.classes import mistakes
-from heedful.pipeline.reports.evaluation import Evaluation, Trivial
 from heedful.preprocessing.utils.arrays import Array
 
 _AROUND = 140  # characters of context on each side of an answer
 _NO_ANSWER = "(no answer)"
 
-Span = tuple[int, int]
+Offsets = tuple[int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ class AnswerEvaluation(Evaluation):
 
     def _mistake(self, row: int) -> Example:
         record = self.records[row]
-        given: Span = self.results[row].span if self.answered[row] else (0, 0)
+        given: Offsets = self.results[row].span if self.answered[row] else (0, 0)
         answer = record.context[slice(*given)]
         wanted = _nearest(record.context, record.answers, given[0])
         expected = " | ".join(dict.fromkeys(record.answers))
@@ -100,20 +100,20 @@ class AnswerEvaluation(Evaluation):
         return Example(f"Question {short(record.id or str(row + 1))}", fields, figures, [kind])
 
 
-def _nearest(context: str, answers: list[str], start: int) -> Span:
+def _nearest(context: str, answers: list[str], start: int) -> Offsets:
     """Scoring keeps an answer's text, and not its place."""
     found = [m.span() for answer in answers for m in re.finditer(re.escape(answer), context)]
 
-    def distance(span: Span) -> tuple[bool, int]:
+    def distance(span: Offsets) -> tuple[bool, int]:
         around = context[max(0, span[0] - 1) : span[0]] + context[span[1] : span[1] + 1]
         return any(map(str.isalnum, around)), abs(span[0] - start)  # whole words come first
 
     return min(found, key=distance, default=(0, 0))
 
 
-def _marked(context: str, wanted: Span, given: Span) -> Marked:
+def _marked(context: str, wanted: Offsets, given: Offsets) -> Marked:
     """Long stretches outside the two answers lose their middle."""
-    marks: dict[tuple[bool, ...], Literal["", "right", "wrong", "missed"]] = {
+    marks: dict[tuple[bool, ...], Mark] = {
         (False, False): "",
         (True, False): "missed",
         (False, True): "wrong",
@@ -123,6 +123,8 @@ def _marked(context: str, wanted: Span, given: Span) -> Marked:
     for start, end in pairwise(sorted({0, len(context), *wanted, *given})):
         text, mark = context[start:end], marks[tuple(a <= start < b for a, b in (wanted, given))]
         if len(text) > 2 * _AROUND:
-            text = f"{text[: _AROUND * (start > 0)]} … {text[-_AROUND:] * (end < len(context))}"
+            head = text[:_AROUND] if start > 0 else ""
+            tail = text[-_AROUND:] if end < len(context) else ""
+            text = f"{head} … {tail}"
         pieces.append(Piece(text, mark))
     return pieces

@@ -3,10 +3,7 @@
 import base64
 import math
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from tokenizers import decoders
@@ -14,7 +11,7 @@ from tokenizers import decoders
 from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.inference.translation import Alignment
 from heedful.pipeline.model import Model
-from heedful.pipeline.reports.blocks import Section, short
+from heedful.preprocessing.reporting.blocks import Attention, AttentionMap, Section, short
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import start_of
@@ -26,45 +23,21 @@ MOST_TOKENS = 64
 _WORD_MARKS = "▁Ġ"
 
 
-class Look(NamedTuple):
-    """One example."""
-
-    target: list[str]
-    source: list[str]
-    weights: str  # (layers, heads, target, source) bytes in base64, where 255 is 1
-
-    @property
-    def direction(self) -> list[str]:
-        """Of each side, by most of its letters: the first word may be [CLS]."""
-        texts = ("".join(side[1:-1]) for side in (self.target, self.source))
-        letters = (Counter(map(unicodedata.bidirectional, text)) for text in texts)
-        return ["rtl" if each["R"] + each["AL"] > each["L"] else "ltr" for each in letters]
-
-
-@dataclass(frozen=True)
-class Attention:
-    looks: list[Look]
-    layers: int
-    heads: int
-    sides: tuple[str, str]  # the names of target and source
-    caption: str
-
-    @classmethod
-    def of(
-        cls, model: Model, alignments: Iterable[Alignment], sides: tuple[str, str], caption: str
-    ) -> "Attention | None":
-        looks, room, layers, heads = [], WEIGHTS, 0, 0
-        for source, target, weights in alignments:
-            source, columns = words_of(source, model.vocabulary)
-            target, rows = words_of(target, model.target_vocabulary)
-            # A word gets the sum over its pieces, and gives the mean.
-            sums = np.add.reduceat(np.add.reduceat(weights, columns, 3), rows, 2)
-            means = sums / np.diff(rows, append=weights.shape[2])[:, None]
-            if means.size <= room:
-                room, (layers, heads) = room - means.size, means.shape[:2]
-                packed = (255 * np.nan_to_num(means).clip(0, 1)).round().astype(np.uint8).tobytes()
-                looks.append(Look(target, source, base64.b64encode(packed).decode()))
-        return cls(looks, layers, heads, sides, caption) if looks else None
+def attention_block(
+    model: Model, alignments: Iterable[Alignment], sides: tuple[str, str], caption: str
+) -> Attention | None:
+    maps, room, layers, heads = [], WEIGHTS, 0, 0
+    for source, target, weights in alignments:
+        source, columns = words_of(source, model.vocabulary)
+        target, rows = words_of(target, model.target_vocabulary)
+        # A word gets the sum over its pieces, and gives the mean.
+        sums = np.add.reduceat(np.add.reduceat(weights, columns, 3), rows, 2)
+        means = sums / np.diff(rows, append=weights.shape[2])[:, None]
+        if means.size <= room:
+            room, (layers, heads) = room - means.size, means.shape[:2]
+            packed = (255 * np.nan_to_num(means).clip(0, 1)).round().astype(np.uint8).tobytes()
+            maps.append(AttentionMap(target, source, base64.b64encode(packed).decode()))
+    return Attention(maps, layers, heads, sides, caption) if maps else None
 
 
 def encoder_attention(model: Model | None, examples: Sequence[Sequence[str]]) -> Section:
@@ -80,7 +53,7 @@ def encoder_attention(model: Model | None, examples: Sequence[Sequence[str]]) ->
     )
     alignments = (encoder.attention(vocabulary.template.fit(each, length)[0]) for each in parts)
     caption = f"The model reads each of these texts anew, cut to {length} tokens."
-    block = Attention.of(model, alignments, ("Word", "Attends to"), caption)
+    block = attention_block(model, alignments, ("Word", "Attends to"), caption)
     return Section("Attention", [block] if block else [])
 
 

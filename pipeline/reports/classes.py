@@ -9,10 +9,13 @@ import numpy as np
 
 from heedful.pipeline.inference.label_scores import class_scores, multilabel_scores, scores_by_class
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
-from heedful.pipeline.reports.blocks import (
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.preprocessing.cleaning.labels import is_imbalanced, listed
+from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.reporting.blocks import (
     MOST_ROWS,
     Example,
-    Examples,
+    ExampleList,
     Marked,
     Matrix,
     Piece,
@@ -22,10 +25,7 @@ from heedful.pipeline.reports.blocks import (
     short,
     spread,
 )
-from heedful.pipeline.reports.charts import MOST_DOTS, Chart, Charts, Line
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
-from heedful.preprocessing.cleaning.labels import is_imbalanced, listed
-from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.reporting.charts import MOST_DOTS, Chart, Charts, Series
 from heedful.preprocessing.utils.arrays import Array
 
 MATRIX_CLASSES = 30
@@ -167,10 +167,12 @@ class ValueEvaluation(TextEvaluation):
         labels, predicted = self.columns[:2]
         rows = spread(len(labels), MOST_DOTS)
         dots = list(zip(labels[rows].tolist(), predicted[rows].tolist(), strict=True))
-        exact = Line("exactly right", "guide", [(end, end) for end in (labels.min(), labels.max())])
-        chart = Chart.of("Predicted value", "label", [Line("a record", "dots", dots), exact])
+        exact = Series(
+            "exactly right", "guide", [(end, end) for end in (labels.min(), labels.max())]
+        )
+        chart = Chart.of("Predicted value", "label", [Series("a record", "dots", dots), exact])
         left_out = f"{len(rows):,} of {len(labels):,} records are drawn. The others are left out."
-        yield Section("Values", [Charts([chart], left_out * (len(rows) < len(labels)))])
+        yield Section("Values", [Charts([chart], left_out if len(rows) < len(labels) else "")])
         errors = predicted - labels
 
         def mistake(row: int) -> Example:
@@ -190,7 +192,7 @@ def where(record: Any, row: int) -> str:
 
 
 def mistakes(examples: Iterator[Example], total: int, chosen: str) -> Section:
-    block = Examples.of(examples, total, "mistakes", chosen, share=0.5)
+    block = ExampleList.of(examples, total, "mistakes", chosen, share=0.5)
     if 1 < total == len(block.shown):
         block = replace(block, caption=f"All {total:,} mistakes, {chosen} first.")
     return Section("Mistakes", [block])
@@ -203,8 +205,9 @@ def never_predicted(scores: Scores, given: Array, one: str, many: str) -> Iterat
     missing = {name: each["support"] for n, (name, each) in classes if n not in seen}
     if names := [name for name, support in missing.items() if support]:
         subject = f"One {one} is" if len(names) == 1 else f"{len(names):,} {many} are"
-        cases = sum(missing.values())
-        yield f"{subject} never predicted: {listed(names)} ({cases:,} case{'s' * (cases > 1)})."
+        count = sum(missing.values())
+        cases = "1 case" if count == 1 else f"{count:,} cases"
+        yield f"{subject} never predicted: {listed(names)} ({cases})."
 
 
 def class_table(scores: Scores, heading: str) -> Table:

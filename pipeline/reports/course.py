@@ -5,21 +5,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from heedful.pipeline.reports.blocks import (
+from heedful.pipeline.reports.curves import curves_of
+from heedful.pipeline.reports.differences import differences
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.pipeline.reports.score_names import rounded, spelled
+from heedful.pipeline.reports.verdict import Verdict, figures, is_better
+from heedful.preprocessing.reporting.blocks import (
     Example,
-    Examples,
+    ExampleList,
     Note,
     Section,
     Table,
     clipped,
     plain,
-    rounded,
-    spelled,
 )
-from heedful.pipeline.reports.charts import Charts, Line, curves
-from heedful.pipeline.reports.differences import differences
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
-from heedful.pipeline.reports.verdict import Verdict, figures, is_better
+from heedful.preprocessing.reporting.charts import Chart, Charts, Series
 
 _NO_SETTINGS = ("data", "out", "overwrite", "task._target_")
 _NO_VALIDATION = "There is no validation data, so nothing says how the model does on unseen text."
@@ -68,31 +68,31 @@ class Course:
             rows = []
             for name, scores in mixed.items():
                 for step, each in ("", scores), (", at step 0", init.get("mix", {}).get(name)):
-                    rows += [[name + step, *(_cell(key, each) for key in keys)]] if each else []
+                    if each:
+                        rows.append([name + step, *(_cell(key, each) for key in keys)])
             yield Table(["Folder", *map(spelled, keys)], rows, "Each on its own validation data.")
 
     def _curves(self, trivial: Trivial | None) -> Charts:
         best, steps = self.metrics["best_step"], self.metrics["steps"]
-        columns = list({column: None for row in self.rows for column in row})
-        keys = [self.monitor, *([trivial.judged_by] if trivial else [])]
-        panels = {"loss": ["train_loss", "valid_loss"]}
-        panels |= {key: [f"valid_{key}"] for key in keys if key != "loss"}
+        panels = curves_of(self.rows, self.monitor, trivial.judged_by if trivial else None)
         charts = []
-        for key, shown in panels.items():
-            shown += [f"valid_mix.{name}.{key}" for name in self.metrics.get("mix", ())]
-            guides = [Line("best step", "best", [(best, -math.inf), (best, math.inf)])]
+        for key, curves in panels.items():
+            series = [Series.curve(column, points) for column, points in curves.items()]
             if (start := self.metrics.get("init", {}).get(key)) is not None:
-                guides.insert(0, Line("step 0", "curve", [(0, start)]))
+                series.append(Series("step 0", "curve", [(0, start)]))
+            series.append(Series("best step", "best", [(best, -math.inf), (best, math.inf)]))
             if trivial and (level := trivial.scores.get(key)) is not None:
-                guides.append(Line("trivial", "guide", [(-math.inf, level), (math.inf, level)]))
-            charts.append(curves(spelled(key), self.rows, shown, guides))
-        why = f", which had the best {spelled(self.monitor)}" * (f"valid_{self.monitor}" in columns)
+                series.append(Series("trivial", "guide", [(-math.inf, level), (math.inf, level)]))
+            charts.append(Chart.of(spelled(key), "step", series, steps=True))
+        why = ""
+        if f"valid_{self.monitor}" in panels.get(self.monitor, ()):
+            why = f", which had the best {spelled(self.monitor)}"
         seconds = self.metrics["train_seconds"]
         took = f"{seconds:.1f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
         caption = f"{steps:,} steps took {took}. The model is that of step {best:,}{why}."
-        return Charts(list(filter(None, charts)), caption)
+        return Charts(charts, caption)
 
-    def _samples(self) -> Iterator[Examples]:
+    def _samples(self) -> Iterator[ExampleList]:
         examples = []
         for number, versions in enumerate(zip(*self.samples.values(), strict=True), 1):
             source, reference, _ = versions[0]
@@ -103,7 +103,7 @@ class Course:
             examples.append(Example(f"Sample {number}", fields, {}))
         if examples:
             caption = "Each change that validation saw. Its search is greedy, as for the curves."
-            yield Examples(examples, caption)
+            yield ExampleList(examples, caption)
 
     def _settings(self) -> Iterator[Table | Note]:
         changed = [

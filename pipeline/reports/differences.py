@@ -2,9 +2,8 @@
 
 import re
 from difflib import SequenceMatcher
-from typing import Literal
 
-from heedful.pipeline.reports.blocks import Marked, Piece, clipped
+from heedful.preprocessing.reporting.blocks import Mark, Marked, Piece, clipped
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 from heedful.preprocessing.utils.text import THAI_TO_KHMER
 
@@ -31,7 +30,7 @@ def _marked(
     text: str,
     words: list[re.Match[str]],
     runs: list[tuple[int, int]],
-    mark: Literal["missed", "wrong"],
+    mark: Mark,
 ) -> Marked:
     pieces, done = [], 0
     for first, past in runs:

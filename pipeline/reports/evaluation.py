@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from heedful.pipeline.model import Model
-from heedful.pipeline.reports.blocks import Section
+from heedful.preprocessing.reporting.blocks import Section
 
 Scores = dict[str, Any]
 

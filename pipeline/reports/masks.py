@@ -12,8 +12,16 @@ from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead
 from heedful.pipeline.reports.attention import encoder_attention
-from heedful.pipeline.reports.blocks import Example, Examples, Marked, Piece, Section, short, spread
 from heedful.pipeline.reports.evaluation import Evaluation, Trivial
+from heedful.preprocessing.reporting.blocks import (
+    Example,
+    ExampleList,
+    Marked,
+    Piece,
+    Section,
+    short,
+    spread,
+)
 from heedful.preprocessing.storage.split import Split
 
 INSTANCES = 12
@@ -23,19 +31,19 @@ _GAP = Piece("\u2003")
 _AROUND = 14  # tokens on each side of a mask
 
 
-class Instance(NamedTuple):
+class MaskedRecord(NamedTuple):
     number: int
     tokens: list[int]  # after masking
     labels: dict[int, int]  # by position
 
 
-def sample_of(split: Split) -> list[Instance]:
+def sample_of(split: Split) -> list[MaskedRecord]:
     rows = spread(len(split), INSTANCES)
     columns = (
         split.values(name, rows) for name in ("tokens", "masked_lm_positions", "masked_lm_labels")
     )
     return [
-        Instance(row, tokens, dict(zip(positions, labels, strict=True)))
+        MaskedRecord(row, tokens, dict(zip(positions, labels, strict=True)))
         for row, tokens, positions, labels in zip(rows.tolist(), *columns, strict=True)
     ]
 
@@ -59,7 +67,7 @@ class MaskEvaluation(Evaluation):
     def sections(self) -> Iterator[Section]:
         masks = round(sum(result[3] for result in self.results))
         examples = chain.from_iterable(map(self._examples, self.records))
-        yield Section("Masks", [Examples.of(examples, masks, "masks", "a sample")])
+        yield Section("Masks", [ExampleList.of(examples, masks, "masks", "a sample")])
         decode = self.model.vocabulary.decode
         texts = [
             [decode([labels.get(at, token) for at, token in enumerate(tokens)][:40])]
@@ -67,7 +75,7 @@ class MaskEvaluation(Evaluation):
         ]
         yield encoder_attention(self.model, texts)
 
-    def _examples(self, instance: Instance) -> Iterator[Example]:
+    def _examples(self, instance: MaskedRecord) -> Iterator[Example]:
         vocabulary, (number, tokens, labels) = self.model.vocabulary, instance
         masks = [at for at in labels if tokens[at] == vocabulary.mask_id]
         if not (masks := [masks[n] for n in spread(len(masks), _MASKS_OF_EACH)]):

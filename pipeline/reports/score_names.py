@@ -9,9 +9,12 @@ def is_loss(name: str) -> bool:
     return name.endswith("loss")
 
 
-def spelled(name: str) -> str:
-    """As in a sentence."""
-    return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+def spelled(name: str, *, first: bool = False) -> str:
+    """As in a sentence, or as its `first` words."""
+    words = name.split("_")
+    if first and words[0] not in _SPELLINGS:
+        words[0] = words[0].capitalize()
+    return " ".join(_SPELLINGS.get(word, word) for word in words)
 
 
 def rounded(name: str, value: float) -> str:

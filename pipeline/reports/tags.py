@@ -4,16 +4,24 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Literal
 
 import numpy as np
 
 from heedful.pipeline.inference.label_scores import spans_of
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
-from heedful.pipeline.reports.blocks import Example, Examples, Marked, Piece, Section, short, spread
 from heedful.pipeline.reports.classes import class_table, confusions, never_predicted, where
 from heedful.pipeline.reports.evaluation import Evaluation, Trivial
 from heedful.preprocessing.cleaning.labels import Entity, entities
+from heedful.preprocessing.reporting.blocks import (
+    Example,
+    ExampleList,
+    Mark,
+    Marked,
+    Piece,
+    Section,
+    short,
+    spread,
+)
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 
 _WORDS_SHOWN = 80
@@ -69,7 +77,9 @@ class TagEvaluation(Evaluation):
         ]
         examples = map(self._mistake, rows)
         what = "sentences with a mistake"
-        yield Section("Mistakes", [Examples.of(examples, len(rows), what, "the first", share=0.7)])
+        yield Section(
+            "Mistakes", [ExampleList.of(examples, len(rows), what, "the first", share=0.7)]
+        )
         chosen = (self.records[row] for row in spread(len(self.records), EXAMPLES))
         yield encoder_attention(self.model, [[" ".join(record.words)] for record in chosen])
 
@@ -98,7 +108,7 @@ def _marked(
     shown: range,
     spans: list[Entity],
     wrong: set[Entity],
-    mark: Literal["missed", "wrong"],
+    mark: Mark,
 ) -> Marked:
     def gap(at: int) -> str:
         """What stands before a word."""
@@ -108,7 +118,7 @@ def _marked(
     def text(first: int, past: int) -> str:
         return "".join(gap(at) + short(words[at]) for at in range(first, past))
 
-    pieces, done = [Piece("… " * (shown.start > 0))], shown.start
+    pieces, done = [Piece("… " if shown.start else "")], shown.start
     for span in spans:
         first, past = max(span.first, shown.start), min(span.last + 1, shown.stop)
         if first < past:
@@ -118,4 +128,5 @@ def _marked(
                 inside._replace(note=short(span.type)),
             ]
             done = past
-    return [*pieces, Piece(text(done, shown.stop) + " …" * (shown.stop < len(words)))]
+    rest = " …" if shown.stop < len(words) else ""
+    return [*pieces, Piece(text(done, shown.stop) + rest)]

@@ -9,10 +9,14 @@ import numpy as np
 
 from heedful.pipeline.inference.scores import Scorer
 from heedful.pipeline.inference.translation import Alignment
-from heedful.pipeline.reports.attention import EXAMPLES, Attention
-from heedful.pipeline.reports.blocks import (
+from heedful.pipeline.reports.attention import EXAMPLES, attention_block
+from heedful.pipeline.reports.differences import differences
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.reporting.blocks import (
+    Attention,
     Example,
-    Examples,
+    ExampleList,
     Note,
     Section,
     Table,
@@ -20,9 +24,6 @@ from heedful.pipeline.reports.blocks import (
     spread,
     worst_and_spread,
 )
-from heedful.pipeline.reports.differences import differences
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
-from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 from heedful.preprocessing.utils.arrays import Array
 
@@ -50,7 +51,7 @@ class TranslationEvaluation(Evaluation):
             return None
         rows = spread(len(self.records), COPIED_LINES).tolist()
         scores = self.scorer.of_rows(rows).scores([self.records[row] for row in rows])
-        sampled = f" (scored on {len(rows):,} lines)" * (len(rows) < len(self.records))
+        sampled = f" (scored on {len(rows):,} lines)" if len(rows) < len(self.records) else ""
         return Trivial(f"copies the source{sampled}", scores, "bleu")
 
     def warnings(self) -> Iterator[str]:
@@ -74,9 +75,11 @@ class TranslationEvaluation(Evaluation):
     def sections(self) -> Iterator[Section]:
         yield Section("By length", [self._by_length()])
         order = self._chrf.argsort(kind="stable")
-        examples = Examples.of(
+        examples = ExampleList.of(
             map(self._example, worst_and_spread(order)),
-            *(len(order), "translations", "half are the worst, and half are drawn at random"),
+            total=len(order),
+            what="translations",
+            chosen="half are the worst, and half are drawn at random",
         )
         worst_first = sorted(
             examples.shown, key=lambda e: (e.figures["chrF"], len(e.where), e.where)
@@ -119,15 +122,13 @@ class TranslationEvaluation(Evaluation):
             if self.baseline is not None:
                 row.append(self.scorer.scores(self.baseline, chosen)["bleu"])
             rows.append(row)
-        columns = [
-            f"{'Source' if self.records else 'Reference'} words",
-            "Sentences",
-            "BLEU",
-            "chrF",
-        ]
-        return Table(columns + ["Baseline's BLEU"] * (self.baseline is not None), rows)
+        side = "Source" if self.records else "Reference"
+        columns = [f"{side} words", "Sentences", "BLEU", "chrF"]
+        if self.baseline is not None:
+            columns.append("Baseline's BLEU")
+        return Table(columns, rows)
 
-    def _against(self, baseline: Sequence[str]) -> Examples:
+    def _against(self, baseline: Sequence[str]) -> ExampleList:
         theirs = self.scorer.chrf_of_lines(baseline)
         gains = self._chrf - theirs
 
@@ -140,7 +141,7 @@ class TranslationEvaluation(Evaluation):
 
         order = np.argsort(-abs(gains), kind="stable")[: np.count_nonzero(gains)]
         what = "sentences on which the two differ in chrF"
-        return Examples.of(map(example, order.tolist()), len(order), what, "by most", share=0.2)
+        return ExampleList.of(map(example, order.tolist()), len(order), what, "by most", share=0.2)
 
     def _attention(self, align: Callable[[str, str], Alignment]) -> Attention | Note:
         """Of a good, a middling and a poor translation, among those that are quick to read."""
@@ -151,7 +152,7 @@ class TranslationEvaluation(Evaluation):
         alignments = (align(self.records[row], self.results[row]) for row in chosen)
         caption = "The examples run from a higher chrF to a lower one."
         try:
-            block = Attention.of(self.model, alignments, ("Output", "Source"), caption)
+            block = attention_block(self.model, alignments, ("Output", "Source"), caption)
         except InputError:
             return Note("This model gives no attention weights.")
         return block or Note("No translation is short enough to show its attention.")

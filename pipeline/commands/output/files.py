@@ -70,9 +70,9 @@ def refuse_to_replace(
         for file in find_files(pattern):
             read += file.rglob("*") if file.is_dir() else [split_sheet(file)[0]]
     folders = [Path(c, inner).expanduser() for c in checkpoints if c for inner in ("", "model")]
-    of_model = [f for d in folders for name in _MODEL_FILES for f in d.glob(name)]
+    model_files = [f for d in folders for name in _MODEL_FILES for f in d.glob(name)]
     written = _identity(sys.stdout if output is None else Path(output).expanduser())
-    for what, files in (("the input", read), ("a file of the model", of_model)):
+    for what, files in (("the input", read), ("a file of the model", model_files)):
         if written is not None and written in map(_identity, files):
             name = "Standard output" if output is None else f"{setting}={output}"
             raise InputError(f"{name} would replace {what}. Choose another.")

@@ -1,6 +1,7 @@
 """Results as a table: CSV, TSV, Excel or Parquet."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -11,7 +12,9 @@ import pyarrow as pa
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_SHEET_ROWS
 from heedful.preprocessing.readers.cells import scalar_text
-from heedful.preprocessing.readers.own_tables import written_cell
+from heedful.preprocessing.readers.own_tables import text_of_cell, written_cell
+
+log = logging.getLogger(__name__)
 
 TEXT_TABLES, BINARY_TABLES = (".csv", ".tsv"), (".xlsx", ".parquet")
 
@@ -46,14 +49,25 @@ class Table:
         elif self._suffix == ".xlsx":
             self._write_sheet(names, out)
         elif names:
-            tabs = self._suffix == ".tsv"
-            for row in chain([names], self._rows(names)):
-                cells = (written_cell(_text(value), tabs=tabs) for value in row)
-                print(*cells, sep="\t" if tabs else ",", file=out)
+            self._write_text(names, out, tabs=self._suffix == ".tsv")
 
     def _rows(self, names: list[str]) -> Iterator[list[Any]]:
         self._spool.seek(0)
         return (list(map(json.loads(line).get, names)) for line in self._spool)
+
+    def _write_text(self, names: list[str], out: TextIO, *, tabs: bool) -> None:
+        guarded = 0
+        for row in chain([names], self._rows(names)):
+            texts = list(map(_text, row))
+            guarded += sum(text_of_cell(f"'{text}", tabs=False) == text for text in texts)
+            cells = (written_cell(text, tabs=tabs) for text in texts)
+            print(*cells, sep="\t" if tabs else ",", file=out)
+        if guarded:
+            log.warning(
+                "Cells that a spreadsheet would take for a formula start with an added ': "
+                f"{guarded:,}. heedful reads them back without it. For other programs, let output= "
+                "end in .xlsx, .parquet or .jsonl."
+            )
 
     def _require_room_in_a_sheet(self, row: dict[str, Any]) -> None:
         """openpyxl would cut a long text in silence."""

@@ -17,7 +17,7 @@ from heedful.pipeline.commands.config import ShowConfig
 from heedful.pipeline.commands.hydra.train_settings import settings_and_data
 from heedful.pipeline.commands.sweep_jobs import Jobs
 from heedful.pipeline.commands.sweeps.slurm import submitting
-from heedful.pipeline.commands.sweeps.table import Result
+from heedful.pipeline.commands.sweeps.table import RunResult
 from heedful.pipeline.reports.score_names import is_loss
 from heedful.preprocessing.errors import InputError
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class ScoringLauncher:
     jobs: Jobs
     maximizes: bool  # of a search
-    runs: list[Result] = field(default_factory=list)
+    runs: list[RunResult] = field(default_factory=list)
     launcher: Launcher = field(init=False)
 
     def around(self, launcher: Launcher) -> Self:
@@ -57,7 +57,7 @@ class ScoringLauncher:
         status, folder = outcome
         if status == 128 + signal.SIGPIPE:  # it has finished, and nobody reads its scores
             status = 0
-        self.runs.append(run := Result(chosen, status, {}))
+        self.runs.append(run := RunResult(chosen, status, {}))
         if status:
             failure = f"The run with {' '.join(chosen) or 'these settings'} has status {status}."
             if self.jobs.submitted:
@@ -75,7 +75,7 @@ class ScoringLauncher:
         if self.jobs.searches:
             returned.return_value = self._objective(run, folder)
 
-    def _objective(self, run: Result, folder: Path) -> float:
+    def _objective(self, run: RunResult, folder: Path) -> float:
         monitor = yaml.safe_load((folder / "config.yaml").read_bytes()).get("monitor")
         name = monitor if monitor in run.metrics else "train_loss"  # with no validation data
         score = float(run.metrics[name])

@@ -10,7 +10,7 @@ from heedful.pipeline.reports.score_names import is_loss
 _NO_SCORES = ("steps", "best_step", "train_seconds", "tokens_per_second")
 
 
-class Result(NamedTuple):
+class RunResult(NamedTuple):
     chosen: tuple[str, ...]  # the swept overrides
     status: int
     metrics: dict[str, Any]
@@ -21,14 +21,14 @@ class Result(NamedTuple):
         return {key: value for key, _, value in pairs}
 
 
-def table_of(runs: Sequence[Result]) -> str:
+def table_of(runs: Sequence[RunResult]) -> str:
     """A row for each run. Those that differ in the seed alone are followed by their mean."""
     keys = sorted({key: 0 for run in runs for key in run.values}, key=lambda key: key == "seed")
     numbers = (
         key for run in runs for key, value in run.metrics.items() if type(value) in (int, float)
     )
     scores = [key for key in dict.fromkeys(numbers) if key not in _NO_SCORES]
-    groups: dict[tuple[str, ...], list[Result]] = {}
+    groups: dict[tuple[str, ...], list[RunResult]] = {}
     for run in runs:
         groups.setdefault(tuple(run.values.get(k, "") for k in keys if k != "seed"), []).append(run)
 
@@ -44,7 +44,7 @@ def table_of(runs: Sequence[Result]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _summaries(scores: list[str], runs: list[Result]) -> list[str]:
+def _summaries(scores: list[str], runs: list[RunResult]) -> list[str]:
     cells = []
     for score in scores:
         values = [run.metrics[score] for run in runs if run.metrics.get(score) is not None]

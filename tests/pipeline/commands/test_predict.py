@@ -141,7 +141,7 @@ def test_kept_columns_stand_in_each_output(heedful, tuned, tmp_path, name, conte
     plain = objects(heedful(*command))
     kept = [each | {"id": id_} for each, id_ in zip(plain, ["007", "=1+1"], strict=True)]
     assert objects(heedful(*command, "keep=id")) == kept
-    heedful(*command, "keep=id", f"output={tmp_path}/out.csv")
+    assert "added ': 1." in heedful.attempt(*command, "keep=id", f"output={tmp_path}/out.csv").err
     rows = csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines())
     assert [row["id"] for row in rows] == ["007", "'=1+1"]
 

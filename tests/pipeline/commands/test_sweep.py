@@ -14,7 +14,7 @@ from submitit import Job
 
 from heedful.pipeline.commands import sweep_jobs
 from heedful.pipeline.commands.main import main
-from heedful.pipeline.commands.sweeps.table import Result, table_of
+from heedful.pipeline.commands.sweeps.table import RunResult, table_of
 
 
 @pytest.fixture
@@ -75,9 +75,14 @@ def test_a_swept_share_names_its_folders_as_it_was_typed(heedful, sweep, instanc
 
 def test_the_table_groups_runs_that_differ_in_the_seed_alone():
     def run(seed, lr, bleu):
-        return Result((f"seed={seed}", f"+lr={lr}"), 0, {"bleu": bleu, "steps": 9, "name": "x"})
+        return RunResult((f"seed={seed}", f"+lr={lr}"), 0, {"bleu": bleu, "steps": 9, "name": "x"})
 
-    runs = [run(1, 0.1, 10), run(1, 0.2, 7), run(2, 0.1, 14), Result(("seed=2", "lr=0.2"), 143, {})]
+    runs = [
+        run(1, 0.1, 10),
+        run(1, 0.2, 7),
+        run(2, 0.1, 14),
+        RunResult(("seed=2", "lr=0.2"), 143, {}),
+    ]
     assert table_of(runs).splitlines() == [
         "lr   seed            bleu",
         "0.1  1               10.00",

@@ -1,6 +1,7 @@
 import errno
 import json
 import re
+import runpy
 from base64 import b64decode
 from pathlib import Path
 from random import Random
@@ -16,10 +17,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from heedful.pipeline.inference import scores as scoring
 from heedful.pipeline.inference.translation import Alignment
 from heedful.pipeline.interchange.folder import load_model
-from heedful.pipeline.reports import blocks
-from heedful.pipeline.reports.attention import Attention
+from heedful.pipeline.reports.attention import attention_block
 from heedful.pipeline.reports.differences import differences
 from heedful.pipeline.training.samples import MOST_STEPS, SampleLog
+from heedful.preprocessing.reporting import blocks
 
 
 def write(name, lines):
@@ -173,7 +174,7 @@ def test_chinese_differs_by_character_and_other_scripts_by_word():
 def test_a_word_gets_the_sum_of_its_pieces_and_gives_their_mean(trained):
     weights = np.array([[[[0.2, 0.4, 0.4, 0], [0, 0.2, 0, 0.8], [1, 0, 0, 0]]]])
     alignment = Alignment(["▁do", "gs", ".", "<end>"], ["▁Hun", "de", "▁da"], weights)
-    (look,) = Attention.of(load_model(trained("gru")), [alignment], ("", ""), "").looks
+    (look,) = attention_block(load_model(trained("gru")), [alignment], ("", ""), "").maps
     assert (look.target, look.source) == (["Hunde", "da"], ["dogs", ".", "<end>"])
     assert list(b64decode(look.weights)) == [102, 51, 102, 255, 0, 0]
 
@@ -211,6 +212,12 @@ def test_a_report_that_cannot_be_written_loses_no_score(heedful, files, monkeypa
     result = heedful.attempt(*command, "report=a.html")
     assert result.status and "a.html" in result.err and not Path("a.html").exists()
     assert result.out == scores
+
+
+def test_the_benchmark_of_a_pages_cost_runs(files, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["", "--records=30", "hypotheses=good", "target=de"])
+    runpy.run_path(Path(__file__).parents[3] / "benchmarks/report_cost.py", run_name="__main__")
+    assert json.loads(capsys.readouterr().out)["page_mb"] > 0
 
 
 def test_scores_that_cannot_be_shown_lose_no_report(heedful, files, monkeypatch):

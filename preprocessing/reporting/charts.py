@@ -1,39 +1,43 @@
 """Curves and scatter plots, in the coordinates of an SVG picture."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-from heedful.pipeline.reports.blocks import spread
+from heedful.preprocessing.reporting.blocks import spread
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 346, 10, 190  # of the axes, in a picture of 360 by 230
-MOST_POINTS = 400  # of a curve
+_MOST_POINTS = 400  # of a curve
 MOST_DOTS = 3_000
 _FLAT = 1e-12  # values that differ by less than this share count as one
 
 Points = Sequence[tuple[float, float]]
 
 
-class Line(NamedTuple):
+class Series(NamedTuple):
     name: str
     style: Literal["curve", "dots", "guide", "best"]
     points: Points
+
+    @classmethod
+    def curve(cls, name: str, points: Points) -> "Series":
+        return cls(name, "curve", [points[n] for n in spread(len(points), _MOST_POINTS)])
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     across: str
-    lines: list[Line]
+    lines: list[Series]
     x_ticks: dict[float, str]
     y_ticks: dict[float, str]
     frame = LEFT, RIGHT, TOP, BOTTOM
 
     @classmethod
-    def of(cls, title: str, across: str, lines: Sequence[Line], *, steps: bool = False) -> "Chart":
+    def of(
+        cls, title: str, across: str, lines: Sequence[Series], *, steps: bool = False
+    ) -> "Chart":
         """An infinite coordinate stands for that end of its axis."""
         xs, ys = zip(*(point for line in lines for point in line.points), strict=True)
         x = _Axis((0, *xs) if steps else xs, LEFT, RIGHT, whole=steps)
@@ -51,21 +55,6 @@ class Charts:
     caption: str = ""
 
 
-def curves(
-    title: str, rows: Sequence[Mapping[str, float]], columns: Sequence[str], guides: Sequence[Line]
-) -> Chart | None:
-    lines = []
-    for column in columns:
-        points = [
-            (row["step"], row[column]) for row in rows if math.isfinite(row.get(column, np.nan))
-        ]
-        if points:
-            lines.append(
-                Line(column, "curve", [points[i] for i in spread(len(points), MOST_POINTS)])
-            )
-    return Chart.of(title, "step", [*lines, *guides], steps=True) if lines else None
-
-
 class _Axis:
     def __init__(
         self,
@@ -76,24 +65,18 @@ class _Axis:
         whole: bool = False,
         flat: float = _FLAT,
     ) -> None:
+        from matplotlib.ticker import EngFormatter, MaxNLocator
+
         finite = [value for value in values if math.isfinite(value)]
         low, high = min(finite), max(finite)
         if high - low <= flat * abs(high):
             low, high = low - max(1, abs(low) / 10), high + max(1, abs(high) / 10)
-        unit = 10.0 ** math.floor(math.log10((high - low) / 5))
-        step = next(n * unit for n in (1, 2, 5, 10, 20) if 6 * n * unit >= high - low)
-        step = max(1, step) if whole else step
-        first, last = math.floor(low / step), math.ceil(high / step)
-        self.low, self.high, self.start, self.end = first * step, last * step, start, end
-        self.ticks = {self.place(n * step): _label(n * step) for n in range(first, last + 1)}
+        locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole)
+        ticks = list(map(float, locator.tick_values(low, high)))
+        self.low, self.high, self.start, self.end = ticks[0], ticks[-1], start, end
+        with_unit = EngFormatter(sep="")  # for large numbers only: it would write 0.5 as 500m
+        self.ticks = {self.place(n): with_unit(n) if abs(n) >= 1e4 else f"{n:g}" for n in ticks}
 
     def place(self, value: float) -> float:
         share = min(1, max(0, (value - self.low) / (self.high - self.low)))
         return round(self.start + share * (self.end - self.start), 1)
-
-
-def _label(value: float) -> str:
-    for size, letter in (1e9, "G"), (1e6, "M"), (1e4, "k"):
-        if abs(value) >= size:
-            return f"{value / (1e3 if letter == 'k' else size):g}{letter}"
-    return f"{value:g}"
