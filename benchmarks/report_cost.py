@@ -13,6 +13,7 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from xopen import xopen
 
@@ -46,8 +47,8 @@ def main() -> None:
         scored.append(time.process_time())
         return evaluation
 
-    evaluate._evaluation = timed  # one run gives both times, so the machine's noise cancels
-    with tempfile.TemporaryDirectory() as work:
+    # One run gives both times, so the machine's noise cancels.
+    with patch.object(evaluate, "_evaluation", timed), tempfile.TemporaryDirectory() as work:
         for key in settings.keys() & FILES:
             if Path(settings[key]).is_file():
                 suffix = Path(settings[key].removesuffix(".gz")).suffix
