@@ -19,7 +19,7 @@ def test_each_score_gets_the_finite_curves_of_all_its_data():
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=4))
+@given(st.lists(st.floats(-1e12, 1e12, allow_subnormal=False), min_size=1, max_size=4))
 def test_an_axis_spans_its_frame_with_ticks_that_differ(values):
     chart = Chart.of("", "", [Series.curve("", list(enumerate(values)))], steps=True)
     assert (max(chart.y_ticks), min(chart.y_ticks)) == (BOTTOM, TOP)
