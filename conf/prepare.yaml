@@ -26,11 +26,13 @@
 #   scheduler=ADDRESS            prepare on a Dask cluster that shares the file system
 # classification:
 #   input=F text=COLUMN [text_pair=COLUMN] label=COLUMN labels=auto|classes|real [positive=LABEL]
-#   for several labels a text: labels=multiple [label_separator=,] [label_names=FILE]
+#   for several labels a text: labels=multiple [label_separator=,], with label=COLUMN or label=A,B,C
+#   label_names=FILE names numbered labels; fastText lines and a folder for each class need no columns
 # squad:
 #   input=F max_question=64 max_answer=30 [stride=TOKENS] unanswerable=auto|true|false
 # tagging:
 #   input=F [word_column= tag_column= sentence_column=], or input=F text=COLUMN spans=COLUMN
+#   [offsets=characters|utf16], or a BRAT folder; label_names=FILE names numbered tags
 #
 # `heedful prepare task=NAME --cfg job` prints every setting of a task with its default.
 

@@ -5,7 +5,8 @@ import dataclasses
 import hashlib
 import json
 import shutil
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -28,10 +29,12 @@ from heedful.preprocessing.storage.prepared import (
     read_manifest,
 )
 from heedful.preprocessing.storage.shards import Shards
-from heedful.preprocessing.storage.split import LENGTHS_FILE, RECORDS_FILE, damaged
+from heedful.preprocessing.storage.split import LENGTHS_FILE, RECORDS_FILE, SUMS_FILE, damaged
 from heedful.preprocessing.storage.writing import refuse_others, replacing_folder, visible_entries
+from heedful.preprocessing.utils.text import some_of
 
 _SETTINGS_WITHOUT_EFFECT = ("out", "workers", "scheduler", "overwrite")
+_NAMES_SHOWN = 3
 
 _Files = dict[str, list[Path]]  # by the setting that names them
 
@@ -43,8 +46,8 @@ def prepare(stage: Stage) -> str:
     out = Path(stage.out or "").expanduser()
     with ExitStack() as stack:
         try:
-            patterns = {name: getattr(stage, name) for name in (*stage.file_settings, "add_tokens")}
-            files = {name: find_files(each) for name, each in patterns.items() if each is not None}
+            files = _files_of(stage)
+            stamps = _stamps(files)
             engine = stack.enter_context(closing(stage.engine([*chain(*files.values())])))
             request = _describe_request(stage, files, engine)
             if _is_up_to_date(stage, request, out):  # first, since the folder may be read-only
@@ -54,15 +57,49 @@ def prepare(stage: Stage) -> str:
             raise InputError(f"Cannot prepare {stage.out}: {error}") from error
         replaced = partial(_replaced_files, stage, request, files)
         new = stack.enter_context(replacing_folder(out, replaced, last=MANIFEST_FILE))
-        # Shards hold the files' names too, for the dropped rows.
-        names = [list(map(str, each)) for each in files.values()]
-        identity = _hash_json([request, names, type(stage).__name__, code_version()])
+        # Shards hold the files' names too, and none may outlast a change that was undone.
+        identity = _hash_json([request, stamps, type(stage).__name__, code_version()])
         with Shards(engine, new.scratch, identity) as shards:
-            with Draft(new.path, shards) as draft:
+            with _reading_unchanged(stage, stamps), Draft(new.path, shards) as draft:
                 stage.build(draft)
             report = _finish(stage, draft, request)
             new.publish()  # while a kill would still find the shards
     return f"Prepared {stage.task} data in {stage.out} (see its {PAGE_FILE}).\n{summarize(report)}"
+
+
+def _files_of(stage: Stage) -> _Files:
+    patterns = {name: getattr(stage, name) for name in (*stage.file_settings, "add_tokens")}
+    return {name: find_files(each) for name, each in patterns.items() if each is not None}
+
+
+def _stamps(files: _Files) -> dict[str, tuple[int, ...]]:
+    """Any write moves a file's time of change, which no program can set back."""
+    paths = [split_sheet(file)[0] for file in chain(*files.values())]
+    paths += [inner for path in paths if path.is_dir() for inner in path.rglob("*")]
+    found = {str(path): path.stat() for path in paths if path.is_file()}
+    return {
+        name: (each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in found.items()
+    }
+
+
+@contextmanager
+def _reading_unchanged(stage: Stage, stamps: dict[str, tuple[int, ...]]) -> Iterator[None]:
+    """The input is read several times. A change is also the cause of whatever else went wrong."""
+
+    def check() -> None:
+        now = _stamps(_files_of(stage))
+        if changed := sorted({name for name, _ in now.items() ^ stamps.items()}):
+            raise InputError(
+                f"{some_of(changed, _NAMES_SHOWN)} changed while the input was read, so nothing "
+                "was written. Run the command again once the files stay as they are."
+            )
+
+    try:
+        yield
+    except Exception:
+        check()
+        raise
+    check()
 
 
 def _describe_request(stage: Stage, files: _Files, engine: Engine) -> dict[str, Any]:
@@ -82,7 +119,7 @@ def _describe_request(stage: Stage, files: _Files, engine: Engine) -> dict[str, 
     request |= {name: list(islice(hashes, len(each))) for name, each in files.items()}
     if stage.vocabulary is not None:
         request["vocabulary"] = [each.fingerprint for each in stage.given_vocabularies]
-    return request
+    return request | stage.facts_of_names()
 
 
 def _hash_file(path: Path) -> str:
@@ -106,7 +143,7 @@ def _is_up_to_date(stage: Stage, request: dict[str, Any], out: Path) -> bool:
         return False
     defaults = {field.name: field.default for field in dataclasses.fields(stage)}
     # Either may lack a newer setting.
-    now, earlier = defaults | request, defaults | read_manifest(out).get("request", {})
+    now, earlier = defaults | request, defaults | read_manifest(out)["request"]
     if changed := [name for name in now if now[name] != earlier.get(name)]:
         raise InputError(
             f"{stage.out} was prepared from other files or settings (changed: "
@@ -161,7 +198,10 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
     settings = dataclasses.asdict(stage)
     settings.pop("scheduler", None)  # an address has no place in data, or in a model
     engine = draft.shards.engine
-    checksums = engine.map(checksums_of, [draft.path / name for name in records])
+    checksums = list(engine.map(checksums_of, [draft.path / name for name in records]))
+    sums = [
+        f"{name}/{SUMS_FILE}" for name in draft.splits if (draft.path / name / SUMS_FILE).exists()
+    ]
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": stage.task,
@@ -172,7 +212,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "request": request,
         "vocabularies": vocabularies,
         "splits": {name: len(split) for name, split in draft.splits.items()},
-        "file_sizes": {name: (draft.path / name).stat().st_size for name in records},
+        "file_sizes": {name: (draft.path / name).stat().st_size for name in records + sums},
         "checksums": dict(zip(records, checksums, strict=True)),
     }
     list(engine.map(partial(_write_page, manifest, report), [draft.path]))

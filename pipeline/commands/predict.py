@@ -72,6 +72,7 @@ def run(line: CommandLine) -> None:
     reader = TextEncoder(model) if settings.embed else predictor_of(model, top=settings.top)
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else RECORDS_AT_ONCE)
+    at_once = min(at_once, reader.most_at_once)
     queries = _queries(reader, settings, typing)
     live = settings.input is None and at_once == 1
     with (

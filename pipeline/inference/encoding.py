@@ -21,6 +21,7 @@ from heedful.preprocessing.tokenization.windows import encode_starts, start_of
 log = logging.getLogger(__name__)
 
 CPU_TOKENS, GPU_TOKENS = 2_048, 32_768  # in a batch
+_OUTPUTS_AT_ONCE = 1_000_000
 
 
 class TextEncoder:
@@ -29,6 +30,11 @@ class TextEncoder:
     def __init__(self, model: Model) -> None:
         self.model, self.bert, self.vocabulary = model, model.head.bert, model.vocabulary
         self.max_length = model.max_length
+
+    @property
+    def most_at_once(self) -> int:
+        """Records to ask for in one call, since each may get a number for each label."""
+        return max(1, _OUTPUTS_AT_ONCE // len(self.model.labels or [None]))
 
     def read(self, source: QuerySource) -> Iterator[Query]:
         return read_texts(source.or_columns_of(self.model.settings), pairs=None)

@@ -46,11 +46,15 @@ def multilabel_scores(labels: Array, predicted: Array, names: Sequence[str]) -> 
 
 def best_threshold(labels: Array, probabilities: Array) -> float:
     """The hundredth with the highest macro F1 on (N, L) labels; of equals, the nearest to 1/2."""
-    wanted = labels.sum(0)
+    thresholds, columns = np.arange(1, 100) / 100, np.arange(labels.shape[1])
+    counts = np.zeros((2, 100, len(columns)), np.int32)  # by truth, thresholds reached and label
+    for truth, row in zip(labels, probabilities, strict=True):
+        reached = thresholds.astype(row.dtype).searchsorted(row, side="right")
+        counts[truth.astype(int), reached, columns] += 1
+    wrong, hits = counts[:, ::-1].cumsum(1)[:, ::-1]  # (100, L) of those that reach each
 
     def merit(hundredths: int) -> tuple[float, int]:
-        predicted = probabilities >= hundredths / 100
-        f1 = _f1(wanted, predicted.sum(0), (labels & predicted).sum(0))
+        f1 = _f1(hits[0], wrong[hundredths] + hits[hundredths], hits[hundredths])
         return float(f1.mean()), -abs(hundredths - 50)
 
     return max(range(1, 100), key=merit) / 100

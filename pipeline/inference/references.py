@@ -1,11 +1,14 @@
 """What a translator is scored on, and the files of other systems' translations."""
 
+import logging
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from heedful.pipeline.inference.scores import Reference
 from heedful.pipeline.inference.translation import Origin
 from heedful.pipeline.model import Model
 from heedful.preprocessing.errors import InputError
@@ -17,7 +20,9 @@ from heedful.preprocessing.readers.segments import read_segments
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
-_OF_RECORDS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+log = logging.getLogger(__name__)
+
+_OF_RECORDS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".parquet")
 
 
 class References(NamedTuple):
@@ -46,13 +51,27 @@ class References(NamedTuple):
             account.add_layout(FileLayout(file="the model's data", **layout))
             if "input" in reading and reading.keys().isdisjoint(columns):
                 reading = {key: model.settings.get(key) for key in inherited} | reading
-        pairs = list(read_pairs(**reading, account=account))
+        files = find_files(reading["target"]) if reading.keys() >= {"source", "target"} else []
+        are_several = len(files) > 1 and len(find_files(reading["source"])) == 1
+        readings = [reading | {"target": str(file)} for file in files] if are_several else [reading]
+        pairs, *others = (list(read_pairs(**each, account=account)) for each in readings)
+        account.warn_of_dropped(name)
+        _tell_direction(account)
+        sources, targets = [pair.source for pair in pairs], [pair.target for pair in pairs]
+        if others:
+            targets = _together([targets, *([pair.target for pair in each] for each in others)])
+        elif "input" not in reading and not _have_tabs(sources):
+            targets = _parted_at_tabs(targets)
         origins = [Origin(pair.file, pair.line) for pair in pairs]
-        return cls(name, [p.source for p in pairs], [p.target for p in pairs], origins)._checked()
+        return cls(name, sources, targets, origins)._checked()
 
     @classmethod
     def of_target(cls, target: str, format: str | None, encoding: str | None) -> "References":
-        return cls(target, [], _lines(target, format, encoding))._checked()
+        """Several files of one length are several references, and others are parts of one."""
+        files = [_lines([file], format, encoding) for file in find_files(target)]
+        if len(files) > 1 and len(set(map(len, files))) == 1:
+            return cls(target, [], _together(files))._checked()
+        return cls(target, [], _parted_at_tabs(list(chain(*files))))._checked()
 
     def read_translations(self, pattern: str, encoding: str | None) -> list[str]:
         """One for each reference: plain lines, or records as `heedful translate` writes them."""
@@ -68,7 +87,7 @@ class References(NamedTuple):
                     ".txt file with a line for each reference."
                 ) from error
         else:
-            lines = _lines(pattern, None, encoding)
+            lines = _lines(files, None, encoding)
         wanted = len(self.targets)
         # Blank lines at the end of one file put nothing out of line.
         if any(line.strip() for line in (*lines[wanted:], *self.targets[len(lines) :])):
@@ -94,6 +113,25 @@ def names_translations(name: str) -> bool:
     return path.exists() and not path.is_dir()
 
 
-def _lines(pattern: str, format: str | None, encoding: str | None) -> list[str]:
-    files = find_files(pattern)
+def _together(files: list[list[str]]) -> list[str]:
+    return list(map(Reference, zip_longest(*files, fillvalue="")))
+
+
+def _have_tabs(lines: list[str]) -> bool:
+    """In most of them. A stray one is text."""
+    return 2 * sum("\t" in line.strip() for line in lines) >= len(lines)
+
+
+def _parted_at_tabs(lines: list[str]) -> list[str]:
+    return [Reference(line.split("\t")) for line in lines] if _have_tabs(lines) else lines
+
+
+def _tell_direction(account: Account) -> None:
+    """Where a table names its languages, and the model does not know its own."""
+    first, last = account.kinds[0], account.kinds[-1]
+    if last.languages and last.columns and not first.languages and first.columns != last.columns:
+        log.info(f"{last.file} is read as {' to '.join(last.languages)}.")
+
+
+def _lines(files: list[Path], format: str | None, encoding: str | None) -> list[str]:
     return [text for file in files for _, text in read_segments(file, format, encoding)[1]]

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,17 @@ _UNSPACED = re.compile(f"[{THAI_TO_KHMER}\u3040-\u30ff]")  # Thai to kana
 _LETTER = re.compile(r"[^\W\d_]")
 
 
+class Reference(str):
+    """The first of a sentence's references, which the loss and the page take. Scores take all."""
+
+    all: Sequence[str]
+
+    def __new__(cls, texts: Sequence[str]) -> "Reference":
+        reference = super().__new__(cls, texts[0])
+        reference.all = texts
+        return reference
+
+
 class Scorer:
     def __init__(
         self, references: Sequence[str], *, tokenize: str | None = None, lowercase: bool = False
@@ -33,6 +45,9 @@ class Scorer:
         if tokenize is not None and tokenize not in TOKENIZERS:
             raise InputError(f"tokenize={tokenize} is unknown. Choose: {', '.join(TOKENIZERS)}.")
         self.references, self.lowercase = list(references), lowercase
+        every = [each.all if isinstance(each, Reference) else [each] for each in references]
+        self._streams: list[Any] = list(zip_longest(*every))  # as sacreBLEU takes them
+        self._is_even = len(set(map(len, every))) == 1
         self._is_chosen = tokenize is not None
         self.tokenize = tokenize or _tokenizer_for("".join(references))
         try:
@@ -74,7 +89,7 @@ class Scorer:
         """BLEU's 95% bootstrap interval and, against a baseline, the paired bootstrap test."""
         systems = [("ours", outputs)] + ([] if baseline is None else [("baseline", baseline)])
         resamples = max(40, min(RESAMPLES, RESAMPLED_LINES // len(outputs)))
-        test = PairedTest(systems, {"BLEU": self.bleu}, [self.references], "bs", resamples)
+        test = PairedTest(systems, {"BLEU": self.bleu}, self._streams, "bs", resamples)
         results: list[Any] = list(test()[1]["BLEU"])
         ours, half = results[0].score, float(results[0].ci)
         figures: dict[str, Any] = {"bleu_interval": [max(0, ours - half), min(100, ours + half)]}
@@ -112,9 +127,12 @@ class Scorer:
 
     def _count(self, metric: Metric, outputs: Sequence[str]) -> Array:
         chunks = (slice(at, at + _LINES_AT_ONCE) for at in range(0, len(outputs), _LINES_AT_ONCE))
-        return np.concatenate(
-            [metric._extract_corpus_statistics(outputs[c], [self.references[c]]) for c in chunks]
-        )
+        counts = [
+            metric._extract_corpus_statistics(outputs[c], [each[c] for each in self._streams])
+            for c in chunks
+        ]
+        metric.num_refs = len(self._streams) if self._is_even else -1  # of all, for the signature
+        return np.concatenate(counts)
 
 
 def _tokenizer_for(text: str) -> str:

@@ -16,7 +16,7 @@ from heedful.pipeline.networks.transformer import TransformerConfig, positional_
 from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import ModelFiles
-from heedful.preprocessing.readers.languages import language_of
+from heedful.preprocessing.readers.languages import code_of, language_of
 from heedful.preprocessing.tokenization.importing import RULES_FILE, marian_of, read_rules
 from heedful.preprocessing.tokenization.marian import MarianVocabulary
 
@@ -54,7 +54,7 @@ def import_marian(files: ModelFiles, config: dict[str, Any]) -> Model:
     network.load_state_dict(weights)
     rules = read_rules(beside.get(RULES_FILE))
     longest = min(config.get("max_position_embeddings", 1024), rules.get("model_max_length") or 512)
-    settings = {"max_length": int(longest), "language": language_of(str(rules.get("source_lang")))}
+    settings = {"max_length": int(longest), "language": _language(rules, "source_lang")}
     settings |= dict.fromkeys(("header", "source_column", "target_column"))
     kept = config[OUR_KEY] if is_our_export(config) else {}
     return Model(
@@ -71,8 +71,15 @@ def import_marian(files: ModelFiles, config: dict[str, Any]) -> Model:
 
 def _direction(rules: dict[str, Any]) -> dict[str, Any]:
     """So that `evaluate` reads a table the right way round."""
-    languages = [language_of(str(rules.get(key))) for key in ("source_lang", "target_lang")]
-    return {"layout": {"format": "text", "languages": languages}} if all(languages) else {}
+    languages = [_language(rules, key) for key in ("source_lang", "target_lang")]
+    if not any(languages):
+        return {}
+    return {"layout": {"format": "text", "languages": [each or "und" for each in languages]}}
+
+
+def _language(rules: dict[str, Any], key: str) -> str | None:
+    name = rules.get(key)
+    return (code_of(name) or language_of(name)) if isinstance(name, str) else None
 
 
 def _settings(name: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Classification or regression of a text or a pair, from [CLS]."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,16 +23,12 @@ from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueE
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.tasks.base import Examples, Fitting, Scores, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
-from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask, T
-from heedful.preprocessing.cleaning.labels import as_number, is_imbalanced, listed
+from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
+from heedful.preprocessing.cleaning.labels import LabelNumbers, is_imbalanced, listed
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
-from heedful.preprocessing.stages.labelled import Info
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
-
-log = logging.getLogger(__name__)
 
 
 class LabelledTexts(NamedTuple):
@@ -85,7 +80,6 @@ class ClassificationTask(LabelledTask):
     ) -> None:
         super().__init__(model, config, fitting)
         self.labels = model.labels
-        self._written = self.labels or []  # how the data that is scored spells each class
         self.positive: str | None = model.settings.get("positive")
         asked = config.class_weights if config else None
         self.class_weights = None if asked is None else self._weights(asked)
@@ -119,12 +113,18 @@ class ClassificationTask(LabelledTask):
         return (plain * batch.weights).sum()[None], plain.sum()[None]
 
     def eval_step(self, batch: list[Labelled], final: bool) -> list[Classified]:
-        logits = Classifier(self.model).logits([Query(record.texts) for record in batch])
+        parts = Classifier(self.model).logits_in_parts(batch)
+        numbers = LabelNumbers.of(self.model.info)
+        return [result for part in parts for result in self._classified(*part, numbers)]
+
+    def _classified(
+        self, batch: Sequence[Labelled], logits: Tensor, numbers: LabelNumbers
+    ) -> list[Classified]:
         if self.labels is None:
             labels = logits.new_tensor([value_of(record.label) for record in batch])
             predicted, losses = logits[:, 0], (logits[:, 0] - labels).square()
         else:
-            labels = torch.tensor([self._written.index(record.label) for record in batch])
+            labels = torch.tensor([numbers[record.label] for record in batch])
             predicted = logits.argmax(1)
             losses = nn.functional.cross_entropy(logits, labels, reduction="none")
         columns = labels, predicted, losses, logits.softmax(1).amax(1)
@@ -146,24 +146,6 @@ class ClassificationTask(LabelledTask):
     def evaluation(self, **fields: Any) -> Evaluation:
         return (ValueEvaluation if self.labels is None else ClassEvaluation)(**fields)
 
-    def read_labels(self, name: str, read: Callable[[Info], T]) -> T:
-        """Published data often numbers the classes that a published model names."""
-        self._written = names = self.labels or []
-        try:
-            return read(self.model.info)
-        except InputError as by_name:
-            if not names or any(as_number(label) is not None for label in names):
-                raise
-            numbers = list(map(str, range(len(names))))
-            try:
-                found = read(self.model.info | {"labels": numbers})
-            except InputError:
-                raise by_name from None
-        self._written = numbers
-        meanings = listed([f"{number} is {label}" for number, label in enumerate(names)])
-        log.warning(f"The labels of {name} are taken as the model's class numbers: {meanings}.")
-        return found
-
     def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Evaluation:
         self.positive = options.get("positive", self.positive)
         labels = self.labels or []
@@ -179,7 +161,7 @@ class ClassificationTask(LabelledTask):
         if self.labels is None:
             raise InputError("task.class_weights needs classes, and these labels are real values.")
         counts = np.array(self.model.info["label_counts"])
-        given = (1 / counts).tolist() if asked == "balanced" else asked
+        given = (1 / counts.clip(min=1)).tolist() if asked == "balanced" else asked
         if not (
             isinstance(given, list)
             and len(given) == len(counts)

@@ -20,9 +20,8 @@ from heedful.pipeline.reports.classes import MultiLabelEvaluation, Scored
 from heedful.pipeline.tasks.base import Examples, Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
-from heedful.preprocessing.readers.label_lists import MultiLabelled
-from heedful.preprocessing.readers.queries import Query
-from heedful.preprocessing.stages.multilabel import MultiLabelStage
+from heedful.preprocessing.cleaning.labels import LabelNumbers
+from heedful.preprocessing.stages.multilabel import MultiLabelled, MultiLabelStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 
@@ -80,11 +79,14 @@ class MultiLabelTask(LabelledTask):
         return (weighted * real).sum()[None], (_losses(logits, labels) * real).sum()[None]
 
     def eval_step(self, batch: list[MultiLabelled], final: bool) -> list[Scored]:
-        logits = MultiLabeller(self.model).logits([Query(record.texts) for record in batch])
-        names = self.model.info["labels"]
-        labels = torch.tensor([[name in record.labels for name in names] for record in batch])
-        losses = _losses(logits, labels.double()).tolist()
-        return list(map(Scored, labels.numpy(), logits.sigmoid().numpy(), losses))
+        numbers, results = LabelNumbers.of(self.model.info), list[Scored]()
+        for records, logits in MultiLabeller(self.model).logits_in_parts(batch):
+            labels = torch.zeros_like(logits, dtype=torch.bool)
+            for row, record in enumerate(records):
+                labels[row, [numbers[label] for label in record.labels]] = True
+            losses = _losses(logits, labels.double()).tolist()
+            results += map(Scored, labels.numpy(), logits.sigmoid().float().numpy(), losses)
+        return results
 
     def calibrate(self, results: list[Scored]) -> None:
         labels, probabilities, _ = map(np.array, zip(*results, strict=True))

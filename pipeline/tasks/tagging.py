@@ -16,7 +16,13 @@ from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.cleaning.labels import marks_entities
-from heedful.preprocessing.stages.tagging import SPAN_COLUMNS, WORD_COLUMNS, Tagged, TaggingStage
+from heedful.preprocessing.stages.tagging import (
+    SPAN_COLUMNS,
+    WORD_COLUMNS,
+    KnownTags,
+    Tagged,
+    TaggingStage,
+)
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
@@ -69,7 +75,9 @@ class TaggingTask(LabelledTask):
 
     def eval_step(self, batch: list[Tagged], final: bool) -> list[tuple[list[str], list[str]]]:
         predicted = Tagger(self.model).tags([record.words for record in batch])
-        return list(zip((record.tags for record in batch), predicted, strict=True))
+        known = KnownTags(self.model.info)
+        wanted = ([known.spelled(tag) for tag in record.tags] for record in batch)
+        return list(zip(wanted, predicted, strict=True))
 
     def metrics(self, results: list[tuple[list[str], list[str]]]) -> Scores:
         by_entity = self._by_entity

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.cells import Number
@@ -27,6 +27,40 @@ class Entity(NamedTuple):
     type: str
     first: int  # words
     last: int
+
+
+class LabelNumbers(dict[str, int]):
+    """The number of each label, also in another case or Unicode form.
+
+    If their order is known to be that of the data, they are `numbered`, and a number will do too.
+    """
+
+    def __init__(self, labels: Sequence[str], numbered: bool = False) -> None:
+        super().__init__((label, number) for number, label in enumerate(labels))
+        self._loose = {label_key(label): number for label, number in reversed(self.items())}
+        for number, label in enumerate(labels):
+            if numbered or label == f"LABEL_{number}":  # as transformers calls one with no name
+                self._loose.setdefault(str(number), number)
+                self._loose.setdefault(f"{number}.0", number)
+
+    @classmethod
+    def of(cls, info: Mapping[str, Any]) -> Self:
+        return cls(info["labels"] or (), info.get("numbered", False))
+
+    def __missing__(self, label: str) -> int:
+        self[label] = self._loose[label_key(label)]
+        return self[label]
+
+    def find(self, label: str) -> int | None:
+        try:
+            return self[label]
+        except KeyError:
+            return None
+
+
+def label_key(label: str) -> str:
+    """Equal for the spellings of one label."""
+    return unicodedata.normalize("NFKC", label).lower()
 
 
 def as_number(label: str, *, decimal_comma: bool = False) -> float | None:
@@ -83,6 +117,12 @@ def listed(labels: Sequence[str]) -> str:
 
 
 def unknown_label(where: str, label: str, known: Sequence[str]) -> InputError:
+    if label.removesuffix(".0").isdecimal() and all(as_number(each) is None for each in known):
+        return InputError(
+            f"{where}: the labels are numbers, such as {label[:_SHOWN]}, and nothing says which of "
+            f"these each means: {listed(known)}. Give label_names=FILE, with the name of 0 on its "
+            "first line, that of 1 on the next, and so on."
+        )
     return InputError(
         f"{where}: the label {label[:_SHOWN]!r} is not among those of the training data, which "
         f"are: {listed(known)}. Mend it, or train on examples of it."

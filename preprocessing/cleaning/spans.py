@@ -48,8 +48,9 @@ def word_bounds(text: str) -> list[tuple[int, int]]:
 def align(text: str, spans: Iterable[EntitySpan]) -> Aligned:
     """A span takes each word that it touches. Of spans that share a word, the longest stays."""
     bounds = word_bounds(text)
+    distinct = {span[:3]: span for span in spans}.values()
     tags, changed = ["O"] * len(bounds), []
-    for span in sorted(set(spans), key=lambda span: (span.start - span.end, span)):
+    for span in sorted(distinct, key=lambda span: (span.start - span.end, span[:3])):
         first = bisect_right(bounds, span.start, key=lambda word: word[1])
         past = bisect_left(bounds, span.end, key=lambda word: word[0])
         if first >= past or span.start == span.end:

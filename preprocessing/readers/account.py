@@ -18,6 +18,8 @@ class FileLayout:
     found: str = ""  # all of its columns, for a message
     partner: str | None = None  # the file of its targets
     languages: list[str] | None = None  # of source and target, where names tell them
+    # For `Account.revise`. A reader in a worker adds to them while it reads.
+    revisions: list[str] = field(default_factory=list)
 
     @property
     def kind(self) -> dict[str, Any]:
@@ -42,6 +44,9 @@ class Account:
     def drop(self, reason: str, file: str, line: int, **content: Any) -> None:
         """Account for a row that was read and is not kept."""
         self.dropped[reason] += 1
+
+    def revise(self, how: str) -> None:
+        """Say that the records differ from those that an earlier heedful read from these files."""
 
     def warn_of_dropped(self, name: str) -> None:
         """For a command that has no summary."""

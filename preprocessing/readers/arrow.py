@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import check_expansion, failures_as_messages
+from heedful.preprocessing.readers.formats import ARROW_FORMATS
 from heedful.preprocessing.readers.records import Entries
 
 _ROWS_AT_ONCE = 8  # Parquet stores a repeated value once, and each row unpacks a copy of it
@@ -26,11 +27,9 @@ def read_parquet(path: Path) -> Entries:
 def read_arrow(path: Path) -> Entries:
     """A stream, as `datasets` saves, or a Feather file."""
     with failures_as_messages(path), pa.memory_map(str(path)) as file:
-        if file.read_at(6, 0) == b"ARROW1":
-            reader = pa.ipc.open_file(file)
+        batches = reader = _ipc_reader(file)
+        if isinstance(reader, pa.ipc.RecordBatchFileReader):
             batches = map(reader.get_batch, range(reader.num_record_batches))
-        else:
-            batches = reader = pa.ipc.open_stream(file)
         slices = (
             batch.slice(start, _ROWS_AT_ONCE)
             for batch in _within_limit(path, batches)
@@ -40,16 +39,42 @@ def read_arrow(path: Path) -> Entries:
 
 
 def read_saved_dataset(path: Path) -> Entries:
-    import datasets
+    with failures_as_messages(path):
+        saved = _saved_split(path)
+        yield from _entries(saved.features.arrow_schema, saved.data.to_batches(_ROWS_AT_ONCE))
+
+
+def stored_classes(path: Path, format: str, column: str | None) -> list[str]:
+    """The names of a column's classes in their stored order, if the file has one."""
+    if format not in ARROW_FORMATS:
+        return []
+    from pyarrow.parquet import read_schema
 
     with failures_as_messages(path):
-        saved = datasets.load_from_disk(str(path))
-        if isinstance(saved, dict):
-            if len(saved) != 1:
-                splits = ", ".join(str(path / name) for name in saved)
-                raise InputError(f"{path} holds several splits. Give one of them: {splits}.")
-            (saved,) = saved.values()
-        yield from _entries(saved.features.arrow_schema, saved.data.to_batches(_ROWS_AT_ONCE))
+        if format == "arrow":
+            with pa.memory_map(str(path)) as file:
+                schema = _ipc_reader(file).schema
+        elif format == "parquet":
+            schema = read_schema(path)
+        else:
+            schema = _saved_split(path).features.arrow_schema
+        return list(filter(None, _class_names(schema).get(column or "", {}).values()))
+
+
+def _ipc_reader(file: Any) -> Any:
+    return (pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(file)
+
+
+def _saved_split(path: Path) -> Any:
+    import datasets
+
+    saved = datasets.load_from_disk(str(path))
+    if not isinstance(saved, dict):
+        return saved
+    if len(saved) != 1:
+        splits = ", ".join(str(path / name) for name in saved)
+        raise InputError(f"{path} holds several splits. Give one of them: {splits}.")
+    return next(iter(saved.values()))
 
 
 def _within_limit(path: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

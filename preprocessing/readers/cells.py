@@ -16,6 +16,8 @@ _PRINTED_PART = re.compile(
     r"""array\(|dtype=[^)]{1,20}\)|(?P<quoted>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
     r"|(?P<mark>[][{}])|(?<=['\"]):|(?<=\])\)|(?P<bare>[^][{},\s]+)"
 )
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True)
+_FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n", ""), False)
 
 
 class SpreadsheetError(str):
@@ -56,6 +58,11 @@ def scalar_text(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def flag_of(text: str) -> bool | None:
+    """None if it says neither yes nor no. An empty cell says no."""
+    return _FLAGS.get(re.sub(r"(?<=\d)[.,]0*$", "", text.strip().lower()))
 
 
 def printed_value(text: str) -> Any:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.languages import language_of
 from heedful.preprocessing.utils.text import some_of
 
 _KEY = re.compile(r"(?=.*[0-9])[!-~]{1,99}|https?://\S+")
@@ -21,7 +22,7 @@ def matches(column: str, names: Sequence[str]) -> list[int]:
         lambda name: name == column,
         lambda name: _loose(name) == loose,
         lambda name: _loose(name).endswith(f".{loose}"),  # en for translation.en
-        lambda name: len(loose) <= 3 and _language(name) == loose,  # en for en-US
+        lambda name: len(loose) <= 3 and loose in _codes(name),  # en for en-US or eng_Latn
     ]
     for test in tests:
         if found := [position for position, name in enumerate(names) if test(name)]:
@@ -81,6 +82,6 @@ def _loose(name: str) -> str:
     return " ".join(re.split(r"[\s_-]+", name.strip().casefold()))
 
 
-def _language(name: str) -> str | None:
+def _codes(name: str) -> tuple[str | None, ...]:
     code = re.fullmatch(r"([a-z]{2,3})( [a-z]{4})?( [a-z]{2}| \d{3})?( \d\w{3})?", _loose(name))
-    return code[1] if code else None
+    return (code[1], language_of(code[1])) if code else ()

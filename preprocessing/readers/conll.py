@@ -7,24 +7,24 @@ from pathlib import Path
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.columns import listing
-from heedful.preprocessing.readers.delimited import warn_of_quotes
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 from heedful.preprocessing.readers.header import Rows, is_filled
-from heedful.preprocessing.readers.lines import read_raw_lines
+from heedful.preprocessing.readers.lines import read_raw_lines, row_end
 
 CONLLU_COLUMNS = "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC".split()  # noqa: SIM905
 
 _SPACES, _TAB = re.compile(r"[ \t]+"), re.compile(r" *\t *")
+_OPENS_COMMENT = re.compile("#+ ")
 _COMMENT_WORD = re.compile(r"(\w*_)?id|newdoc|newpar|text|sent(ence)?|doc(ument)?|begin|end", re.I)
 
 
 def read_conll(path: Path, format: str | None, encoding: str | None) -> Rows:
     """Cells between tabs if the file has tabs, and else between spaces."""
-    lines = filter(str.strip, read_raw_lines(path, encoding))
-    head = list(islice((line for line in lines if not line.startswith("# ")), HEAD_ROWS))
+    end = row_end(path, encoding)
+    lines = filter(str.strip, read_raw_lines(path, encoding, end=end))
+    head = list(islice((line for line in lines if not _OPENS_COMMENT.match(line)), HEAD_ROWS))
     tabs = format == "tsv" or (head and 2 * sum("\t" in line.strip() for line in head) >= len(head))
-    warn_of_quotes(path, head)
-    for number, line in enumerate(read_raw_lines(path, encoding), 1):
+    for number, line in enumerate(read_raw_lines(path, encoding, end=end), 1):
         line = line.rstrip(" \t\r\n").lstrip(" ")
         yield number, (_TAB if tabs else _SPACES).split(line) if line else []
 
@@ -40,12 +40,15 @@ def is_comment(cells: list[str], width: int, tags: Collection[str]) -> bool:
     """For a line before a sentence. `# O` is the word #, and `#tag O` a hashtag."""
     if not cells[0].startswith("#") or cells == ["#"]:
         return False
-    if cells[0].startswith("# ") or (cells[0] == "#" and len(cells) != width):
+    after_marks = cells[0].lstrip("#")
+    if _OPENS_COMMENT.match(cells[0]) or (not after_marks and len(cells) != width):
         return True
-    if cells[0] != "#":  # as #begin or #id=3
-        return len(cells) != width and ("=" in cells[0] or _opens_comment(cells[0][1:]))
+    if after_marks:  # as #begin or #id=3
+        return len(cells) != width and ("=" in after_marks or _opens_comment(after_marks))
     if "=" in cells[2:3]:
         return True
+    if len(cells) == 1:
+        return False
     assigns = "=" in "".join(cells) and not any("=" in tag for tag in tags)
     return cells[-1] not in tags and (assigns or _opens_comment(cells[1]))
 

@@ -1,7 +1,6 @@
 """TSV, where a quote is text, and CSV, where it quotes a cell."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,11 +14,8 @@ from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
 from heedful.preprocessing.readers.columns import listing
 from heedful.preprocessing.readers.formats import HEAD_ROWS
 from heedful.preprocessing.readers.header import Row, Rows, find_header, head_of
-from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines, read_raw_lines
+from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines, read_raw_lines, row_end
 
-log = logging.getLogger(__name__)
-
-_ALL_QUOTED = re.compile(r'"[^\t]*"(\t"[^\t]*")+')
 _SEPARATORS = ",;\t"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # Excel's way to name one
 
@@ -39,8 +35,6 @@ def read_delimited(
     head = first_lines(path, encoding)
     if format is None:
         format = guess_format(path, head, names)
-    if format == "tsv":
-        warn_of_quotes(path, head)
     if format in ("text", "tsv"):
         return format, line_rows(path, format, encoding)
     forced = {"comma": ",", "semicolon": ";"}.get(format)
@@ -49,7 +43,8 @@ def read_delimited(
 
 
 def first_lines(path: Path, encoding: str | None) -> list[str]:
-    return list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
+    lines = read_lines(path, encoding, end=row_end(path, encoding))
+    return list(islice(filter(str.strip, lines), HEAD_ROWS))
 
 
 def separated_by_header(lines: list[str], names: Sequence[str]) -> tuple[str, Row] | None:
@@ -70,15 +65,10 @@ def parsed(lines: list[str], separator: str) -> list[Row]:
 
 def line_rows(path: Path, format: str, encoding: str | None, stretch: Stretch = WHOLE) -> Rows:
     """Of TSV, or of text, which has one cell on each line."""
-    lines = enumerate(read_lines(path, encoding, stretch), stretch.first)
+    end = row_end(path, encoding) if format == "tsv" else "\n"
+    lines = enumerate(read_lines(path, encoding, stretch, end), stretch.first)
     splits = -1 if format == "tsv" else 0
     return ((number, line.split("\t", splits) if line else []) for number, line in lines)
-
-
-def warn_of_quotes(path: Path, head: list[str]) -> None:
-    """For the first lines of a file that is read as TSV."""
-    if head and all(_ALL_QUOTED.fullmatch(line.rstrip("\r\n")) for line in head):
-        log.warning("%s has every cell in quotes, which TSV keeps. format=csv drops them.", path)
 
 
 def guess_format(path: Path, head: list[str], names: Sequence[str]) -> str:
@@ -126,7 +116,8 @@ def _read_csv(path: Path, encoding: str | None, separator: str, exact: bool) -> 
 
     def lines() -> Iterator[str]:
         nonlocal end, characters, quotes
-        for end, line in enumerate((read_raw_lines if exact else read_lines)(path, encoding), 1):
+        read = read_raw_lines if exact else read_lines
+        for end, line in enumerate(read(path, encoding, end=row_end(path, encoding)), 1):
             characters += len(line) + 1
             if characters > MAX_LINE_CHARACTERS + 1:
                 raise InputError(

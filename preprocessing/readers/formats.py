@@ -14,10 +14,11 @@ from heedful.preprocessing.readers.files import (
 from heedful.preprocessing.readers.lines import open_text
 
 GRID_FORMATS = ("tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells, maybe with a header
-MEMORY_FORMATS = ("tmx", "xliff")  # their columns are languages
-RECORD_FORMATS = ("jsonl", "json", "parquet", "arrow", "datasets", *MEMORY_FORMATS)  # named values
+MEMORY_FORMATS = ("tmx", "xliff", "po")  # their columns are languages
+ARROW_FORMATS = ("parquet", "arrow", "datasets")
+RECORD_FORMATS = ("jsonl", "json", *ARROW_FORMATS, "fasttext", *MEMORY_FORMATS)  # named values
 TABLE_FORMATS = (*GRID_FORMATS, *RECORD_FORMATS)
-FORMATS = ("text", *TABLE_FORMATS, "wikiextractor", "wikitext", "conll", "conllu")
+FORMATS = ("text", *TABLE_FORMATS, "wikiextractor", "wikitext", "conll", "conllu", "brat")
 
 HEAD_ROWS = 50  # how much of a file its layout is judged by
 
@@ -30,7 +31,9 @@ _EXTENSIONS = {
     ".arrow": "arrow",
     ".feather": "arrow",
     ".tmx": "tmx",
+    ".po": "po",
     ".conllu": "conllu",
+    ".ann": "brat",
 }
 # People give either extension to either format, so the first lines have a say.
 _JSON_EXTENSIONS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -45,9 +48,10 @@ _PROLOG = r"(?:<[?!][^>]*>\s*)*"
 SEGMENT_MARKUP = re.compile(
     rf"{_PROLOG}<(mteval|srcset|refset|tstset|url>.*</url>|seg[ >]|doc [^>]*docid=)"
 )
-_EXPORT = "Export it as TMX or XLIFF, or as a table with a column for each language."
+GETTEXT = re.compile(r'(?:#[^\n]*\n\s*)*msg(id|ctxt) "')
+_CELL = r'(?:"(?:[^"]|"")*+"|[-+.,\d]*+)'  # programs that quote every text may leave numbers bare
+_ALL_QUOTED = re.compile(rf'(?=[^"]*"){_CELL}(?:\t{_CELL})++(?:[\t\r\n]{_CELL})*+')
 _NOT_READ = {
-    f"a gettext catalogue. {_EXPORT}": re.compile(r'(?:#[^\n]*\n\s*)*msg(id|ctxt) "'),
     "WMT's XML with several languages. Write out each side as lines, as wmt-unwrap does.": (
         re.compile(rf"{_PROLOG}<dataset[^>]*>\s*<(doc|collection) ")
     ),
@@ -60,6 +64,8 @@ _OPENINGS = {
     "json": re.compile(r'(\[\s*)?\{\s*"'),
     "tmx": re.compile(rf"{_PROLOG}<(!DOCTYPE )?tmx"),
     "xliff": re.compile(rf"{_PROLOG}<(!DOCTYPE |\w+:)?xliff"),
+    "po": GETTEXT,
+    "fasttext": re.compile(r"([^\n]*\s)?__label__\S"),
     "wikiextractor": re.compile("<doc "),
     "wikitext": re.compile(r"= [^=\n][^\n]* =[ \t\r]*\n"),
     "conllu": re.compile(r"(#[^\n]*\n)*1(-\d+)?(\t[^\t\n]*){9}\n(2|1|\r?\n)"),
@@ -78,6 +84,8 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
         return "datasets"
     require_regular_file(path)
     suffix = extension(path)
+    if format is None and suffix == ".tsv" and _is_all_quoted(_opening(path, encoding)):
+        return "csv"
     if settled := format or _EXTENSIONS.get(suffix):
         return settled
     if suffix in _WAYS_OUT:
@@ -99,17 +107,30 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
         return "xliff" if suffix in _XLIFF_EXTENSIONS else "tmx"
     if suffix in _JSON_EXTENSIONS and found not in ("json", "jsonl"):
         return _JSON_EXTENSIONS[suffix]
-    return found
+    return found or ("csv" if _is_all_quoted(opening) else None)
 
 
-def checked_opening(path: Path, encoding: str | None) -> str:
-    """The first lines. A format that they show and that we do not read is refused by name."""
+def _is_all_quoted(opening: str) -> bool:
+    """Whether it is CSV with tabs. The first lines may end within a cell."""
+    quoted = _ALL_QUOTED.match(opening)
+    if quoted is None or quoted.end() == len(opening):
+        return quoted is not None
+    rest = opening[quoted.end() :].replace('""', "")
+    return opening.count("\n") >= HEAD_ROWS - 1 and rest.startswith('"') and rest.count('"') == 1
+
+
+def _opening(path: Path, encoding: str | None) -> str:
     opening = ""
     with open_text(path, encoding) as text:
         for _ in range(HEAD_ROWS):
             if len(opening) <= MAX_LINE_CHARACTERS:
                 opening += text.readline(MAX_LINE_CHARACTERS + 1)
-    opening = opening.removeprefix("\ufeff").removeprefix("\xef\xbb\xbf").lstrip()
+    return opening.removeprefix("\ufeff").removeprefix("\xef\xbb\xbf").lstrip()
+
+
+def checked_opening(path: Path, encoding: str | None) -> str:
+    """The first lines. A format that they show and that we do not read is refused by name."""
+    opening = _opening(path, encoding)
     for name, mark in _NOT_READ.items():
         if mark.match(opening):
             raise InputError(

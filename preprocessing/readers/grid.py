@@ -52,6 +52,8 @@ class Grid:
         self._is_own = format != "xlsx" and is_own_table(
             self._first[1], (cells for _, cells in self._head)
         )
+        if self._is_own and any(cell[:1] in "'\"" for _, r in self._head for cell in r if cell):
+            self.layout = replace(self.layout, revisions=["guards are undone"])
         if not self._even:
             for _, cells in self._head:
                 cells += [""] * (self._width - len(cells))

@@ -1,18 +1,13 @@
 """Languages, as columns, files and `language=` name them."""
 
 import re
+from functools import lru_cache
+
+from langcodes import Language, tag_is_valid
 
 from heedful.preprocessing.errors import InputError
 
-_ISO_639_1 = """
-    aa ab ae af ak am an ar as av ay az ba be bg bi bm bn bo br bs ca ce ch co cr cs cu cv cy da de
-    dv dz ee el en eo es et eu fa ff fi fj fo fr fy ga gd gl gn gu gv ha he hi ho hr ht hu hy hz ia
-    id ie ig ii ik io is it iu ja jv ka kg ki kj kk kl km kn ko kr ks ku kv kw ky la lb lg li ln lo
-    lt lu lv mg mh mi mk ml mn mr ms mt my na nb nd ne ng nl nn no nr nv ny oc oj om or os pa pi pl
-    ps pt qu rm rn ro ru rw sa sc sd se sg si sk sl sm sn so sq sr ss st su sv sw ta te tg th ti tk
-    tl tn to tr ts tt tw ty ug uk ur uz ve vi vo wa wo xh yi yo za zh zu
-"""
-# These mark a header. All of the above would not do: id, is and mt head other columns.
+# These mark a header. Not every code would do: id, is and mt head other columns.
 _COMMON = """
     ar=arabic bg=bulgarian bn=bengali ca=catalan cs=czech da=danish de=deu=german=deutsch el=greek
     en=eng=english es=spa=spanish=español et=estonian fa=persian fi=finnish fr=fra=french=français
@@ -21,23 +16,45 @@ _COMMON = """
     ru=rus=russian sk=slovak sl=slovenian sr=serbian sv=swedish sw=swahili ta=tamil th=thai
     tr=turkish uk=ukrainian ur=urdu vi=vietnamese zh=cmn=chinese=mandarin
 """
-_CODES = frozenset(_ISO_639_1.split())
 _CODE_OF = {name: entry[:2] for entry in _COMMON.split() for name in entry.split("=")}
 del _CODE_OF["id"]
-_TAG = re.compile(r"([a-z]{2,3})([-_][a-z0-9]{2,8})*")  # as in de-CH-1996
+_TAG = re.compile(r"([a-z]{2,3})([-_][a-z0-9]{2,8})*(@[a-z]+)?")  # as de-CH-1996 or sr@latin
+_WITH_SCRIPT = re.compile(r"(?:^|_)([a-z]{3})[-_][A-Z][a-z]{3}$")  # as in sentence_ceb_Latn
+
+
+@lru_cache(1_024)
+def code_of(tag: str) -> str | None:
+    """For a text that is known to be a code: `zh` for zho, cmn or zh-TW, and `ceb` for ceb."""
+    parts = _TAG.fullmatch(tag.strip().casefold())
+    if parts is None or parts[1] == "in" or not (found := Language.get(parts[1])).is_valid():
+        return None  # `in` once stood for Indonesian
+    code = found.prefer_macrolanguage().language
+    return "tl" if code == "fil" else code
+
+
+@lru_cache(1_024)
+def script_of(tag: str) -> str | None:
+    """The one that it names or implies, as zh-TW does."""
+    tag = tag.replace("@latin", "-Latn").partition("@")[0]
+    return Language.get(tag).maximize().script if tag_is_valid(tag) else None
 
 
 def common_language(name: str) -> str | None:
-    """The code for `German`, `de-CH`, `text_de` or `translation.de`."""
-    parts = re.split("[-_]", name.strip().casefold().rpartition(".")[2])
+    """The code for `German`, `de-CH`, `fin`, `text_de`, `translation.de` or `ceb_Latn`."""
+    name = name.strip().rpartition(".")[2]
+    if found := _WITH_SCRIPT.search(name[-20:]):
+        return code_of(found[1])
+    parts = re.split("[-_]", name.casefold())
     candidates = parts[:1] if "-" in name and "_" not in name else parts
-    return next((_CODE_OF[part] for part in candidates if part in _CODE_OF), None)
+    if common := next((_CODE_OF[part] for part in candidates if part in _CODE_OF), None):
+        return common
+    code = _short_code(name) if len(name) == 3 else None
+    return code if code in _CODE_OF else None
 
 
 def language_of(name: str) -> str | None:
-    """As `common_language`, and for the code of any other."""
-    tag = _TAG.fullmatch(name.strip().casefold().rpartition(".")[2])
-    return common_language(name) or (tag[1] if tag and tag[1] in _CODES else None)
+    """As `common_language`, and for any other that has a code of two letters."""
+    return common_language(name) or _short_code(name.strip().rpartition(".")[2])
 
 
 def is_language_name(name: str) -> bool:
@@ -47,8 +64,13 @@ def is_language_name(name: str) -> bool:
 
 def language_code(language: str) -> str:
     """The code that `language=` stands for, without its region."""
-    tag = _TAG.fullmatch(language.casefold())
-    code = tag[1] if tag else language.casefold()
-    if code in _CODE_OF or code in _CODES or (tag and len(code) == 3):
-        return _CODE_OF.get(code, code)
+    if code := _CODE_OF.get(language.casefold()) or code_of(language):
+        return code
     raise InputError(f"language={language} is unknown. Give an ISO 639 code, such as de or zh.")
+
+
+def _short_code(name: str) -> str | None:
+    """Most words of three letters are some language's code, as src, dev and new are."""
+    code = code_of(name[:40])
+    has_short = code and len(Language.get(name.casefold()[:3].strip("-_@")).language or "") == 2
+    return code if has_short or code == "tl" else None

@@ -5,6 +5,7 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from html import unescape
 from pathlib import Path
 from typing import ClassVar, NoReturn
 from xml.parsers import expat
@@ -17,12 +18,17 @@ from heedful.preprocessing.readers.records import Entries
 
 log = logging.getLogger(__name__)
 
+LEFT_OUT_REASONS = ("unfinished", "rejected", "not_translatable")
+
 _BLOCK = 2**20
 _BREAK_TYPE = re.compile(r"(x-|xlf:)?([lpc]b|br|break|tab|nbsp)", re.IGNORECASE)
 _BREAK_CODE = re.compile(
     r"\s+|\{?\\(n|t|line|par|tab)\b.*|<(\w+:)?(br|tab|/?p|line-break)\b.*|&nbsp;"
 )
 _FORMATTING = re.compile(r"[<\\]|^&")
+_FORMATTING_KIND = re.compile(
+    r"bold|italic|underlined?|image|link|fmt|font|xlf:[biu]|x-[a-z]{1,6}\d?"
+)
 _BREAK = "\0"  # which no XML holds
 # XML forbids them, and tools write them all the same.
 _CONTROL = re.compile(
@@ -108,11 +114,21 @@ class MemoryParser(ABC):
         raise InputError(f"{self._path}, line {self.line:,}: {problem}.")
 
 
-def text_of_code(code: str, kind: str, *, is_placeholder: bool) -> str:
-    """For `joined`: a break, a variable such as {name} or %s, or nothing for formatting."""
+def text_of_code(code: str, kind: str, name: str | None) -> str:
+    """For `joined`: a break, nothing for formatting, or a variable in a form such as {name} or %s.
+
+    Only a placeholder has a `name`, which may be empty, and which serves where it has no `code`.
+    """
     if _BREAK_TYPE.fullmatch(kind) or _BREAK_CODE.fullmatch(code.lower()):
         return _BREAK
-    return code if is_placeholder and not _FORMATTING.search(code) else ""
+    if name is None or (not code and _FORMATTING_KIND.fullmatch(kind)):
+        return ""
+    if re.fullmatch(r"&#?\w+;", code):
+        return unescape(code)
+    if not code.startswith(("{{", "${")) and _FORMATTING.search(code):
+        return ""
+    code = code or name
+    return f"{{{code}}}" if re.match(r"\w[^{}%$]*$", code) else code
 
 
 def joined(parts: list[str]) -> str:

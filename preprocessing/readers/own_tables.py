@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 # Apostrophes before a formula get one more, so that taking one away always gives the text back.
-_FORMULA = re.compile(r"'*(\s*[-+=@]|[\t\r])")
+_FORMULA = re.compile(r"'*(\s*[-+=@]|[\t\r])|'+ ")  # a CR is read as a space
 _HARMLESS = re.compile(r"'*[-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")  # a number, or a sign alone
 _QUOTED = re.compile(r'"(""[^"]*+)++"')
 # The last columns of what `translate`, `evaluate` and `predict` write. Kept ones stand before them.

@@ -17,7 +17,12 @@ from heedful.preprocessing.readers.columns import (
 )
 from heedful.preprocessing.readers.formats import MEMORY_FORMATS
 from heedful.preprocessing.readers.grid import Grid
-from heedful.preprocessing.readers.languages import common_language, is_language_name, language_of
+from heedful.preprocessing.readers.languages import (
+    code_of,
+    common_language,
+    is_language_name,
+    language_of,
+)
 from heedful.preprocessing.readers.tables import Table
 
 log = logging.getLogger(__name__)
@@ -25,6 +30,7 @@ log = logging.getLogger(__name__)
 _SOURCE_NAMES = ("source", "src", "source_text", "original", "input")
 _TARGET_NAMES = ("target", "tgt", "trg", "target_text", "translation", "output")
 _KEY_NAMES = ("id", "no", "nr", "index", "#")
+_ADDRESS = re.compile(r"(?ai:\w+://|([a-z0-9-]+\.)+[a-z]{2,}(:\d+)?([/?#]|$))\S*")
 
 
 def pair_columns(
@@ -49,7 +55,7 @@ def pair_columns(
     sides = None
     if header is not False or not isinstance(table, Grid):
         has_sides = table.has_columns([_SOURCE_NAMES, _TARGET_NAMES])
-        sides = _as_before(table.names, earlier)
+        sides = _as_before(table, earlier)
         sides = sides or (_named_sides(table.names) if has_sides else _language_sides(table))
     if sides:
         header = True
@@ -71,9 +77,10 @@ def pair_columns(
     return {setting: columns.get(setting) or next(chosen) for setting in given}, header
 
 
-def _as_before(names: list[str], earlier: Sequence[FileLayout]) -> list[int] | None:
+def _as_before(table: Table, earlier: Sequence[FileLayout]) -> list[int] | None:
     """The columns with the names, or else the languages, that an earlier file's sides had."""
-    languages = list(map(language_of, names))
+    names = table.names
+    languages = [language_of(name) or code_of(name) for name in names]
     for layout in earlier:
         by_name = [
             matches(name, names) for name in layout.columns.values() if not is_position(name)
@@ -85,6 +92,11 @@ def _as_before(names: list[str], earlier: Sequence[FileLayout]) -> list[int] | N
         for found in by_name, by_language:
             if list(map(len, found)) == [1, 1] and found[0] != found[1]:
                 return found[0] + found[1]
+        known = [at for found in by_language for at in found]
+        sides = (_language_sides(table) or []) if len(known) == 1 else []
+        if len(sides) == 2 and known[0] in sides:  # one known side fixes the other
+            other = sides[1 - sides.index(known[0])]
+            return [known[0], other] if by_language[0] else [other, known[0]]
     return None
 
 
@@ -101,6 +113,8 @@ def _language_sides(table: Table) -> list[int] | None:
         texts = [at for at in texts if not are_keys(table.sample(at)) and names[at].strip()]
     common = [at for at in texts if common_language(names[at])]
     known = common if len(common) != 1 else [at for at in texts if language_of(names[at])]
+    if len(known) == 1 and "eng" in re.split(r"[._]", names[known[0]].strip().casefold()):
+        known = [at for at in texts if code_of(re.split(r"[._]", names[at])[-1])]  # as ceb
     if len({names[at].casefold() for at in known}) == len(known) >= 2:
         return known
     return texts if any(is_language_name(names[at]) for at in texts) else None
@@ -110,8 +124,14 @@ def _starts_with_two_texts(table: Table) -> bool:
     """As in lists that credit each pair's authors in a third column."""
     if not isinstance(table, Grid) or len(table.names) <= 2:
         return False
-    keys = (are_keys(table.sample(at)) for at in (0, 1))
+    keys = (_are_mostly_keys(table.sample(at)) for at in (0, 1))
     return all(map(str.strip, table.names[:2])) and not any(keys)
+
+
+def _are_mostly_keys(cells: Sequence[str]) -> bool:
+    """A crawl has some addresses of every odd form."""
+    keys = sum(are_keys([cell]) or bool(_ADDRESS.fullmatch(cell.strip())) for cell in cells)
+    return 2 * keys > len(cells)
 
 
 def _is_text(table: Table, position: int) -> bool:
@@ -122,7 +142,8 @@ def _is_text(table: Table, position: int) -> bool:
         cells = first + cells
     ids = [re.fullmatch(r"[A-Za-z_#-]{0,20}([0-9]{1,18})\.?0?", cell.strip()) for cell in cells]
     rising = len(ids) > 1 and all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(ids))
-    is_key = first_present(_KEY_NAMES, first) or all("://" in cell for cell in cells)
+    are_addresses = 2 * sum(bool(_ADDRESS.fullmatch(cell.strip())) for cell in cells) > len(cells)
+    is_key = are_addresses or (first_present(_KEY_NAMES, first) and are_keys(cells))
     are_few = 0 < 10 * len(set(cells)) <= len(cells) and " " not in "".join(cells)
     has_choice = len(table.names) > 2 and table.layout.format not in MEMORY_FORMATS
-    return not (rising or (is_key and are_keys(cells)) or (are_few and has_choice))
+    return not (rising or is_key or (are_few and has_choice))

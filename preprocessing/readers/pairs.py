@@ -1,6 +1,7 @@
 """Sentence pairs, from aligned files or from two columns of a table."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -10,11 +11,12 @@ from typing import NamedTuple
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.files import find_files
-from heedful.preprocessing.readers.formats import detect_format
-from heedful.preprocessing.readers.languages import language_of
+from heedful.preprocessing.readers.formats import MEMORY_FORMATS, detect_format
+from heedful.preprocessing.readers.languages import language_of, script_of
 from heedful.preprocessing.readers.lines import WHOLE, Stretch
 from heedful.preprocessing.readers.pair_columns import pair_columns
 from heedful.preprocessing.readers.pair_files import file_languages, pair_files
+from heedful.preprocessing.readers.records import LEFT_OUT
 from heedful.preprocessing.readers.segments import Segments, read_segments
 from heedful.preprocessing.readers.tables import (
     has_a_row_on_each_line,
@@ -31,6 +33,7 @@ class Pair(NamedTuple):
     target: str
     file: str
     line: int
+    left_out: str = ""  # why it is no finished translation, if its file says so
 
 
 def read_pairs(
@@ -57,7 +60,11 @@ def read_pairs(
     for files in files_of_pairs(source, target, input):
         layout, pairs = reader.open(files, [WHOLE] * len(files), account.kinds)
         add_pair_layout(account, layout)
-        yield from pairs
+        for pair in pairs:
+            if pair.left_out:
+                account.drop(pair.left_out, pair.file, pair.line)
+            else:
+                yield pair
 
 
 def files_of_pairs(
@@ -115,27 +122,47 @@ class PairReader:
         found = detect_format(path, self.format, self.encoding)
         table = open_table(path, found, self.encoding, columns)
         narrow(table, self.encoding, stretch)
-        rows = text_rows(table, *pair_columns(table, *columns, self.header, earlier))
+        keep = [LEFT_OUT] if found in MEMORY_FORMATS else []
+        rows = text_rows(table, *pair_columns(table, *columns, self.header, earlier), keep)
         names = list(table.layout.columns.values())
         languages = [language_of(name) or name for name in names]
         known = any(map(language_of, names))
         pairs = (
-            Pair(left.replace("\n", " "), right.replace("\n", " "), file, line)
-            for (left, right), file, line in rows
+            Pair(left.replace("\n", " "), right.replace("\n", " "), file, line, *left_out)
+            for (left, right, *left_out), file, line in rows
         )
-        return replace(table.layout, languages=languages if known else None), pairs
+        layout = replace(table.layout, languages=languages if known else None)
+        return layout, _noting_revision(layout, pairs) if keep else pairs
+
+
+def _noting_revision(layout: FileLayout, pairs: Iterator[Pair]) -> Iterator[Pair]:
+    """A memory with none of these has the records, and so the fingerprint, that it always had."""
+    for pair in pairs:
+        is_plain = pair.target and not pair.left_out and not re.search(r"\{\w|&", pair.source)
+        if not is_plain and not layout.revisions:
+            layout.revisions.append("variables stay and drafts go")
+        yield pair
 
 
 def add_pair_layout(account: Account, layout: FileLayout) -> None:
     """With a warning, if its languages are not those of the first file."""
     first = next((each for each in account.kinds if each.languages), layout)
-    is_new = all(each.languages != layout.languages for each in account.kinds)
+    is_new = all(_direction(each) != _direction(layout) for each in account.kinds)
     if first.languages and layout.languages and is_new and first is not layout:
         log.warning(
-            f"{layout.file} is read as {' to '.join(layout.languages)}, and {first.file} as "
-            f"{' to '.join(first.languages)}."
+            f"{layout.file} is read as {_direction(layout)}, and {first.file} as "
+            f"{_direction(first)}."
         )
     account.add_layout(layout)
+
+
+def _direction(layout: FileLayout) -> str:
+    """With each script that is not its language's usual one."""
+    names = list(layout.languages or ())
+    for side, column in enumerate(list(layout.columns.values())[: len(names)]):
+        if (script := script_of(column)) and script != script_of(names[side]):
+            names[side] += f"-{script}"
+    return " to ".join(names)
 
 
 def _aligned(

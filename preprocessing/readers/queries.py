@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _TEXT_NAMES = ("text", "sentence", "sentence1")
 _PAIR_NAMES = ("text_pair", "sentence2")
 _CONLL_EXTENSIONS = (".conll", ".bio", ".iob", ".iob2")
+_MOST_CONLL_COLUMNS = 30
 
 
 class Query(NamedTuple):
@@ -142,6 +143,8 @@ def questions_in(source: QuerySource) -> Iterator[Question] | None:
 
 def read_sentences(source: QuerySource, tags: Collection[str]) -> Iterator[Query]:
     """Raw text, or the words of a tagged file. The model's `tags` help to tell the two apart."""
+    if source.path is not None and source.format is None and extension(source.path) == ".ann":
+        return  # BRAT's entities, beside the text that is to be tagged
     layout = source.layout(lambda: _guess_sentences(source, tags))
     if layout in TABLE_FORMATS and source.path is not None:
         names = open_table(source.path, layout, source.encoding, [source.text]).names
@@ -179,7 +182,8 @@ def _guess_sentences(source: QuerySource, tags: Collection[str]) -> str:
     assert source.path is not None
     rows = [line.split() for line in source.head()]
     tagged = sum(len(row) > 1 and not set(row[1:]).isdisjoint(tags) for row in rows)
-    even = len({len(row) for row in rows if row[0][0] != "#"}) <= 2  # prose has any width
+    widths = {len(row) for row in rows if row[0][0] != "#"}
+    even = len(widths) <= 2 and max(widths, default=0) <= _MOST_CONLL_COLUMNS  # prose has any
     if extension(source.path) in _CONLL_EXTENSIONS or (even and 2 * tagged > len(rows)):
         return "conll"
     return _guess_texts(source, source.word_column or "tokens")

@@ -1,5 +1,6 @@
 """A table whose records name their own values, as JSON, Parquet and TMX have."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -10,10 +11,23 @@ from heedful.preprocessing.readers.columns import asked, is_position, listing, l
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.formats import HEAD_ROWS, MEMORY_FORMATS
 from heedful.preprocessing.readers.header import Wanted, names_found
+from heedful.preprocessing.readers.languages import script_of
 
 Entries = Iterator[tuple[int, dict[str, Any]]]  # a record's line or number, and its values
 
-_OPTIONAL = ("keep", "spans", "is_impossible")  # settings whose column some records may lack
+log = logging.getLogger(__name__)
+
+LEFT_OUT = "left out because"  # in a memory's record: why it is no finished translation, if so
+
+_OPTIONAL = ("keep", "is_impossible")  # settings whose column some records may lack
+_GOLD = ("label", "spans")  # and those whose column may be an object, or lacking in many
+
+
+class _Missing(str):
+    """As text, it is an empty cell."""
+
+
+MISSING = _Missing()
 
 
 class Records:
@@ -27,7 +41,9 @@ class Records:
         rest = _flattened(entries)
         self._head = list(islice(rest, HEAD_ROWS))
         self._entries: Entries = chain(self._head, rest)
-        self.names = list(dict.fromkeys(name for _, values in self._head for name in values))
+        names = (name for _, values in self._head for name in values if name != LEFT_OUT)
+        self.names = list(dict.fromkeys(names))
+        self._codes: dict[str, list[str]] = {}  # of a memory, that each column has fitted
 
     def has_columns(self, wanted: Wanted) -> bool:
         return names_found(self.names, wanted) == len(wanted)
@@ -65,24 +81,50 @@ class Records:
 
     def _values(self, wanted: list[tuple[str, str]]) -> Iterator[tuple[int, list[Any]]]:
         names: list[str] | None = None
-        keys: list[str | None] = []
+        keys: list[str | list[str] | None] = []
         never_seen = dict.fromkeys(wanted)
         for line, values in self._entries:
             if list(values) != names:
-                names, keys = list(values), []
-                for setting, column in wanted:
-                    may_lack = self._sparse or (
-                        setting in _OPTIONAL and matches(column, self.names)
-                    )
-                    if may_lack and not matches(column, names):
-                        keys.append(None)
-                        continue
-                    exact = name if (name := self._spelled(column)) in values else column
-                    keys.append(names[locate(setting, exact, names, place(self.file, line))])
-                    never_seen.pop((setting, column), None)
-            yield line, [None if key is None else values[key] for key in keys]
+                names = list(values)
+                keys = [self._key(*each, names, line) for each in wanted]
+                for each, key in zip(wanted, keys, strict=True):
+                    if key:
+                        never_seen.pop(each, None)
+            yield line, [values[key] if type(key) is str else _inner(values, key) for key in keys]
         for setting, column in never_seen:
             locate(setting, column, self.names, self.file)
+
+    def _key(self, setting: str, column: str, names: list[str], line: int) -> Any:
+        """The name in a record with these; or None; or the gold's name and those within it."""
+        if not matches(column, names):
+            if setting in _GOLD:
+                parents = list(dict.fromkeys(name.partition(".")[0] for name in names))
+                outer = [f"{parents[at]}." for at in matches(column, parents)][:1]
+                return outer + [name for name in names if name.startswith(tuple(outer))]
+            if self._sparse or (setting in _OPTIONAL and matches(column, self.names)):
+                return None
+        exact = name if (name := self._spelled(column)) in names else column
+        key = names[locate(setting, exact, names, place(self.file, line))]
+        return self._in_one_script(setting, column, key) if self._sparse else key
+
+    def _in_one_script(self, setting: str, column: str, code: str) -> str | None:
+        """`sr` fits sr-Latn and sr-Cyrl, and a model is to learn one. Regions may mix."""
+        codes = self._codes.setdefault(column, [code])
+        is_alike = script_of(code) == script_of(codes[0])
+        if code not in codes:
+            codes.append(code)
+            fate = "are read with" if is_alike else "count as blank beside"
+            log.warning(
+                f"{self.file}: texts in {code} {fate} those in {codes[0]}. To read them alone, "
+                f"add {setting}={code}."
+            )
+        return code if is_alike else None
+
+
+def _inner(values: dict[str, Any], key: Any) -> Any:
+    if not key:
+        return None if key is None else MISSING
+    return {name.removeprefix(key[0]): values[name] for name in key[1:]}
 
 
 def _flattened(entries: Entries) -> Entries:

@@ -8,7 +8,12 @@ from pathlib import Path
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
-from heedful.preprocessing.readers.formats import HEAD_ROWS, SEGMENT_MARKUP, checked_opening
+from heedful.preprocessing.readers.formats import (
+    GETTEXT,
+    HEAD_ROWS,
+    SEGMENT_MARKUP,
+    checked_opening,
+)
 from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines
 
 Segments = Iterator[tuple[int, str]]  # the line that each starts on, and its text
@@ -42,6 +47,11 @@ def read_segments(
         raise InputError(
             f"{name} is XML, and not that of WMT or IWSLT. Give plain lines, or TMX or XLIFF as "
             "input= of `prepare` or `evaluate`. For its bare lines, add format=text."
+        )
+    if GETTEXT.match(opening):
+        raise InputError(
+            f"{name} is a gettext catalogue. Give it as input= of `prepare` or `evaluate`. For its "
+            "bare lines, add format=text."
         )
     if markup is None:
         return "text", lines

@@ -1,74 +1,88 @@
-"""Texts whose entities are spans of characters, as doccano, spaCy and Label Studio export them."""
+"""Texts whose entities are spans, as doccano, spaCy, Label Studio, Prodigy and BRAT store them."""
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account
+from heedful.preprocessing.readers.account import Account, FileLayout
+from heedful.preprocessing.readers.annotations import Annotation, by_majority, merged
 from heedful.preprocessing.readers.cells import cell_text, printed_value
-from heedful.preprocessing.readers.files import find_files, place
-from heedful.preprocessing.readers.formats import detect_format
-from heedful.preprocessing.readers.tables import open_table
+from heedful.preprocessing.readers.files import extension, place
+from heedful.preprocessing.readers.lines import read_lines, read_whole
 
 _KEYS = (  # of an object's start, end and type
     ("start", "start_offset"),
     ("end", "end_offset"),
     ("label", "labels", "type"),
 )
+_BRAT_ENTITY = re.compile(r"T\S*\s+(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s+(.*))?")
 
 
 class EntitySpan(NamedTuple):
     start: int
     end: int  # past its last character
     type: str
+    quoted: str | None = None  # its text, if the file gives that
 
 
-class SpannedText(NamedTuple):
-    text: str  # exactly as written, so that offsets hold
-    spans: list[EntitySpan]
-    file: str
-    line: int
+def with_spans(annotations: Iterator[Annotation], account: Account) -> Iterator[Annotation]:
+    """Each with a list of spans, whose offsets are as the file states them."""
+
+    def spans(each: Annotation) -> list[EntitySpan]:
+        items = _items(each.value, each.file, each.line, account)
+        return [span for item in items for span in _spans(item, each.file, each.line)]
+
+    return merged((each._replace(value=spans(each)) for each in annotations), by_majority, account)
 
 
-def read_spanned(
-    pattern: str,
-    *,
-    text: str,
-    spans: str,
-    format: str | None = None,
-    header: bool | None = None,
-    encoding: str | None = None,
-    account: Account | None = None,
-) -> Iterator[SpannedText]:
-    """Every text but those that Label Studio has no annotation of, which are dropped."""
-    account, columns = account or Account(), {"text": text, "spans": spans}
-    for path in find_files(pattern):
-        kind = detect_format(path, format, encoding)
-        table = open_table(path, kind, encoding, columns.values(), exact=True)
-        rows, file = table.select(columns, header), table.file
-        account.add_layout(table.layout)
-        chosen = table.layout.columns
-        has_tasks = chosen.get("spans") == "annotations" and chosen["text"].startswith("data.")
-        for line, (cell, value) in rows:
-            written = cell_text(cell, "the text", file, line)
-            items = _items(value, file, line, account)
-            if has_tasks:
-                done = [each for each in items if _is_annotation(each)]
-                if not done:
-                    account.drop("no_label", file, line, text=written)
-                    continue
-                account.changed["further_annotations_of_a_text_left_out"] += len(done) - 1
-                items = _regions(done[0])
-            found = [span for item in items for span in _spans(item, written, file, line)]
-            yield SpannedText(written, found, file, line)
+def is_brat(files: Sequence[Path]) -> bool:
+    texts = (file for file in files if file.suffix == ".txt")
+    has_partner = any(file.with_suffix(".ann").is_file() for file in texts)
+    return has_partner or any(extension(file) == ".ann" for file in files)
+
+
+def read_brat(
+    pattern: str, files: Sequence[Path], encoding: str | None, account: Account
+) -> Iterator[Annotation]:
+    """Each NAME.txt with the entities of NAME.ann. Other files there configure the tool."""
+    account.add_layout(FileLayout(file=pattern, format="brat"))
+    given = set(files)
+    for file in files:
+        text, marks = file.with_suffix(".txt"), file.with_suffix(".ann")
+        if file == text and not marks.exists():
+            account.drop("no_label", str(file), 1)
+        elif file in (text, marks) and not given.issuperset((text, marks)):
+            raise InputError(
+                f"BRAT has a text in {text} and its entities in {marks}, and {pattern} names only "
+                "one of them. Give the folder that holds both."
+            )
+        elif file == marks:
+            spans = list(_brat_spans(marks, encoding))
+            yield Annotation([read_whole(text, encoding)], spans, str(marks), 1)
+
+
+def _brat_spans(path: Path, encoding: str | None) -> Iterator[EntitySpan]:
+    """Relations, events and notes are left out. Each part of a broken entity is a span."""
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if not line.startswith("T"):
+            continue
+        if not (entity := _BRAT_ENTITY.fullmatch(line.rstrip())):
+            raise InputError(
+                f"{place(path, number)} is no entity of BRAT, such as: T1, a tab, LOC 0 4, a tab, "
+                "Oslo."
+            )
+        parts = entity[2].split(";")
+        for start, end in map(str.split, parts):
+            yield EntitySpan(int(start), int(end), entity[1], None if parts[1:] else entity[3])
 
 
 def _items(value: Any, file: str, line: int, account: Account) -> list[Any]:
     if not isinstance(value, list):
         if not (cell := cell_text(value, "spans", file, line).strip()):
-            # Label Studio writes nothing for a text in which its annotator marked nothing.
             account.changed["empty_cells_read_as_no_entity"] += 1
             return []
         value = printed_value(cell)
@@ -77,26 +91,19 @@ def _items(value: Any, file: str, line: int, account: Account) -> list[Any]:
                 value = ast.literal_eval(cell)
         if not isinstance(value, list):
             raise _malformed(cell, file, line)
-    return list(value)
+    gold = [item for item in value if not isinstance(item, dict) or item.get("answer") != "reject"]
+    if len(gold) < len(value):  # Prodigy may judge each span
+        account.changed["rejected_spans_left_out"] += len(value) - len(gold)
+        account.revise("only gold is read")
+    return gold
 
 
-def _is_annotation(item: Any) -> bool:
-    is_one = isinstance(item, dict) and isinstance(item.get("result"), list)
-    return is_one and not item.get("was_cancelled")
-
-
-def _regions(annotation: dict[str, Any]) -> list[Any]:
-    """Without the relations, choices and comments that Label Studio lists beside them."""
-    values = (each.get("value") for each in annotation["result"] if isinstance(each, dict))
-    return [value for value in values if isinstance(value, dict) and "labels" in value]
-
-
-def _spans(item: Any, text: str, file: str, line: int) -> list[EntitySpan]:
+def _spans(item: Any, file: str, line: int) -> list[EntitySpan]:
     """One for each of its types."""
     parts, quoted = item, None
     if isinstance(item, dict):
         parts = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
-        quoted = item.get("text")
+        quoted = item["text"] if isinstance(item.get("text"), str) else None
     if not isinstance(parts, list | tuple) or len(parts) != 3:
         raise _malformed(item, file, line)
     offsets = [cell_text(part, "an offset", file, line).removesuffix(".0") for part in parts[:2]]
@@ -104,21 +111,7 @@ def _spans(item: Any, text: str, file: str, line: int) -> list[EntitySpan]:
     types = [" ".join(cell_text(name, "a type", file, line).split()) for name in names]
     if not (all(each.isdecimal() and len(each) < 19 for each in offsets) and types and all(types)):
         raise _malformed(item, file, line)
-    start, end = map(int, offsets)
-    if not start <= end <= len(text):
-        problem = f"does not lie in the text, which has {len(text):,} characters"
-    elif isinstance(quoted, str) and _squeezed(quoted) != _squeezed(text[start:end]):
-        problem = f"holds {text[start:end][:40]!r}, and the file says {quoted[:40]!r}"
-    else:
-        return [EntitySpan(start, end, type_) for type_ in types]
-    raise InputError(
-        f"{place(file, line)}: the span from {start:,} to {end:,} {problem}. Offsets count "
-        "characters from 0, not bytes or UTF-16 units, and a span stops before its end."
-    )
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.replace("\\n", "").split())  # Label Studio spells out a line break
+    return [EntitySpan(int(offsets[0]), int(offsets[1]), type_, quoted) for type_ in types]
 
 
 def _malformed(value: object, file: str, line: int) -> InputError:

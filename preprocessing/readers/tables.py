@@ -1,6 +1,6 @@
 """Any table, whatever its format, as the columns that a task asks for."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.arrow import read_arrow, read_parquet, read_saved_dataset
-from heedful.preprocessing.readers.cells import Number, cell_text
-from heedful.preprocessing.readers.columns import is_position
+from heedful.preprocessing.readers.cells import cell_text
+from heedful.preprocessing.readers.columns import asked, is_position
 from heedful.preprocessing.readers.delimited import line_rows, read_delimited
 from heedful.preprocessing.readers.excel import read_sheet
-from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.fasttext import read_fasttext
+from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
 from heedful.preprocessing.readers.grid import Grid
 from heedful.preprocessing.readers.json_files import read_json, read_json_lines
 from heedful.preprocessing.readers.lines import WHOLE, Stretch, without_false_breaks
+from heedful.preprocessing.readers.po import read_po
 from heedful.preprocessing.readers.records import Records
 from heedful.preprocessing.readers.tmx import TmxParser
 from heedful.preprocessing.readers.xliff import XliffParser
@@ -38,12 +40,11 @@ def read_table(
     header: bool | None = None,
     encoding: str | None = None,
     account: Account | None = None,
-    listed: Collection[str] = (),
 ) -> Iterator[Row]:
     """Every row of every file. `columns` maps settings to their values: {"text": "sentence"}."""
     for path in find_files(pattern):
         table = open_table(path, detect_format(path, format, encoding), encoding, columns.values())
-        rows = text_rows(table, columns, header, listed)
+        rows = text_rows(table, columns, header)
         (account or Account()).add_layout(table.layout)
         yield from rows
 
@@ -69,7 +70,7 @@ def open_table(
         case "jsonl":
             return Records(file, format, read_json_lines(path, encoding))
         case "json":
-            return Records(file, format, read_json(path, encoding))
+            return Records(file, format, read_json(path, encoding, names))
         case "parquet":
             return Records(file, format, read_parquet(path))
         case "arrow":
@@ -80,6 +81,12 @@ def open_table(
             return Records(file, format, TmxParser(path, encoding).entries())
         case "xliff":
             return Records(file, format, XliffParser(path, encoding).entries())
+        case "po":
+            return Records(file, format, read_po(path, encoding))
+        case "fasttext":
+            return Records(file, format, read_fasttext(path, encoding))
+        case "brat":
+            raise InputError(f"{path} holds BRAT's entities. Give its folder to task=tagging.")
         case "sgml":
             raise InputError(
                 f"{path} holds the segments of one language, in WMT's or IWSLT's markup. Give it "
@@ -116,24 +123,12 @@ def clean_text(value: Any, name: str, file: str, line: int) -> str:
 
 
 def text_rows(
-    table: Table, columns: Mapping[str, str], header: bool | None, listed: Collection[str] = ()
+    table: Table, columns: Mapping[str, str], header: bool | None, keep: Sequence[str] = ()
 ) -> Iterator[Row]:
-    """The value of a setting that is `listed` may stand in a list of one."""
-    file, names = table.file, [(key in listed, f"{key}={name}") for key, name in columns.items()]
+    file, names = table.file, [f"{key}={name}" for key, name in asked(columns, keep)]
 
     def row(line: int, values: list[Any]) -> Row:
-        cells = []
-        for value, (may_be_list, name) in zip(values, names, strict=True):
-            if may_be_list and isinstance(value, list):
-                if len(value) > 1:
-                    raise InputError(
-                        f"{place(file, line)}: {name} holds {len(value)} values, and a record "
-                        "takes one. Keep one of them, or prepare with labels=multiple."
-                    )
-                value = value[0] if value else None
-            text = clean_text(value, name, file, line)
-            is_number = may_be_list and isinstance(value, Number | float)
-            cells.append(Number(text) if is_number else text)
+        cells = [clean_text(*cell, file, line) for cell in zip(values, names, strict=True)]
         return Row(tuple(cells), file, line)
 
-    return starmap(row, table.select(columns, header))
+    return starmap(row, table.select(columns, header, keep))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from heedful.preprocessing.readers.memories import MemoryParser, joined, text_of_code
+from heedful.preprocessing.readers.records import LEFT_OUT
 
 _CODES = {"bpt", "ept", "it", "ph", "ut", "x"}  # they hold the original file's codes, not text
 
@@ -41,7 +42,8 @@ class TmxParser(MemoryParser):
         if tag == "tu":
             source = self._source
             order = sorted(self._texts, key=lambda code: (code != source, code[:2] != source[:2]))
-            self.units.append((self._line, {code: joined(self._texts[code]) for code in order}))
+            texts = {code: joined(self._texts[code]) for code in order}
+            self.units.append((self._line, texts | {LEFT_OUT: ""}))
         elif tag in _CODES and _CODES.isdisjoint(self.open):
-            code = "".join(self._code)
-            self._parts.append(text_of_code(code, self._kind, is_placeholder=tag == "ph"))
+            name = "" if tag == "ph" else None  # an empty one is most often formatting
+            self._parts.append(text_of_code("".join(self._code), self._kind, name))

@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 
+from heedful.preprocessing.readers.languages import code_of, script_of
 from heedful.preprocessing.readers.memories import MemoryParser, joined, text_of_code
+from heedful.preprocessing.readers.records import LEFT_OUT
 
 _UNITS = ("trans-unit", "unit")
 _CODES = {"bpt", "ept", "it", "bx", "ex", "sc", "ec", "ph", "x"}
 _PLACEHOLDERS = {"ph", "x"}
-_UNTRANSLATED = ("new", "needs-translation")  # tools fill such a target with anything
+# States of 1.2 and 2, and of Trados and memoQ. Tools fill such a target with anything.
+_UNFINISHED = {"new", "needs-translation", "needs-l10n", "needs-adaptation", "initial", "Draft"}
+_UNFINISHED |= {"NotStarted", "MachineTranslated", "AssembledFromFragments"}
+_FINISHED = ("translated", "signed-off", "final")
+_GUESSED = ("fuzzy-match", "mt-suggestion", "tm-suggestion", "leveraged-mt")
 _LINE = "the line"  # no attribute has a space in its name
 
 Codes = dict[str | None, str]  # those of the original file, which version 2 lists by id
@@ -22,12 +28,16 @@ class XliffParser(MemoryParser):
         super().__init__(path, encoding)
         self._columns = ("source", "target")
         self._unit: TreeBuilder | None = None
+        self._translatable = [True]  # of each open element, which inherits it
 
     @property
     def is_idle(self) -> bool:
         return self._unit is None and self.open[-1:] == ["internal-file"]  # the original document
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
+        translatable = attributes.get("translate", "yes" if self._translatable[-1] else "no")
+        is_header = attributes.get("restype") == "x-gettext-domain-header"
+        self._translatable.append(translatable != "no" and not is_header)
         if source := attributes.get("source-language" if tag == "file" else "srcLang"):
             target = attributes.get("target-language", attributes.get("trgLang", "")).lower()
             if tag in ("file", "xliff") and target != source.lower():
@@ -42,17 +52,50 @@ class XliffParser(MemoryParser):
             self._unit.data(text)
 
     def end(self, tag: str) -> None:
+        translatable = self._translatable.pop()
         if self._unit is None:
             return
         unit = self._unit.end(tag)
         if tag not in _UNITS or any(each in self.open for each in _UNITS):
             return
         self._unit = None
-        codes = {data.get("id"): _text(data, {}) for data in unit.iterfind("originalData/data")}
-        for start, *sides in _segments(unit):
-            texts = ["" if side is None else joined([_text(side, codes)]) for side in sides]
-            line = int(start.attrib[_LINE])
-            self.units.append((line, dict(zip(self._columns, texts, strict=True))))
+        codes = {data.get("id"): _text(data, {}, {}) for data in unit.iterfind("originalData/data")}
+        for start, source, target in _segments(unit):
+            # Tools may keep only the id of a placeholder in the target.
+            shown = {} if source is None else {x.get("id"): _shown(x) for x in source.iter("x")}
+            texts = (
+                "" if side is None else joined([_text(side, codes, shown)])
+                for side in (source, target)
+            )
+            record = dict(zip(self._columns_of(unit), texts, strict=True))
+            record[LEFT_OUT] = _unusable(unit, start) if translatable else "not_translatable"
+            self.units.append((int(start.attrib[_LINE]), record))
+
+    def _columns_of(self, unit: Element) -> tuple[str, str]:
+        """A target may name its own language."""
+        source, usual = self._columns
+        own = _attributes(unit.find("target")).get("xml:lang", usual).lower()
+        is_alike = (code_of(own), script_of(own)) == (code_of(usual), script_of(usual))
+        return source, usual if is_alike or own == source else own
+
+
+def _unusable(unit: Element, segment: Element) -> str:
+    """Why it is no finished translation, if so."""
+    marks = _attributes(segment if unit.tag == "unit" else unit.find("target"))
+    state, qualifier = marks.get("state", ""), marks.get("state-qualifier", "")
+    of_trados = (x for x in unit.iterfind("seg-defs/seg") if x.get("id") == segment.get("mid"))
+    states = {state, unit.get("mq:status", ""), _attributes(next(of_trados, None)).get("conf", "")}
+    if any(each.lower().startswith("rejected") for each in (qualifier, *states)):
+        return "rejected"
+    approved = unit.get("approved")
+    is_doubtful = qualifier in _GUESSED or (approved == "no" and state.startswith("needs-review"))
+    if states & _UNFINISHED or (is_doubtful and approved != "yes" and state not in _FINISHED):
+        return "unfinished"
+    return ""
+
+
+def _attributes(element: Element | None) -> dict[str, str]:
+    return {} if element is None else element.attrib
 
 
 def _segments(unit: Element) -> Iterator[tuple[Element, Element | None, Element | None]]:
@@ -62,8 +105,6 @@ def _segments(unit: Element) -> Iterator[tuple[Element, Element | None, Element 
             yield segment, segment.find("source"), segment.find("target")
         return
     target = unit.find("target")
-    if target is not None and target.get("state") in _UNTRANSLATED:
-        target = None
     sources, targets = _marked(unit.find("seg-source")), _marked(target)
     if sources and targets:
         yield from ((source, source, targets.get(id_)) for id_, source in sources.items())
@@ -76,17 +117,22 @@ def _marked(side: Element | None) -> dict[str | int, Element]:
     return {mark.get("mid", number): mark for number, mark in enumerate(marks)}
 
 
-def _text(element: Element, codes: Codes) -> str:
+def _shown(code: Element) -> str:
+    return code.get("equiv-text") or code.get("disp", "")
+
+
+def _text(element: Element, codes: Codes, shown: Codes) -> str:
     parts = [element.text or ""]
     for child in element:
         if child.tag in _CODES:
-            shown = child.get("equiv-text") or child.get("disp") or child.get("equiv", "")
-            code = child.text or codes.get(child.get("dataRef", "")) or shown
-            kind = child.get("ctype", child.get("subType", ""))
-            parts.append(text_of_code(code, kind, is_placeholder=child.tag in _PLACEHOLDERS))
+            code = child.text or codes.get(child.get("dataRef", "")) or _shown(child)
+            code = code or shown.get(child.get("id"), "")
+            kind = child.get("ctype") or child.get("subType") or child.get("type", "")
+            name = child.get("equiv") or child.get("id", "")
+            parts.append(text_of_code(code, kind, name if child.tag in _PLACEHOLDERS else None))
         elif child.tag == "cp":  # a control character
             parts.append(" ")
         elif child.get("mtype") != "x-sdl-deleted":  # a tracked change
-            parts.append(_text(child, codes))
+            parts.append(_text(child, codes, shown))
         parts.append(child.tail or "")
     return "".join(parts)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -110,6 +110,10 @@ class Stage(ABC):
     def check_inputs(self) -> None:
         if self.input is None:
             raise InputError(f"task={self.task} needs input=FILE, a folder or a glob.")
+
+    def facts_of_names(self) -> dict[str, Any]:
+        """What the files' names decide, since a folder's identity knows only their content."""
+        return {}
 
     def check_range(self, name: str, lowest: float, highest: float) -> None:
         value = getattr(self, name)

@@ -1,31 +1,36 @@
 """A class or a number for each text, or for each pair of texts."""
 
 import logging
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
+from itertools import chain
+from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from heedful.preprocessing.cleaning.labels import (
+    LabelNumbers,
     as_number,
     check_separator,
     in_order,
     is_imbalanced,
     joined_label,
+    label_key,
     listed,
-    unknown_label,
 )
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_REAL_LABEL
 from heedful.preprocessing.readers.account import Account
+from heedful.preprocessing.readers.annotations import Annotation, merged
+from heedful.preprocessing.readers.cells import Number
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.tables import read_table
+from heedful.preprocessing.readers.label_lists import labels_in, numbered_flags
 from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Info
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
 from heedful.preprocessing.stages.texts import TextStage, counted
@@ -36,6 +41,7 @@ from heedful.preprocessing.utils.arrays import Array
 log = logging.getLogger(__name__)
 
 _NO_GOLD_LABEL = "-"  # as in SNLI
+_NO_CLASS = ("-1", "-1.0")  # among the numbers of classes that have names
 _ROWS_TO_JUDGE = 20
 
 
@@ -79,41 +85,41 @@ class ClassificationStage(TextStage):
 
     def check_inputs(self) -> None:
         super().check_inputs()
-        if self.label_separator is not None or self.label_names is not None:
-            raise InputError("label_separator= and label_names= apply only to labels=multiple.")
+        if self.label_separator is not None:
+            raise InputError("label_separator= applies only to labels=multiple.")
+        if self.label_names is not None and self.labels == "real":
+            raise InputError("label_names= names classes, and these labels are real values.")
 
     def to_train_on(self, draft: Draft) -> Iterator[Labelled]:
-        counts: Counter[str] = Counter()
-        places: dict[str, str] = {}  # where each label first stands
+        names, found = LabelNames(self.label_names, self.encoding), FoundLabels()
         dash_is_class = cache(self._dash_is_class)
-        for record in self._read(self.input or "", draft):
+        for record in self._read(self.input or "", draft, names):
             texts, label, file, line = record
             has_label = label and (label != _NO_GOLD_LABEL or dash_is_class())
             if not has_label or not all(texts):
                 reason = "blank" if has_label else "no_label"
                 draft.drop(reason, file, line, texts=texts, label=label)
                 continue
-            counts[label] += 1
-            if label not in places:
-                places[label] = place(file, line)
-            yield record._replace(label=str(label))
-        if counts:
-            describe = self._describe_values if self._is_real(places) else self._describe_classes
-            describe(draft, counts, places)
+            found.add(label, file, line)
+            yield record if type(label) is str else record._replace(label=str(label))
+        if found.counts and not names.names and self._is_real(found.places):
+            self._describe_values(draft, found.counts, found.places)
+        elif found.counts:
+            self._describe_classes(draft, found, names.names)
 
     def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Labelled]:
-        known = set(info["labels"] or ())
+        known, names = KnownLabels(info), LabelNames(self.label_names, self.encoding)
+        no_gold = ("", _NO_GOLD_LABEL, *(_NO_CLASS if info.get("numbered") else ()))
         values: dict[str, str] = {}  # where each first stands
-        for record in self._read(pattern, account):
+        for record in self._read(pattern, account, names):
             texts, label, file, line = record
-            if label in known:
-                yield record._replace(label=str(label))
-            elif label in ("", _NO_GOLD_LABEL):
+            is_known = known.numbers.find(label) is not None
+            if not is_known and label in no_gold:
                 account.drop("no_label", file, line, texts=texts, label=label)
-            elif not any(texts):  # as a spreadsheet's row of totals
+            elif not is_known and not any(texts):  # as a spreadsheet's row of totals
                 account.drop("blank", file, line, texts=texts, label=label)
-            elif known:
-                raise unknown_label(place(file, line), label, info["labels"])
+            elif known.labels:
+                yield record._replace(label=known(label, file, line))
             else:
                 value_of(label, values.setdefault(label, place(file, line)))
                 yield record._replace(label=str(label))
@@ -123,15 +129,15 @@ class ClassificationStage(TextStage):
         if (theirs["labels"] is None) != (ours["labels"] is None):
             kinds = ["classes" if info["labels"] else "real values" for info in (theirs, ours)]
             raise InputError(f"{where} has {kinds[0]} as labels, and the model gives {kinds[1]}.")
-        for label in theirs["labels"] or ():
-            if label not in ours["labels"]:
-                raise unknown_label(where, label, ours["labels"])
+        if ours["labels"] is not None:
+            super().check_labels(theirs, ours, where)
 
     def classes(self, info: Info, records: Iterable[Labelled]) -> Array | None:
         if info["labels"] is None:
             return None
-        numbers = {label: number for number, label in enumerate(info["labels"])}
-        return np.fromiter((numbers[record.label] for record in records), np.int32)
+        numbers = LabelNumbers.of(info)
+        classes = np.fromiter((numbers[record.label] for record in records), np.int32)
+        return np.unique(classes, return_inverse=True)[1]  # a stored class may have no row
 
     def target_fields(self, info: Info) -> list[pa.Field]:
         if info["labels"] is None:
@@ -139,26 +145,44 @@ class ClassificationStage(TextStage):
         return [named_field("label", pa.int32(), info["labels"])]
 
     def targets(self, info: Info, records: list[Labelled]) -> list[float]:
-        numbers = {label: number for number, label in enumerate(info["labels"] or ())}
+        numbers = LabelNumbers.of(info)
         return [numbers[each.label] if numbers else value_of(each.label) for each in records]
 
     def _dash_is_class(self) -> bool:
         """It is beside a sign such as +, or as one of two classes."""
-        labels = {record.label for record in self._read(self.input or "")} - {"", _NO_GOLD_LABEL}
+        records = self._read(self.input or "", Account(), LabelNames(None, None))
+        labels = {record.label for record in records} - {"", _NO_GOLD_LABEL}
         has_signs = not all(any(map(str.isalnum, label)) for label in labels)
         return self.labels == "classes" or has_signs or len(labels) < 2
 
-    def _read(self, pattern: str, account: Account | None = None) -> Iterator[Labelled]:
-        for (*texts, label), file, line in read_table(
-            pattern,
-            self.named_columns(pattern),
-            format=self.format,
-            header=self.header,
-            encoding=self.encoding,
-            account=account,
-            listed=["label"],
-        ):
+    def _read(self, pattern: str, account: Account, names: LabelNames) -> Iterator[Labelled]:
+        lists = (
+            Annotation(texts, labels_in(value, file, line), file, line, by)
+            for texts, value, file, line, by in self.annotations(pattern, account)
+        )
+        numbered = numbered_flags(lists, names.names, account)
+        for texts, labels, file, line, _ in merged(numbered, self._agreed, account):
+            if len(labels) > 1:
+                raise InputError(
+                    f"{place(file, line)}: label={self.label} holds {len(labels)} values, and a "
+                    "record takes one. Keep one of them, or prepare with labels=multiple."
+                )
+            label = labels[0] if labels else ""
+            if names.names:
+                is_gold = label in names.names or label not in ("", _NO_GOLD_LABEL, *_NO_CLASS)
+                label = names(label, file, line) if is_gold else ""
             yield Labelled(self.starts(texts), label, file, line)
+
+    def _agreed(self, votes: list[list[str]]) -> list[str]:
+        """The mean of real values, or else the most frequent class, and of equals the first."""
+        labels = [label for label in chain(*votes) if label != _NO_GOLD_LABEL] or votes[0]
+        values = [as_number(label, decimal_comma=self.labels == "real") for label in labels]
+        numbers = [value for value in values if value is not None]
+        is_real = self.labels == "real" or (self.labels == "auto" and any(n % 1 for n in numbers))
+        if is_real and len(set(numbers)) > 1 and len(numbers) == len(labels):
+            return [Number(fmean(numbers))]
+        counts = Counter(map(label_key, labels))
+        return sorted(labels, key=lambda label: -counts[label_key(label)])[:1]
 
     def _is_real(self, places: dict[str, str]) -> bool:
         if self.labels != "auto":
@@ -190,11 +214,11 @@ class ClassificationStage(TextStage):
         draft.info |= {"labels": None, "mean": values.mean(), "deviation": values.std()}
         draft.notes.append(f"Labels: real values from {values[0]:g} to {values[-1]:g}")
 
-    def _describe_classes(self, draft: Draft, counts: Counter[str], places: dict[str, str]) -> None:
-        labels = in_order(counts)
-        if len(labels) < 2:
+    def _describe_classes(self, draft: Draft, found: FoundLabels, names: list[str]) -> None:
+        labels, counts, places = found.settle(draft, names, "label"), found.counts, found.places
+        if len(counts) < 2:
             raise InputError(
-                f"Every row of {self.input} has the label {labels[0]!r}. A classifier needs at "
+                f"Every row of {self.input} has the label {min(counts)!r}. A classifier needs at "
                 "least two classes: check label=."
             )
         if self.positive is not None and (self.positive not in labels or len(labels) > 2):
@@ -202,19 +226,19 @@ class ClassificationStage(TextStage):
                 f"positive={self.positive} must be one of two classes. {self.input} has: "
                 f"{listed(labels)}."
             )
-        if self.labels == "auto" and (joined := joined_label(labels)):
+        if self.labels == "auto" and (joined := joined_label(in_order(counts))):
             separator = "" if joined[1] == "," else f" label_separator='{joined[1]}'"
             log.warning(
                 f"{places[joined[0]]}: {joined[0]!r} counts as one class. If it is several labels, "
                 f"add labels=multiple{separator}, and else labels=classes."
             )
-        if self.labels == "auto" and len(labels) >= max(_ROWS_TO_JUDGE, 0.9 * counts.total()):
+        if self.labels == "auto" and len(counts) >= max(_ROWS_TO_JUDGE, 0.9 * counts.total()):
             raise InputError(
-                f"{self.input} has {len(labels):,} labels in {counts.total():,} rows, so nearly "
+                f"{self.input} has {len(counts):,} labels in {counts.total():,} rows, so nearly "
                 f"each row is a class of its own. Found {draft.kinds[0].found}. Check label=, or "
                 "add labels=real or labels=classes."
             )
-        _warn_of_slips(labels, places)
+        _warn_of_slips(in_order(counts), places)
         if is_imbalanced(counts.values()):
             (common, most), *_, (rare, fewest) = counts.most_common()
             log.warning(
@@ -223,7 +247,7 @@ class ClassificationStage(TextStage):
                 "by macro_f1. task.class_weights=balanced may help it to find them."
             )
         self.labels = "classes"
-        draft.info |= {"labels": labels, "label_counts": [counts[label] for label in labels]}
+        draft.info["label_counts"] = [counts[label] for label in labels]
         draft.notes.append(f"Classes: {counted(labels, counts)}")
 
 
@@ -231,7 +255,7 @@ def _warn_of_slips(labels: list[str], places: dict[str, str]) -> None:
     spellings: dict[object, str] = {}
     for label in labels:
         value = as_number(label)
-        loosely = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        loosely = label_key(label).removesuffix(".")
         first = spellings.setdefault(loosely if value is None else value, label)
         if first != label:
             log.warning(f"{places[label]}: {label!r} and {first!r} count as two classes.")

@@ -1,22 +1,23 @@
 """Any number of labels for each text, or for each pair of texts."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from heedful.preprocessing.cleaning.labels import in_order, joined_label, unknown_label
+from heedful.preprocessing.cleaning.labels import (
+    LabelNumbers,
+    joined_label,
+)
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
-from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.annotations import by_majority, merged
 from heedful.preprocessing.readers.label_lists import (
-    MultiLabelled,
-    read_label_lists,
-    read_label_names,
+    with_label_lists,
 )
+from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Info
 from heedful.preprocessing.stages.texts import TextStage, counted
 from heedful.preprocessing.storage.draft import Draft
@@ -24,8 +25,14 @@ from heedful.preprocessing.storage.split import named_field
 
 log = logging.getLogger(__name__)
 
-_SEPARATOR = ","
 _ROWS_TO_JUDGE = 20
+
+
+class MultiLabelled(NamedTuple):
+    texts: list[str]  # one, or the two of a pair
+    labels: list[str]
+    file: str = ""
+    line: int = 0
 
 
 @dataclass(kw_only=True)
@@ -47,82 +54,58 @@ class MultiLabelStage(TextStage):
             raise InputError("label_separator= has no value.")
 
     def to_train_on(self, draft: Draft) -> Iterator[MultiLabelled]:
-        names, counts = self._names(), Counter[str]()
-        places: dict[str, str] = {}  # where each label first stands
+        names, found = LabelNames(self.label_names, self.encoding), FoundLabels()
         rows = with_none = 0
-        for record in self._read(self.input or "", names, draft):
+        for record in self._read(self.input or "", names, names.names, draft):
             texts, labels, file, line = record
             if not all(texts):
                 draft.drop("blank", file, line, texts=texts, labels=labels)
                 continue
-            counts.update(labels)
-            places |= {label: place(file, line) for label in labels if label not in places}
+            for label in labels:
+                found.add(label, file, line)
             rows, with_none = rows + 1, with_none + (not labels)
             yield record
         if not rows:
             return
+        counts, places = found.counts, found.places
         if not counts:
             raise InputError(f"No row of {self.input} has a label: check label=.")
-        labels = in_order(counts) if names is None else names
-        if names is None and (joined := joined_label(labels)):
+        draft.info["numbered"] = False
+        labels = found.settle(draft, names.names, "label")
+        if not draft.info["numbered"] and (joined := joined_label(labels)):
             log.warning(
                 f"{places[joined[0]]}: {joined[0]!r} counts as one label. If it is several, add "
                 f"label_separator='{joined[1]}'."
             )
         if len(counts) >= _ROWS_TO_JUDGE and max(counts.values()) == 1:
             log.warning(f"No label of {self.input} occurs twice: check label=.")
-        draft.info |= {"labels": labels, "numbered": names is not None}
         draft.notes.append(f"Labels: {counted(labels, counts)}")
         if with_none:
             draft.notes.append(f"Texts of the input that have none of the labels: {with_none:,}")
 
     def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[MultiLabelled]:
-        known, names = set(info["labels"]), self._names()
-        if names is None and info.get("numbered"):
-            names = info["labels"]
-        for record in self._read(pattern, names, account):
-            texts, labels, file, line = record
-            if not any(texts):
+        known, names = KnownLabels(info), LabelNames(self.label_names, self.encoding)
+        for texts, labels, file, line in self._read(
+            pattern, names, names.names or known.labels, account
+        ):
+            if any(texts):
+                spelled = dict.fromkeys(known(label, file, line) for label in labels)
+                yield MultiLabelled(texts, list(spelled), file, line)
+            else:
                 account.drop("blank", file, line, texts=texts, labels=labels)
-                continue
-            if unknown := [label for label in labels if label not in known]:
-                raise unknown_label(place(file, line), unknown[0], info["labels"])
-            yield record
-
-    def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
-        if unknown := [label for label in theirs["labels"] if label not in ours["labels"]]:
-            raise unknown_label(where, unknown[0], ours["labels"])
 
     def target_fields(self, info: Info) -> list[pa.Field]:
         return [named_field("labels", pa.list_(pa.int32()), info["labels"])]
 
     def targets(self, info: Info, records: list[MultiLabelled]) -> list[list[int]]:
-        numbers = {label: number for number, label in enumerate(info["labels"])}
-        return [sorted(map(numbers.__getitem__, record.labels)) for record in records]
-
-    def _names(self) -> list[str] | None:
-        return read_label_names(self.label_names, self.encoding) if self.label_names else None
+        numbers = LabelNumbers.of(info)
+        return [sorted({numbers[label] for label in record.labels}) for record in records]
 
     def _read(
-        self, pattern: str, names: list[str] | None, account: Account
+        self, pattern: str, names: LabelNames, known: Sequence[str], account: Account
     ) -> Iterator[MultiLabelled]:
-        """With `names`, a label is one of them or its number."""
-        named = {name: name for name in names or ()}
-        named |= {str(number): name for number, name in enumerate(names or ())}
-        for texts, labels, file, line in read_label_lists(
-            pattern,
-            self.named_columns(pattern),
-            self.label_separator or _SEPARATOR,
-            format=self.format,
-            header=self.header,
-            encoding=self.encoding,
-            account=account,
-        ):
-            if names is not None and (unknown := [each for each in labels if each not in named]):
-                raise InputError(
-                    f"{place(file, line)}: the label {unknown[0][:40]!r} is not one of the "
-                    f"{len(names):,} label names, nor the number of one, counted from 0. Check "
-                    "label=, label_separator= and label_names=."
-                )
-            distinct = dict.fromkeys(named.get(label, label) for label in labels)
+        rows = self.annotations(pattern, account)
+        lists = with_label_lists(rows, self.label_separator, set(known), account)
+        for texts, labels, file, line, _ in merged(lists, by_majority, account):
+            distinct = dict.fromkeys(names(str(label), file, line) for label in labels)
             yield MultiLabelled(self.starts(texts), list(distinct), file, line)

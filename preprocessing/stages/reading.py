@@ -169,9 +169,9 @@ class ShardReader:
         for portion in portions:
             with portion.named_in_messages():
                 layout, records = self._open(portion, account)
+                spools.extend(self.keying(records, portion.names[0]))
                 if portion.stretches[0].first == 1:
                     layouts.append(asdict(layout))
-                spools.extend(self.keying(records, portion.names[0]))
         return {"spools": spools.close(), "layouts": layouts, "first_texts": spools.first_texts}
 
     def _open(self, portion: Portion, account: Account) -> tuple[FileLayout, Iterator[Any]]:

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from heedful.preprocessing.cleaning.offsets import from_utf16
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LENGTH
 from heedful.preprocessing.readers.account import Account
@@ -154,6 +155,10 @@ def _answer_start(question: Question, draft: Draft) -> int:
     context = question.context
     if stated is not None and stated >= 0 and context.startswith(text, stated):
         return stated
+    in_characters = -1 if stated is None else from_utf16(context)(stated)
+    if in_characters >= 0 and context.startswith(text, in_characters):
+        draft.changed["answer_starts_repaired"] += 1
+        return in_characters
     first = context.find(text)
     again = context.find(text, first + 1) >= 0
     if first < 0 or (again and stated is not None):

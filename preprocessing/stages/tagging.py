@@ -1,28 +1,33 @@
 """A tag for each word: entities, or plain tags such as parts of speech."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, filterfalse, islice
+from functools import cache
+from itertools import chain, islice
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
 from heedful.preprocessing.cleaning.labels import (
+    LabelNumbers,
     in_order,
+    label_key,
     listed,
     marks_entities,
     role_and_type,
     stray_tags,
-    unknown_label,
 )
+from heedful.preprocessing.cleaning.offsets import UNITS, check_spans, converted, unit_of
 from heedful.preprocessing.cleaning.spans import align
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, FileLayout
-from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.spans import read_spanned
+from heedful.preprocessing.readers.annotations import Annotation, read_annotations
+from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.spans import is_brat, read_brat, with_spans
 from heedful.preprocessing.readers.tagged import TaggedSentence, read_tagged
 from heedful.preprocessing.stages.base import later_setting
+from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
@@ -49,6 +54,7 @@ class Tagged(NamedTuple):
 class TaggingStage(LabelledStage):
     task: ClassVar[str] = "tagging"
     columns: ClassVar[tuple[str, ...]] = (*WORD_COLUMNS, *SPAN_COLUMNS)
+    file_settings: ClassVar[tuple[str, ...]] = (*LabelledStage.file_settings, "label_names")
     record_type: ClassVar[type] = Tagged
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [(name, pa.list_(pa.string())) for name in ("words", "tags")]
@@ -59,9 +65,17 @@ class TaggingStage(LabelledStage):
     sentence_column: str | None = later_setting(None)
     text: str | None = later_setting(None)
     spans: str | None = later_setting(None)
+    offsets: str | None = later_setting(None)  # their unit; None tells it by the spans
+    label_names: str | None = later_setting(None)
+
+    def build(self, draft: Draft) -> None:
+        super().build(draft)
+        if draft.kinds[0].format == "brat":  # so that the model splits a text as this one was
+            self.text, self.spans = SPAN_COLUMNS
 
     def check_inputs(self) -> None:
         super().check_inputs()
+        self.check_choice("offsets", UNITS)
         given = {name for name in self.columns if getattr(self, name) is not None}
         if given & set(SPAN_COLUMNS) and (given != set(SPAN_COLUMNS) or self.text == self.spans):
             raise InputError(
@@ -70,36 +84,43 @@ class TaggingStage(LabelledStage):
             )
 
     def to_train_on(self, draft: Draft) -> Iterator[Tagged]:
-        places: dict[str, str] = {}  # where each tag first stands
+        names, found = LabelNames(self.label_names, self.encoding), FoundLabels()
         sentences = self._read(self.input or "", draft)
         head = list(islice(sentences, _SENTENCES_TO_JUDGE))
-        if head and not any(word for sentence in head for word in sentence.words):
+        if not head:
+            return
+        has_words = "word_column" in draft.kinds[0].columns  # and no spans
+        if not any(word for sentence in head for word in sentence.words):
             raise InputError(
                 f"{head[0].file} has tags and no words. Found {draft.kinds[0].found}. Name the "
                 "column of the words with word_column=."
             )
-        if head and self.tag_column is None and self.spans is None:
+        if self.tag_column is None and has_words:
             _check_columns(head, draft.kinds[0])
-        if len(head) == 1 and len(head[0].words) > _ENDLESS_WORDS and self.spans is None:
+        if len(head) == 1 and len(head[0].words) > _ENDLESS_WORDS and has_words:
             raise InputError(
                 f"{self.input} is one sentence of {len(head[0].words):,} words. Found "
                 f"{draft.kinds[0].found}. Part sentences by blank lines, or with sentence_column=."
             )
         for words, tags, file, lines, _ in chain(head, sentences):
+            if names.names:
+                tags = [names(tag, file, line) for tag, line in zip(tags, lines, strict=True)]
             for tag, line in zip(tags, lines, strict=True):
-                if tag not in places:
-                    places[tag] = place(file, line)
+                found.add(tag, file, line)
             yield Tagged(words, tags)
-        labels = in_order(places)
-        if len(labels) == 1:
+        labels, places = found.settle(draft, names.names, "tag_column"), found.places
+        if marks_entities(labels) and not draft.info.get("numbered"):
+            labels = _with_one_spelling_of_each_type(labels, found, draft)
+        if len(found.counts) == 1:
             raise InputError(
-                f"Every word of {self.input} has the tag {labels[0]!r}. A tagger needs at least "
-                f"two tags: check {'spans' if self.spans else 'tag_column'}=."
+                f"Every word of {self.input} has the tag {min(found.counts)!r}. A tagger needs at "
+                f"least two tags: check {'tag_column' if has_words else 'spans'}=."
             )
         has_entities, strays = marks_entities(labels), stray_tags(labels)
         if strays and ("O" in labels or 2 * len(strays) < len(labels)):
+            where = places.get(strays[0], self.input)
             log.warning(
-                f"{places[strays[0]]}: the tag {strays[0]!r} is not O and has no mark such as B- "
+                f"{where}: the tag {strays[0]!r} is not O and has no mark such as B- "
                 "or I-, so all tags are read as plain ones, and no entities are scored."
             )
         elif "O" in labels and not has_entities:
@@ -110,16 +131,14 @@ class TaggingStage(LabelledStage):
         draft.notes.append(f"{'Entity' if has_entities else 'Plain'} tags: {listed(labels)}")
 
     def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Tagged]:
-        is_scorable = _scorable(info["labels"])
+        names, spelled = LabelNames(self.label_names, self.encoding), KnownTags(info)
         for words, tags, file, lines, _ in self._read(pattern, account):
-            for tag, line in zip(tags, lines, strict=True):
-                if not is_scorable(tag):
-                    raise unknown_label(place(file, line), tag, info["labels"])
-            yield Tagged(words, tags, file, lines[0] if lines else 0)
+            places = zip(tags, lines, strict=True)
+            known = [spelled(names(tag, file, line), file, line) for tag, line in places]
+            yield Tagged(words, known, file, lines[0] if lines else 0)
 
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
-        for tag in filterfalse(_scorable(ours["labels"]), theirs["labels"]):
-            raise unknown_label(where, tag, ours["labels"])
+        KnownTags(ours).require(theirs["labels"], where)
 
     def texts(self, record: Tagged) -> list[str]:
         return [" ".join(record.words)]
@@ -130,18 +149,18 @@ class TaggingStage(LabelledStage):
         return [pa.field("tag_positions", integers), named_field("tags", integers, info["labels"])]
 
     def encode(self, vocabulary: Vocabulary, info: Info, records: list[Tagged]) -> Encoded:
-        numbers, encoded = {tag: number for number, tag in enumerate(info["labels"])}, Encoded()
+        numbers, encoded = LabelNumbers.of(info), Encoded()
         for record in records:
             tags = map(numbers.__getitem__, record.tags)
-            windows = word_windows(vocabulary, record.words, self.max_length)
+            windows = list(word_windows(vocabulary, record.words, self.max_length))
             for ids, positions in windows:
                 encoded.add(ids, positions, list(islice(tags, len(positions))))
             encoded.changed["sentences_in_several_windows"] += len(windows) > 1
         return encoded
 
     def _read(self, pattern: str, account: Account) -> Iterator[TaggedSentence]:
-        if self.text is not None and self.spans is not None:
-            return self._read_spans(pattern, self.text, self.spans, account)
+        if self.spans is not None or self._is_brat(pattern):
+            return self._read_spans(pattern, account)
         return read_tagged(
             pattern,
             word_column=self.word_column,
@@ -153,21 +172,37 @@ class TaggingStage(LabelledStage):
             account=account,
         )
 
-    def _read_spans(
-        self, pattern: str, text: str, spans: str, account: Account
-    ) -> Iterator[TaggedSentence]:
-        shown: set[str] = set()
-        for written, marked, file, line in read_spanned(
+    def _is_brat(self, pattern: str) -> bool:
+        return self.format == "brat" or (self.format is None and is_brat(find_files(pattern)))
+
+    def _annotations(self, pattern: str, account: Account) -> Iterator[Annotation]:
+        if self._is_brat(pattern):
+            return read_brat(pattern, find_files(pattern), self.encoding, account)
+        rows = read_annotations(
             pattern,
-            text=text,
-            spans=spans,
+            {"text": self.text or "", "spans": self.spans or ""},
             format=self.format,
             header=self.header,
             encoding=self.encoding,
             account=account,
-        ):
+        )
+        return with_spans(rows, account)
+
+    def _read_spans(self, pattern: str, account: Account) -> Iterator[TaggedSentence]:
+        @cache
+        def unit(files: str) -> str:
+            return self.offsets or unit_of(self._annotations(files, Account()))
+
+        shown, has_documents = set[str](), self._is_brat(pattern)
+        for (written,), marked, file, line, _ in self._annotations(pattern, account):
+            other = converted(written, marked)
+            if other != marked and unit(pattern if has_documents else file) == "utf16":
+                account.changed["spans_converted_from_utf16"] += len(set(other) - set(marked))
+                account.revise("offsets are converted")
+                marked = other
+            check_spans(written, marked, file, line)
             words, tags, changed = align(written, marked)
-            for kind, (start, end, _) in changed:
+            for kind, (start, end, *_) in changed:
                 account.changed[kind] += 1
                 if kind not in shown:
                     shown.add(kind)
@@ -198,10 +233,32 @@ def _check_columns(sentences: list[TaggedSentence], layout: FileLayout) -> None:
         )
 
 
-def _scorable(labels: list[str]) -> Callable[[str], bool]:
+def _with_one_spelling_of_each_type(tags: list[str], found: FoundLabels, draft: Draft) -> list[str]:
+    """B-PER and I-per are one entity."""
+    types: dict[str, str] = {}
+    spelled = []
+    for tag in sorted(tags, key=lambda tag: -found.counts[tag]):
+        _, type_ = role_and_type(tag) or ("", "")
+        usual = types.setdefault(label_key(type_), type_)
+        spelled.append(usual.join(tag.rsplit(type_, 1)) if type_ else tag)
+    if set(spelled) != set(tags):
+        draft.revise("spellings of a label are one")
+    return in_order(spelled)
+
+
+class KnownTags(KnownLabels):
     """Entities of a known type can be scored in any scheme: B-LOC by a model that knows I-LOC."""
-    known = set(labels)
-    if not marks_entities(labels):
-        return known.__contains__
-    types = {parts[1] for parts in map(role_and_type, labels) if parts}
-    return lambda tag: tag in known or tag == "O" or (role_and_type(tag) or (0, None))[1] in types
+
+    def __init__(self, info: Info) -> None:
+        super().__init__(info)
+        parts = map(role_and_type, self.labels if marks_entities(self.labels) else ())
+        self._types = {label_key(each[1]): each[1] for each in parts if each}
+
+    def __call__(self, label: str, file: str, line: int | None = None) -> str:
+        if self._types and self.numbers.find(label) is None:
+            role, type_ = role_and_type(label) or ("", "")
+            if label == "O" or (role and type_ in self._types.values()):
+                return label
+            if role and label_key(type_) in self._types:
+                return f"{role}-{self._types[label_key(type_)]}"
+        return super().__call__(label, file, line)

@@ -2,16 +2,21 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account
+from heedful.preprocessing.readers.annotations import Annotation, read_annotations
+from heedful.preprocessing.readers.class_folders import classes_of_files, read_class_folders
 from heedful.preprocessing.readers.columns import listing
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
 from heedful.preprocessing.readers.tables import open_table
 from heedful.preprocessing.stages.base import later_setting
+from heedful.preprocessing.stages.label_sets import KnownLabels
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage, R
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import encode_starts, start_of
@@ -55,15 +60,44 @@ class TextStage(LabelledStage):
         """What is kept of a row as it is read."""
         return [start_of(text, self.max_length) for text in texts]
 
-    def named_columns(self, pattern: str) -> dict[str, str]:
+    def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
+        KnownLabels(ours).require(theirs["labels"], where)
+
+    def facts_of_names(self) -> dict[str, Any]:
+        patterns = filter(None, (self.input, self.valid_input))
+        classes = [name for each in patterns for name in self._classes_of_files(each).values()]
+        return {"class_folders": Counter(classes)} if classes else {}
+
+    def annotations(self, pattern: str, account: Account) -> Iterator[Annotation]:
+        if classes := self._classes_of_files(pattern):
+            self.text, self.label = self.text or "text", self.label or "label"
+            return read_class_folders(pattern, classes, self.encoding, account)
+        return read_annotations(
+            pattern,
+            self._columns(pattern),
+            format=self.format,
+            header=self.header,
+            encoding=self.encoding,
+            account=account,
+        )
+
+    def _classes_of_files(self, pattern: str) -> dict[Path, str]:
+        if self.format is not None or self.text_pair is not None:
+            return {}
+        return classes_of_files(pattern, self.text, self.encoding)
+
+    def _columns(self, pattern: str) -> dict[str, str]:
         """Those of the texts, and last that of the labels."""
         if self.text is None or self.label is None:
             path = find_files(pattern)[0]
             table = open_table(path, detect_format(path, self.format, self.encoding), self.encoding)
-            raise InputError(
-                f"Name the columns of {path} with text= and label=, and text_pair= for pairs. "
-                f"Found {listing(table.names)}."
-            )
+            if table.layout.format != "fasttext":
+                raise InputError(
+                    f"Name the columns of {path} with text= and label=, and text_pair= for pairs. "
+                    f"Found {listing(table.names)}. Texts that are no table need fastText's "
+                    "__label__, or a file each in a folder for their class."
+                )
+            self.text, self.label = "text", "label"
         pair = {} if self.text_pair is None else {"text_pair": self.text_pair}
         columns = {"text": self.text, **pair, "label": self.label}
         if len(set(columns.values())) < len(columns):

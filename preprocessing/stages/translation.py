@@ -1,9 +1,12 @@
 """Sentence pairs for the translators: `<start> ... <end>` on both sides."""
 
+import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import ClassVar
 
@@ -27,8 +30,9 @@ from heedful.preprocessing.instances.pairs import (
 )
 from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.formats import TABLE_FORMATS, detect_format
+from heedful.preprocessing.readers.formats import MEMORY_FORMATS, TABLE_FORMATS, detect_format
 from heedful.preprocessing.readers.lines import WHOLE
+from heedful.preprocessing.readers.memories import LEFT_OUT_REASONS
 from heedful.preprocessing.readers.pairs import Pair, PairReader, add_pair_layout, files_of_pairs
 from heedful.preprocessing.readers.segments import read_segments
 from heedful.preprocessing.stages.reading import Keyed, ShardReader
@@ -42,8 +46,14 @@ from heedful.preprocessing.tokenization.training import train_subwords, train_wo
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import Array, scramble
 
+log = logging.getLogger(__name__)
+
 _TRAINERS = {"subword": train_subwords, "word": train_words}
 _BLANK = text_key("")
+# A pair that its file marks has its reason's key for a target. No text has one: it lacks the NUL.
+_LEFT_OUT = {reason: text_key(f"\0{reason}") for reason in LEFT_OUT_REASONS}
+_MOSES = re.compile(r" &(apos|quot);|&apos; | @-@ |\w@@ ")
+_PAIRS_TO_JUDGE = 200
 
 
 @dataclass(kw_only=True)
@@ -147,7 +157,11 @@ class TranslationStage(ShardedStage):
         read = reader.run(draft.shards, name, files_of_pairs(source, target, table))
         for layout in read.layouts:
             add_pair_layout(draft, layout)
-        return self.corpus_of(draft, source or table or "", read)
+        corpus = self.corpus_of(draft, source or table or "", read)
+        if any(layout.format in MEMORY_FORMATS for layout in read.layouts):
+            for reason, key in _LEFT_OUT.items():
+                corpus.drop(reason, _keys(corpus, 1) == key)
+        return corpus
 
     def _clean(self, draft: Draft, corpus: Corpus) -> None:
         """Drop what can be judged before encoding."""
@@ -164,9 +178,9 @@ class TranslationStage(ShardedStage):
 
     def _read_validation(self, draft: Draft, corpus: Corpus) -> Corpus:
         valid = self._read(draft, "valid", self.valid_source, self.valid_target, self.valid_input)
-        if not len(valid):
+        if not valid.in_train.any():
             raise InputError(f"{valid.name} is empty.")
-        valid.fates[:] = VALID
+        valid.fates[valid.in_train] = VALID
         in_valid = among(_keys(corpus, 0), _keys(valid, 0))
         self.drop_overlap(corpus.in_train, in_valid, partial(corpus.drop, "in_validation"))
         return valid
@@ -226,11 +240,18 @@ def _keys(corpus: Corpus, side: int) -> Array:
 
 
 def _keyed(pairs: Iterable[Pair], file: str) -> Keyed:
-    for source, target, path, line in pairs:
+    pairs = iter(pairs)
+    head = list(islice(pairs, _PAIRS_TO_JUDGE))
+    if 20 * sum(bool(_MOSES.search(f"{each.source} {each.target}")) for each in head) > len(head):
+        log.warning(
+            f"The pairs of {file} are tokenised and escaped, as &apos;, @-@ or @@ show. "
+            "A model will write them, and will not know raw text. Detokenise both sides first."
+        )
+    for source, target, path, line, left_out in chain(head, pairs):
         if len(source) > MAX_SENTENCE_CHARACTERS or len(target) > MAX_SENTENCE_CHARACTERS:
             raise InputError(
                 f"{place(path, line)}: a side of this pair is longer than the limit of "
                 f"{MAX_SENTENCE_CHARACTERS:,} characters. Give one sentence a line."
             )
-        keys = text_key(source), text_key(target)
+        keys = text_key(source), _LEFT_OUT[left_out] if left_out else text_key(target)
         yield (source, target, file, line), len(source) + len(target), keys

@@ -10,6 +10,7 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from heedful.preprocessing.readers.memories import LEFT_OUT_REASONS
 from heedful.preprocessing.storage.assembly import assemble
 from heedful.preprocessing.storage.draft import DROPPED_FILE, Draft, dropped_line, open_dropped
 from heedful.preprocessing.storage.shards import Shard
@@ -17,7 +18,16 @@ from heedful.preprocessing.storage.spool import Record, Spooled, read_chunks
 from heedful.preprocessing.utils.arrays import Array
 
 # What becomes of a record: its split, or the reason for which it is dropped before encoding.
-FATES = ("train", "valid", "blank", "copy_of_source", "duplicate", "in_test_set", "in_validation")
+FATES: tuple[str, ...] = (
+    "train",
+    "valid",
+    "blank",
+    "copy_of_source",
+    "duplicate",
+    "in_test_set",
+    "in_validation",
+)
+FATES += LEFT_OUT_REASONS
 TRAIN, VALID = 0, 1
 
 

@@ -71,6 +71,12 @@ class Draft(Account, ExitStack):
     def add_layout(self, layout: FileLayout) -> None:
         super().add_layout(layout)
         self.info.setdefault("layout", layout.kind)
+        for how in layout.revisions:
+            self.revise(how)
+
+    def revise(self, how: str) -> None:
+        if how not in self.revisions:
+            self.revisions.append(how)
 
     def drop(self, reason: str, file: str, line: int, **content: Any) -> None:
         super().drop(reason, file, line)

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.storage.checksums import checksum
+from heedful.preprocessing.storage.checksums import (
+    block_sums_of,
+    checksum,
+    is_sampled_whole,
+    write_block_sums,
+)
 from heedful.preprocessing.storage.split import (
     LENGTHS_FILE,
     RECORDS_FILE,
@@ -45,13 +50,14 @@ class PreparedFolder:
 
     @classmethod
     def open(cls, path: str | Path, *, check_whole: bool = False) -> "PreparedFolder":
-        """Large files are checked in samples, unless `check_whole`: every rank opens the folder."""
+        """Every rank opens it, so large records are only sampled, and checked as they are read."""
         path = Path(path).expanduser()
         manifest = read_manifest(path)
         folder = cls.described_by(manifest, path)
         try:
             for name, sums in manifest["checksums"].items():
-                if checksum(path / name, whole=check_whole) != sums[_KINDS_OF_SUM[check_whole]]:
+                whole = check_whole or not block_sums_of(path / name).exists()
+                if checksum(path / name, whole=whole) != sums[_KINDS_OF_SUM[whole]]:
                     raise ValueError(f"{name} has changed since it was written")
             for name in manifest["splits"]:
                 if f"{name}/{RECORDS_FILE}" not in manifest["checksums"]:
@@ -95,6 +101,9 @@ class PreparedFolder:
 
 
 def checksums_of(path: Path) -> dict[str, str]:
+    """For the manifest. Beside large records it also writes a sum for each block."""
+    if path.name == RECORDS_FILE and not is_sampled_whole(path):
+        write_block_sums(path)
     return {kind: checksum(path, whole=whole) for whole, kind in _KINDS_OF_SUM.items()}
 
 

@@ -2,7 +2,7 @@
 
 import json
 import mmap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.checksums import BlockChecker, block_sums_of
 from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges
 
 RECORDS_FILE = "data-00000-of-00001.arrow"
 LENGTHS_FILE = "lengths.int32"
-SPLIT_FILES = (RECORDS_FILE, LENGTHS_FILE, "state.json", "dataset_info.json")
+SUMS_FILE = block_sums_of(Path(RECORDS_FILE)).name  # only beside a large one
+SPLIT_FILES = (RECORDS_FILE, LENGTHS_FILE, SUMS_FILE, "state.json", "dataset_info.json")
 FRAMED_COLUMNS = ("tokens", "source", "target")  # each row has a start and an end token
 
 _WATCHED_BYTES = 4_096  # at each end of the file
@@ -97,6 +99,8 @@ class Split:
             self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._file = pa.py_buffer(self._mapping)
         self._opened_with = self._ends()
+        has_sums = (path / SUMS_FILE).exists()
+        self._blocks = BlockChecker(self._file, path / SUMS_FILE) if has_sums else None
         self._list_places: dict[str, tuple[Array, Array, Array]] = {}
 
     def __len__(self) -> int:
@@ -114,7 +118,9 @@ class Split:
         # The file is read as one flat array, so that rows of any number of Arrow batches come
         # in a single gather.
         starts, lengths = self._extents(column, indices)
-        return self._places(column)[0][ranges(starts, lengths)], lengths
+        values = self._places(column)[0]
+        self._check(starts * values.itemsize, (starts + lengths) * values.itemsize)
+        return values[ranges(starts, lengths)], lengths
 
     def row_lengths(self, column: str, indices: Array) -> Array:
         """Of a list column's rows, without reading their values."""
@@ -125,6 +131,7 @@ class Split:
         values, values_at, offsets_at = self._places(column)
         offsets = self._view(np.dtype("<i4"))
         entries = offsets_at[batches] + rows
+        self._check(entries * offsets.itemsize, (entries + 2) * offsets.itemsize)
         starts = offsets[entries]
         lengths = (offsets[entries + 1] - starts).astype(np.int64)
         starts = values_at[batches] + starts
@@ -137,6 +144,8 @@ class Split:
         """A column's rows as Python values."""
         batches, rows = self._locate(indices)
         arrays = {batch: self.batches[batch].column(column) for batch in set(batches.tolist())}
+        if self._blocks is not None:
+            self._check(*self._bounds_of(arrays.values()))
         places = zip(batches.tolist(), rows.tolist(), strict=True)
         return [arrays[batch][row].as_py() for batch, row in places]
 
@@ -169,7 +178,24 @@ class Split:
         if (found := sum(map(len, batches))) != len(self):
             cause = f"{self.path.name} has {found:,} records instead of {len(self):,}"
             raise damaged(self.path.parent, cause)
+        if (
+            self._blocks is not None
+        ):  # Arrow's descriptions of the batches lie between their buffers
+            starts, stops = self._bounds_of(column for each in batches for column in each.columns)
+            self._check(np.append(0, stops), np.append(starts, self._file.size))
         return batches
+
+    def _bounds_of(self, columns: Iterable[pa.Array]) -> tuple[Array, Array]:
+        """Where their buffers start and stop in the file, in its order."""
+        buffers = (each for column in columns for each in column.buffers() if each and each.size)
+        found = sorted((each.address - self._file.address, each.size) for each in buffers)
+        starts, sizes = np.array(found, np.int64).reshape(-1, 2).T
+        return starts, starts + sizes
+
+    def _check(self, starts: Array, stops: Array) -> None:
+        if self._blocks is not None and not self._blocks.are_sound(starts, stops):
+            cause = f"{self.path.name}/{RECORDS_FILE} has changed since it was written"
+            raise damaged(self.path.parent, cause)
 
     @cached_property
     def _first_rows(self) -> Array:

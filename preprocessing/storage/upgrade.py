@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from heedful.preprocessing.readers.languages import code_of
 from heedful.preprocessing.storage.split import FRAMED_COLUMNS, Split
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.utils.arrays import blocks_of
 
 
 def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
-    return {"files": [], "checksums": {}} | manifest
+    request = manifest.get("request", {})
+    if language := request.get("language"):  # a code of three letters may have stayed as typed
+        request = request | {"language": code_of(language) or language}
+    return {"files": [], "checksums": {}} | manifest | {"request": request}
 
 
 def upgrade_report(report: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The characters of a text that each of its tokens stands for."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from heedful.preprocessing.tokenization.training import count_words
 from heedful.preprocessing.tokenization.vocabulary import WORD_MARK, Vocabulary
 
 _SAMPLED, _SAMPLED_OF_A_TEXT = 10_000, 2_000  # characters
+# Splitting takes 200 bytes for each character, so a long text goes in parts, cut at a space.
+_PART = re.compile(r"(?s).{1,50000}\S{0,50000}")
 
 
 class Pieces(NamedTuple):
@@ -50,11 +53,14 @@ def words_of(vocabulary: Vocabulary, text: str) -> list[tuple[int, int]]:
     RoBERTa would make a word of a line break, and XLM-R would leave a full stop on a name.
     """
     splitter = _word_splitter() if vocabulary.marks_word_starts else vocabulary.tokenizer
-    _, spans, numbers = _pieces(splitter, text)
-    words: dict[int | None, tuple[int, int]] = {}
-    for number, (start, end) in zip(numbers, spans, strict=True):
-        words[number] = words.get(number, (start, end))[0], end
-    return list(words.values())
+    bounds: list[tuple[int, int]] = []
+    for part in _PART.finditer(text):
+        _, spans, numbers = _pieces(splitter, part[0])
+        words: dict[int | None, tuple[int, int]] = {}
+        for number, (start, end) in zip(numbers, spans, strict=True):
+            words[number] = words.get(number, (part.start() + start,))[0], part.start() + end
+        bounds += words.values()
+    return bounds
 
 
 def trimmed(text: str, start: int, end: int) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """Overlapping windows over a text that is longer than BERT's input."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
@@ -12,9 +12,9 @@ from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 # The default limits, as in BERT's own SQuAD script.
 WINDOW_TOKENS, QUESTION_TOKENS, ANSWER_TOKENS = 384, 64, 30
-_SPARE_TOKENS = (
-    128  # a cut changes only the last few, or the 100 pieces of WordPiece's longest word
-)
+# A cut changes only the last few, or the 100 pieces of WordPiece's longest word.
+_SPARE_TOKENS = 128
+_WORDS_AT_ONCE = 10_000
 
 
 class ContextWindow(NamedTuple):
@@ -69,22 +69,25 @@ class ContextWindows:
         ]
 
 
-def word_windows(vocabulary: Vocabulary, words: Sequence[str], max_length: int) -> list[WordWindow]:
+def word_windows(
+    vocabulary: Vocabulary, words: Sequence[str], max_length: int
+) -> Iterator[WordWindow]:
     """Each word is tagged once, in the window where it stands farthest from a cut."""
     template = vocabulary.template
     room = max_length - template.overhead(1)
-    pieces = [ids[:room] or [vocabulary.unk_id] for ids in vocabulary.encode_words(words)]
-    ids = list(chain.from_iterable(pieces))
-    firsts = list(accumulate(map(len, pieces), initial=0))[:-1]
-    bounds, windows, taken = _bounds(len(ids), room, max(1, room // 2)), [], 0
+    ids, firsts = array("i"), array("q")  # a sentence may be a whole book
+    for at in range(0, len(words), _WORDS_AT_ONCE):
+        for pieces in vocabulary.encode_words(words[at : at + _WORDS_AT_ONCE]):
+            firsts.append(len(ids))
+            ids.extend(pieces[:room] or [vocabulary.unk_id])
+    bounds, taken = _bounds(len(ids), room, max(1, room // 2)), 0
     for (start, end), following in zip(bounds, [*bounds[1:], (len(ids), 0)], strict=True):
         handover, positions = (end + following[0]) // 2, []  # the middle of the overlap
         while taken < len(firsts) and firsts[taken] < handover:
             positions.append(firsts[taken] - start + len(template.before))
             taken += 1
         if positions:
-            windows.append(WordWindow(template.frame(ids[start:end]), positions))
-    return windows
+            yield WordWindow(template.frame(ids[start:end].tolist()), positions)
 
 
 def start_of(text: str, tokens: int) -> str:

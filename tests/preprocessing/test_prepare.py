@@ -7,6 +7,7 @@ from random import Random
 
 import datasets
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from heedful.preprocessing.errors import InputError
@@ -250,3 +251,40 @@ def test_the_page_shows_the_shares_and_every_target_of_its_samples(write, prepar
     assert page.tags.count("ruby") == sum(map(len, targets)) > 0
     assert f"IsNext{folder.report['is_next_share']:.2%}" in page.text
     assert f"are targets{folder.report['masking']['target_share']:.2%}" in page.text
+
+
+@pytest.mark.parametrize("stage", [TranslationStage, PretrainingStage])
+def test_no_damaged_record_of_a_large_split_is_given_out(prepared, inputs, monkeypatch, stage):
+    for name, size in ("_BLOCK_BYTES", 8), ("_BLOCKS_SAMPLED", 2), ("_CHECKED_BYTES", 64):
+        monkeypatch.setattr(f"heedful.preprocessing.storage.checksums.{name}", size)
+    monkeypatch.setattr("heedful.preprocessing.storage.spool.CHUNK_CHARACTERS", 4_000)
+    path, random = prepared(stage, input=inputs[stage]).path, Random(0)
+
+    def read(rows):
+        split = PreparedFolder.open(path).train
+        return [
+            split.ragged(field.name, rows)[0].tolist()
+            if pa.types.is_list(field.type)
+            else split.values(field.name, rows)
+            for field in split.schema
+        ]
+
+    file = path / "train/data-00000-of-00001.arrow"
+    whole, rows = file.read_bytes(), np.arange(len(PreparedFolder.open(path).train))
+    sound, refused = read(rows), 0
+    for at in random.sample(range(len(whole)), 40):
+        file.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        try:
+            assert read(rows) == sound
+        except InputError as error:
+            refused += "is damaged" in str(error)
+    assert refused >= 38  # a record's own bytes, and nearly all between them
+
+    # A folder with no sums of blocks, as earlier ones are, is checked whole when it is opened.
+    manifest = json.loads((path / "manifest.json").read_text())
+    for name in [name for name in manifest["file_sizes"] if name.endswith(".sums")]:
+        del manifest["file_sizes"][name]
+        (path / name).unlink()
+    (path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match="is damaged"):
+        PreparedFolder.open(path)

@@ -1,20 +1,27 @@
 """However the work is divided, wherever it runs and whatever dies, the folder is the same."""
 
+import asyncio
 import gzip
 import json
 import logging
 import multiprocessing
+import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
+import dask
 import datasets
 import numpy as np
 import pytest
-from distributed import LocalCluster
+from distributed import LocalCluster, Scheduler, Security
+from distributed.comm import connect
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.masking import Masker
@@ -107,19 +114,17 @@ def test_files_in_other_shards_follow_the_first_in_direction(write, patch, writt
     rows = "".join(f"{'eins ' * 9}{n}\tone {n}\n" for n in range(150))
     write("in/1.tsv.gz", gzip.compress(f"de\ten\n{rows}".encode()))
     write("in/2.tsv", "en\tde\n" + "".join(f"two {n}\t{'zwei ' * 9}{n}\n" for n in range(200)))
-    write("in/3.tsv", "".join(f'"drei {n}"\t"three {n}"\n' for n in range(500)))
+    write("in/3.tsv", "".join(f"drei {n}\tthree {n}\tby me\n" for n in range(500)))
     patch(SMALL)
     folder = PreparedFolder.open(run("pairs", "out", input="in", valid_size=0, max_length=99))
     sources = map(folder.vocabulary.decode, folder.train.values("source", range(850)))
-    assert [source.strip('"')[:4] for source in sources] == [
+    assert [source[:4] for source in sources] == [
         *["eins"] * 150,
         *["zwei"] * 200,
         *["drei"] * 500,
     ]
     assert "read-train-4" in written
-    assert caplog.messages == [
-        "in/3.tsv has every cell in quotes, which TSV keeps. format=csv drops them."
-    ]
+    assert caplog.messages == ["in/3.tsv has more than two columns. The first two are read."]
 
 
 def test_the_first_fault_is_named_with_its_true_line_and_nothing_is_left(write, patch, tmp_path):
@@ -280,3 +285,54 @@ def test_a_closed_or_silent_port_gets_a_message(monkeypatch, is_open):
             reserved.close()
         with pytest.raises(InputError, match=f"Cannot reach a Dask scheduler at .*{address}"):
             run("pairs", "out", scheduler=address)
+
+
+@pytest.mark.parametrize("change", ["replaced", "restored", "broken", "added"])
+def test_an_input_that_changes_meanwhile_is_not_published(write, patch, monkeypatch, change):
+    whole = Path("pairs.tsv").read_text()
+    file = Path(write("in/a.tsv", whole))
+
+    def edit():
+        if change == "added":
+            write("in/b.tsv", whole)
+            return
+        times = file.stat().st_atime_ns, file.stat().st_mtime_ns
+        file.write_text(whole.replace("\t", "\t\t" if change == "broken" else "\ta"))
+        if change == "restored":
+            file.write_text(whole)
+            os.utime(file, ns=times)
+
+    patch(SMALL)
+    killing_once(monkeypatch, "read-train-0", edit)
+    with pytest.raises(InputError, match=r"in/[ab]\.tsv changed while the input was read"):
+        run("pairs", "out", input="in")
+    assert not list(Path().glob("*out*"))
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="the manual's commands need openssl")
+@pytest.mark.parametrize("page", ["large-corpora.md", "scaling.md"])
+def test_the_manuals_cluster_lets_in_only_who_has_its_key(page):
+    manual = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    lines = re.findall(r"^(?:\$ )?((?:openssl|export DASK).*)", manual, re.MULTILINE)
+
+    def security():
+        script = "\n".join([f"keys={tempfile.mkdtemp(dir='.')}", *lines, "env"])
+        shown = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True)
+        variables = dict(re.findall(r"^(DASK_\w+)=(.*)", shown.stdout, re.MULTILINE))
+        merged = dask.config.merge(dask.config.config, dask.config.collect_env(variables))
+        with dask.config.set(merged):
+            return Security()
+
+    async def attempts():
+        ours, stranger = security(), security()
+        stranger.tls_ca_file = ours.tls_ca_file  # the certificate is no secret
+        loopback = {"host": "tls://127.0.0.1:0", "dashboard_address": "127.0.0.1:0"}
+        async with Scheduler(security=ours, **loopback) as scheduler:
+            await (
+                await connect(scheduler.address, 5, **ours.get_connection_args("client"))
+            ).close()
+            with pytest.raises(OSError):
+                await connect(scheduler.address, 0.3, **stranger.get_connection_args("client"))
+
+    assert "tcp://" not in manual
+    asyncio.run(attempts())

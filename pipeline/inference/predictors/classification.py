@@ -1,6 +1,7 @@
 """A class or a number for a text or a pair."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from heedful.pipeline.model import inferring
 from heedful.pipeline.networks.heads.classification import ClassificationHead
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
+
+T = TypeVar("T")
 
 
 class Classifier(TaskPredictor):
@@ -40,6 +43,12 @@ class Classifier(TaskPredictor):
         for chosen, inputs in self.batches(self.encode(queries)):
             logits[chosen] = network(inputs).cpu()
         return network.in_label_units(logits)
+
+    def logits_in_parts(self, records: Sequence[T]) -> Iterator[tuple[Sequence[T], Tensor]]:
+        """For records with `texts`, so that memory does not grow with both them and the labels."""
+        for first in range(0, len(records), self.most_at_once):
+            part = records[first : first + self.most_at_once]
+            yield part, self.logits(list(map(self.query_of, part)))
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         logits, labels = self.logits(queries), self.model.labels

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
+from sys import intern
 from typing import Any
 
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
@@ -12,6 +13,8 @@ from heedful.preprocessing.cleaning.spans import word_bounds
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_sentences
 from heedful.preprocessing.tokenization.offsets import words_of
 from heedful.preprocessing.tokenization.windows import word_windows
+
+_WINDOWS_AT_ONCE = 4_096
 
 
 class Tagger(TaskPredictor):
@@ -31,25 +34,26 @@ class Tagger(TaskPredictor):
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
         sentences = ([text[a:b] for a, b in spans] for text, spans in map(self._words, queries))
         windows = (word_windows(self.vocabulary, words, self.max_length) for words in sentences)
-        return [each[0].ids if each else self.vocabulary.template.frame([]) for each in windows]
+        empty = self.vocabulary.template.frame([])
+        return [next((window.ids for window in each), empty) for each in windows]
 
     @inferring
     def tags(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
-        windows = [
+        windows = (
             window
             for words in sentences
             for window in word_windows(self.vocabulary, words, self.max_length)
-        ]
+        )
         numbers: list[int] = []
-        sequences, firsts = [each.ids for each in windows], [each.positions for each in windows]
-        for _, inputs in self.batches(sequences, firsts):
-            numbers += self.model.network(inputs).argmax(1).tolist()
+        while some := list(islice(windows, _WINDOWS_AT_ONCE)):
+            for _, inputs in self.batches([x.ids for x in some], [x.positions for x in some]):
+                numbers += self.model.network(inputs).argmax(1).tolist()
         tags = map(self.model.info["labels"].__getitem__, numbers)
         return [list(islice(tags, len(words))) for words in sentences]
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         split = list(map(self._words, queries))
-        sentences = [[text[start:end] for start, end in spans] for text, spans in split]
+        sentences = [[intern(text[start:end]) for start, end in spans] for text, spans in split]
         has_entities, predictions = marks_entities(self.model.info["labels"]), []
         for (text, spans), words, tags in zip(split, sentences, self.tags(sentences), strict=True):
             found = []

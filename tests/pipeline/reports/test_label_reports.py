@@ -182,17 +182,21 @@ def test_the_page_costs_no_model_and_replaces_no_file_of_the_user(
     assert "Prepared classification data" in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_numbers_stand_for_classes_only_where_no_label_is_a_name(heedful, their_bert, tmp_path):
-    def attempt(labels):
+def test_a_published_models_classes_are_matched_and_never_guessed(heedful, their_bert, tmp_path):
+    def attempt(labels, *more):
         (tmp_path / "a.tsv").write_text("t\tl\n" + "".join(f"dog\t{each}\n" for each in labels))
         given = f"checkpoint={folder}", f"input={tmp_path}/a.tsv", "text=t", "label=l"
-        return heedful.attempt("evaluate", *given)
+        return heedful.attempt("evaluate", *given, *more)
 
     _, folder = their_bert("BertForSequenceClassification", id2label={0: "YES", 1: "NO"})
-    numbered = attempt("0001")
-    assert numbered.out == attempt(["YES"] * 3 + ["NO"]).out != ""
-    assert "class numbers: 0 is YES, 1 is NO." in numbered.err
-    assert attempt(["0", "NO"]).status == attempt("012").status == 2
+    (tmp_path / "names.txt").write_text("no\nyes\n")
+    numbered, lower = (
+        attempt("1110", f"label_names={tmp_path}/names.txt"),
+        attempt(["yes"] * 3 + ["NO"]),
+    )
+    assert numbered.out == lower.out == attempt(["YES"] * 3 + ["NO"]).out != ""
+    assert "'yes' is read as 'YES'" in lower.err
+    assert attempt("1110").status == 2 and "label_names=" in attempt("1110").err
     _, folder = their_bert("BertForSequenceClassification", id2label={0: "1", 1: "2"})
     assert attempt("01").status == 2
 

@@ -89,7 +89,7 @@ def test_short_output_and_a_copy_of_the_source_get_warnings(heedful, files):
     assert "no better than a trivial model that copies the source" in warnings("en")
 
 
-@pytest.mark.parametrize("name", ["out.txt", "out.csv", "out.jsonl.gz"])
+@pytest.mark.parametrize("name", ["out.txt", "out.csv", "out.jsonl.gz", "out.xlsx", "out.parquet"])
 def test_kept_output_scores_as_the_model_did(heedful, trained, files, name):
     write("en", ["", *files["en"][:3]])
     write("de", ["Leer.", *files["de"][:3]])

@@ -139,5 +139,6 @@ def test_the_manuals_job_goes_from_raw_text_to_a_sweep(heedful, texts, tmp_path)
     done = subprocess.run(["sbatch", "--wait", *here, tmp_path / "job.sh"], timeout=600)
     log = (tmp_path / "log").read_text()
     assert done.returncode == 0 and "mean ± sd of 2" in log, log
+    assert "tls://" in log and not list(tmp_path.glob(".dask-*"))
     of_runs = [file.read_text() for file in tmp_path.glob("runs/sweep/.submitit/*/*_0_log.err")]
     assert ["on 2 x cpu" in each for each in of_runs] == [True, True]

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.pairs import read_pairs
 from heedful.preprocessing.readers.segments import read_segments
 
@@ -265,7 +266,7 @@ def test_format_text_keeps_markup(write):
     [
         ("<srcset>\n<seg>a\n<seg>b</seg>\n", "line 2: <seg> and </seg> do not pair up"),
         ('<?xml version="1.0"?>\n<xliff version="1.2">', "XLIFF as input="),
-        ('# A catalogue\nmsgid "Yes"\nmsgstr "Ja"\n', "gettext.*TMX"),
+        ('# A catalogue\nmsgid "Yes"\nmsgstr "Ja"\n', "gettext.*input="),
         ('<?xml version="1.0"?>\n<book>', "is XML.*format=text"),
     ],
 )
@@ -277,3 +278,37 @@ def test_markup_that_is_not_read_is_named(write, content, message):
 
 def test_numbers_are_a_source_where_the_header_says_so(write):
     assert sides(write("a.tsv", "source\ttarget\n1\tone\n2\ttwo\n")) == [("1", "one"), ("2", "two")]
+
+
+@pytest.mark.parametrize("first, later", [("sr-Latn", "sr-Cyrl"), ("zh-CN", "zh-TW")])
+def test_a_later_script_does_not_join_the_column(write, caplog, first, later):
+    unit = '<tu><tuv xml:lang="en"><seg>a</seg></tuv><tuv xml:lang="{0}"><seg>{0}</seg></tuv></tu>'
+    units = "".join(map(unit.format, [first] * 60 + [later]))
+    path = write("a.tmx", f'<tmx><header srclang="en"/><body>{units}</body></tmx>')
+    assert {pair.target for pair in read_pairs(input=path)} == {first, ""}
+    assert f"target_column={later.lower()}" in caplog.text
+    alone = read_pairs(input=path, source_column="en", target_column=later)
+    assert {pair.target for pair in alone} == {later, ""}
+
+
+@pytest.mark.parametrize(
+    "header, languages",
+    [
+        ("eng\tfin", ["fi", "en"]),
+        ("sentence_eng_Latn\tsentence_fin_Latn", ["fi", "en"]),
+        ("eng\tceb", ["ceb", "en"]),
+        ("en\tzho", ["zh", "und"]),
+    ],
+)
+def test_codes_of_three_letters_and_one_known_side_fix_the_direction(write, header, languages):
+    account = Account()
+    account.add_layout(FileLayout(file="a model", format="text", languages=languages))
+    pairs = read_pairs(input=write("a.tsv", f"{header}\nleft one\tright one\n"), account=account)
+    assert [pair[:2] for pair in pairs] == [("right one", "left one")]
+
+
+def test_addresses_of_any_form_are_no_sentences(write):
+    hosts = ["https://a.example", "a.example", "www.a.example", "en.a.example"] * 3
+    rows = (f"{host}/en/\u2013{n}\t{host}/de\tA dog\tEin Hund\n" for n, host in enumerate(hosts))
+    with pytest.raises(InputError, match="source_column= and target_column="):
+        list(read_pairs(input=write("a.tsv", "".join(rows) + "odd one\tout\ta\tb\n")))

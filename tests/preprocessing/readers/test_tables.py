@@ -7,6 +7,7 @@ import zipfile
 
 import datasets
 import openpyxl
+import pandas
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -71,6 +72,8 @@ WRITERS = {
     "comma.csv": as_csv,
     "semicolon.csv": lambda rows: as_csv(rows, delimiter=";"),
     "quoted.csv": lambda rows: as_csv(rows, delimiter="\t", quoting=csv.QUOTE_ALL),
+    "quoted.tsv": lambda rows: as_csv(rows, delimiter="\t", quoting=csv.QUOTE_ALL),
+    "macintosh.csv": lambda rows: as_csv(rows, lineterminator="\r", quoting=csv.QUOTE_ALL),
     "a.CSV.gz": lambda rows: gzip.compress(as_csv(rows).encode("utf-8-sig")),
     "a.jsonl": lambda rows: "\r\n".join(map(json.dumps, as_objects(rows))),
     "a.json": lambda rows: json.dumps(as_objects(rows), indent=1, ensure_ascii=False),
@@ -93,11 +96,7 @@ def test_tsv_comes_back_as_written(write, rows):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_content_settles_the_format_of_a_file_with_no_extension(write, name):
-    content = WRITERS[name](CLEAN)
-    if name == "quoted.csv":  # to be told from TSV only by its name
-        assert cells(write("table", content), format="csv") == CLEAN
-    else:
-        assert cells(write("table", content)) == CLEAN
+    assert cells(write("table", WRITERS[name](CLEAN))) == CLEAN
 
 
 @pytest.mark.parametrize("content, name", [("a.json", "a.jsonl"), ("a.jsonl", "a.json")])
@@ -113,6 +112,8 @@ def test_json_and_json_lines_may_have_each_others_extension(write, content, name
         ("a.tsv", " Text \tLABEL\t\nfine, truly \tpos \t\ndull\tneg\n"),
         ("a.tsv", "text\tlabel\nfine, truly\tpos\n\ufefftext\tlabel\ndull\tneg\n"),
         ("a.txt", "text\tlabel\nfine, truly\tpos\ndull\tneg\n"),
+        ("a.tsv", "text\tlabel\rfine, truly\tpos\rdull\tneg\r"),
+        ("a.csv", 'text,label\r"fine, truly",pos\rdull,neg'),
         ("a.txt", "text;label\nfine, truly;pos\ndull;neg\n"),
         ("a.csv", "Reviews;;\n;;\nid;text;label\n1;fine, truly;pos\n2;dull;neg\n;;\n"),
         ("a.csv", "sep=;\ntext;label\nfine, truly;pos\ndull;neg\n"),
@@ -138,9 +139,10 @@ def test_a_quote_is_text_in_tsv(write):
     assert cells(path) == [('"so it began', "pos"), ('a 9" pan', "neg")]
 
 
-def test_tsv_with_every_cell_in_quotes_gets_a_warning(write, caplog):
-    assert cells(write("a.tsv", '"a"\t"b"\n'), POSITIONS) == [('"a"', '"b"')]
-    assert "format=csv" in caplog.text
+def test_tsv_with_every_cell_in_quotes_is_csv_unless_told(write):
+    path = write("a.tsv", '"a ""b"""\t1\n')
+    assert cells(path, POSITIONS) == [('a "b"', "1")]
+    assert cells(path, POSITIONS, format="tsv") == [('"a ""b"""', "1")]
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -209,7 +211,7 @@ def test_separators_that_both_fit_ask_for_the_format(write):
         ("a.csv", 'text,label\n"open,b\n"c",d\n', "a.csv, line 2: a quote"),
         ("a.csv", "sentence,label\na,b\n", "text=text is not among.*0: 'sentence', 1: 'label'"),
         ("a.csv", "text,text,label\na,b,c\n", "text=text fits several"),
-        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2: label=label is not"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"label": 2}', "line 2: text=text is not"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": ', "line 2, column 9 is not valid"),
         ("a.jsonl", '{"text": ["a"], "label": 1}', "line 1: text=text holds a value of type"),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}', "line 1: text=text .* half a character"),
@@ -239,7 +241,7 @@ def test_json_nested_past_the_limit_is_refused(write, levels):
     "limit, name",
     [
         ("delimited.MAX_LINE_CHARACTERS", "comma.csv"),
-        ("json_files.MAX_JSON_CHARACTERS", "a.json"),
+        ("lines.MAX_JSON_CHARACTERS", "a.json"),
         ("cells.MAX_LINE_CHARACTERS", "a.parquet"),
         ("excel.MAX_WORKBOOK_BYTES", "a.xlsx"),
         ("excel.MAX_SHEET_ROWS", "a.xlsx"),
@@ -339,3 +341,11 @@ def test_the_example_of_a_sheet_is_one_with_a_table(write):
     path = write("a.xlsx", workbook(about=[["A note"]] * 9, pairs=CLEAN))
     with pytest.raises(InputError, match=r"a\.xlsx#pairs"):
         cells(path, POSITIONS)
+
+
+@pytest.mark.parametrize("orient", ["records", "columns", "index", "split", "table", "list"])
+@pytest.mark.parametrize("index", [None, ["r1", "r2"]])
+def test_each_orientation_of_pandas_json_is_the_table(write, orient, index):
+    frame = pandas.DataFrame(as_objects(CLEAN), index=index)
+    text = json.dumps(frame.to_dict("list")) if orient == "list" else frame.to_json(orient=orient)
+    assert cells(write("a.json", text)) == CLEAN

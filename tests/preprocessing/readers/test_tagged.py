@@ -13,7 +13,9 @@ from heedful.preprocessing.readers.tagged import read_tagged
 
 CLEAN = [(["Oslo", "wins"], ["B-LOC", "O"]), (["#", "#go"], ["O", "O"])]
 WORD = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=5)
-TOKEN = st.tuples(WORD | st.sampled_from(["#", "=", '"']), st.sampled_from(["O", "B-X", "NOUN"]))
+TOKEN = st.tuples(
+    WORD | st.sampled_from(["#", "##", "=", '"']), st.sampled_from(["O", "B-X", "NOUN"])
+)
 SENTENCES = st.lists(st.lists(TOKEN, min_size=1, max_size=4), min_size=1, max_size=4)
 
 LAYOUTS = {
@@ -54,6 +56,8 @@ def test_sentences_come_back_as_written(write, name, written):
         ("a", "\ufeff-DOCSTART- -X- O\n\nOslo NNP B-LOC\nwins VBZ O\n\n\n# SYM O\n#go NN O"),
         ("a", "# id = 1\nOslo B-LOC\nwins O\n\n# id = 2\n# O\n#go O\n"),
         ("a", "# id 1\tdomain=en\nOslo\tB-LOC\t\nwins\tO\n\n#\tO\n#go\tO\n"),
+        ("a.tsv", "## Notes: ##\n## s1\t<Oslo:LC>\nOslo\tB-LOC\nwins\tO\n\n## s2\tx\n#\tO\n#go\tO"),
+        ("a", "### first one\nOslo B-LOC\nwins O\n\n## id=2\n# O\n#go O\n"),
         ("a.tsv", "Tag\tWord\nB-LOC\tOslo\nO\twins\n\nO\t#\nO\t#go\n"),
         ("a.csv", "word;tag\nOslo;B-LOC\nwins;O\n;\n#;O\n#go;O\n"),
         ("a", "Oslo\tB-LOC\nwins    O\n\n#\tO\n#go\tO\n"),
@@ -192,11 +196,9 @@ def test_a_sentence_that_is_not_annotated_is_dropped_and_counted(write, name, co
     assert account.dropped == {"no_label": 1}
 
 
-def test_tabs_between_quoted_cells_get_a_warning(write, caplog):
+def test_tabs_between_quoted_cells_are_csv(write):
     path = write("a.tsv", '"Oslo"\t"B-LOC"\n"wins"\t"O"\n')
-    sentences(path)
-    assert "format=csv" in caplog.text
-    assert sentences(path, format="csv") == CLEAN[:1]
+    assert sentences(path) == CLEAN[:1]
 
 
 def test_a_first_word_that_could_name_a_column_is_a_word_in_conll(write):

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.pairs import read_pairs
+from heedful.preprocessing.stages.translation import TranslationStage
 
 TEXT = st.text("ab é你🦉<>&\"'", min_size=1).map(str.strip)
 
@@ -61,8 +63,8 @@ def test_version_1_gives_the_segments_alone(write):
         both("Tea", '<mrk mtype="x-sdl-deleted">Kaffee</mrk><mrk mtype="x-sdl-added">Tee</mrk>'),
     )
     assert sides(write("memory", content)) == [
-        ("Hi {{ name }} there", "Hallo %s du"),
-        *[("A.", "X."), ("B.", ""), ("C.", "Z."), ("New", ""), ("Open", ""), ("Tea", "Tee")],
+        ("Hi {{ name }} there{2}", "Hallo %s du"),
+        *[("A.", "X."), ("B.", ""), ("C.", "Z."), ("Open", ""), ("Tea", "Tee")],
     ]
 
 
@@ -93,3 +95,88 @@ def test_an_embedded_document_may_have_any_size_and_a_unit_may_not(write):
     assert sides(write("a.xlf", version_1(both("a", "b"), header=header))) == [("a", "b")]
     with pytest.raises(InputError, match="line 2: a unit is longer than the limit"):
         sides(write("a.xlf", version_1(header)))
+
+
+@pytest.mark.parametrize(
+    "code, text",
+    [
+        ('<x id="PH" equiv-text="count"/>', "{count}"),
+        ('<x id="INTERPOLATION_1"/>', "{INTERPOLATION_1}"),
+        ('<x id="I" equiv-text="{{ a &lt; b }}"/>', "{{ a < b }}"),
+        ('<ph id="0" equiv="PH" disp="this.n"/>', "{this.n}"),
+        ('<ph id="1">&amp;amp;</ph>', "&"),
+        ('<x id="START_BOLD_TEXT" ctype="x-b"/>', ""),
+        ('<x id="START_LINK" equiv-text="&lt;a>"/>', ""),
+    ],
+)
+def test_a_variable_stays_one_and_formatting_goes(write, code, text):
+    content = version_1(both(f"a{code}b", f"c{code}d"))
+    assert sides(write("a.xlf", content)) == [(f"a{text}b", f"c{text}d")]
+
+
+def test_a_target_that_keeps_only_the_id_has_the_sources_variable(write):
+    content = version_1(both('Hi <x id="I" equiv-text="{{ n }}"/>', 'Hallo <x id="I"/>'))
+    assert sides(write("a.xlf", content)) == [("Hi {{ n }}", "Hallo {{ n }}")]
+
+
+def test_only_finished_translations_are_pairs(write, prepared, dropped):
+    trados = '<sdl:seg-defs><sdl:seg id="1" conf="RejectedTranslation"/></sdl:seg-defs>'
+    units = [
+        ("", 'state="needs-review-translation"', None),
+        ('approved="yes"', 'state-qualifier="fuzzy-match"', None),
+        ("", 'state="final" state-qualifier="mt-suggestion"', None),
+        ("", 'state="needs-review-translation" state-qualifier="fuzzy-match"', "unfinished"),
+        ('approved="no"', 'state="needs-review-translation"', "unfinished"),
+        ("", 'state="needs-l10n"', "unfinished"),
+        ("", 'state-qualifier="rejected-inaccurate"', "rejected"),
+        ('translate="no"', "", "not_translatable"),
+        ('restype="x-gettext-domain-header"', "", "not_translatable"),
+    ]
+    lines = [
+        f"<trans-unit {unit}><source>s{n}</source><target {target}>t{n}</target></trans-unit>"
+        for n, (unit, target, _) in enumerate(units)
+    ]
+    mark = '<mrk mtype="seg" mid="1">{}</mrk>'
+    lines += [
+        f'<group translate="no"><trans-unit>{both("s", "t")}</trans-unit></group>',
+        f"<trans-unit><seg-source>{mark.format('u')}</seg-source>"
+        f"<target>{mark.format('v')}</target>{trados}</trans-unit>",
+    ]
+    file = write("a.xlf", version_1().replace("<group></group>", "\n".join(lines)))
+    folder = prepared(TranslationStage, input=file, valid_input=file)
+    reasons = [*(reason for *_, reason in units), "not_translatable", "rejected"]
+    expected = {(line, reason) for line, reason in enumerate(reasons, 1) if reason}
+    assert {(row["line"], row["reason"]) for row in dropped(folder)} == expected
+    assert len(folder.train) == len(folder.valid) == len(sides(file)) == 3
+    segments = f'<segment state="initial">{both("a", "b")}</segment><segment>{both("c", "d")}'
+    assert sides(write("b.xlf", version_2(f"{segments}</segment>"))) == [("c", "d")]
+
+
+def test_targets_that_name_their_languages_are_columns_of_their_own(write):
+    units = (f'<source>Yes</source><target xml:lang="{x}">{x}</target>' for x in ("de", "fr"))
+    path = write("a.xlf", version_1(*units, languages='source-language="en"'))
+    with pytest.raises(InputError, match="1: 'de', 2: 'fr'"):
+        sides(path)
+    assert sides(path, source_column="en", target_column="fr") == [("Yes", ""), ("Yes", "fr")]
+
+
+@pytest.mark.parametrize("name", ["a.po", "catalogue"])
+def test_a_catalogue_gives_its_finished_messages(write, name):
+    content = (
+        'msgid ""\nmsgstr "Language: de_CH\\n"\n\nmsgctxt "menu"\nmsgid "Say \\"no\\""\n'
+        'msgstr ""\n"Sag "\n"nein"\n\n#, fuzzy\nmsgid "Open"\nmsgstr "Zu"\n\n'
+        'msgid "%d dog"\nmsgid_plural "%d dogs"\nmsgstr[0] "%d Hund"\nmsgstr[1] "%d Hunde"\n\n'
+        '#~ msgid "Old"\n#~ msgstr "Alt"\n'
+    )
+    pairs = [('Say "no"', "Sag nein"), ("%d dog", "%d Hund"), ("%d dogs", "%d Hunde")]
+    assert sides(write(name, content)) == pairs
+    assert sides(write(name, content), source_column="de", target_column="en")[1] == pairs[1][::-1]
+    with pytest.raises(InputError, match=r"Syntax error .*line 3"):
+        sides(write(name, 'msgid "a"\nmsgstr "b"\nbroken\n'))
+
+
+def test_only_a_memory_that_was_read_otherwise_before_gets_another_fingerprint(write):
+    for source, revisions in ("Hi", 0), ('Hi <x id="PH"/>', 1):
+        account = Account()
+        list(read_pairs(input=write("a.xlf", version_1(both(source, "Hallo"))), account=account))
+        assert len(account.kinds[0].revisions) == revisions

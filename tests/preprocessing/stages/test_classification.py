@@ -67,7 +67,7 @@ def test_labels_that_cannot_work_get_a_message(labelled, rows, options, message)
         labelled(rows, **options)
 
 
-@pytest.mark.parametrize("slip", ["1.0", "\uff11", "n/a"])
+@pytest.mark.parametrize("slip", ["1.0", "1.", "n/a"])
 def test_a_class_that_looks_like_a_slip_gets_a_warning(labelled, caplog, slip):
     assert len(labelled(f"a\t0\nb\t1\nc\t{slip}\n").info["labels"]) == 3
     assert f"line 4: '{slip}'" in caplog.text

@@ -3,9 +3,12 @@ import io
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from heedful.preprocessing.cleaning.spans import word_bounds
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.stages.tagging import TaggingStage
 
 TEXTS = {
@@ -42,6 +45,13 @@ def regions(text, spans):
     return [{"start": a, "end": b, "text": text[a:b], "labels": [type_]} for a, b, type_ in spans]
 
 
+def in_utf16(text, spans):
+    def units(offset):
+        return len(text[:offset].encode("utf-16-le")) // 2
+
+    return [(units(start), units(end), type_) for start, end, type_ in spans]
+
+
 def task(text, spans):
     result = [{"type": "relation"}, *({"value": each} for each in regions(text, spans))]
     annotations = [{"result": [], "was_cancelled": True}, {"result": result}]
@@ -60,10 +70,17 @@ EXPORTS = {
     "spacy.json 0 entities": array(lambda t, s: [t, {"entities": s}]),
     "pandas.csv text label": table(lambda t, s: repr(s)),
     "min.json text label": array(
-        lambda t, s: {"text": t} | ({"label": regions(t, s)} if s else {})
+        lambda t, s: {"text": t, "annotator": 1} | ({"label": regions(t, s)} if s else {})
     ),
     "studio.csv text label": table(lambda t, s: json.dumps(regions(t, s)) if s else ""),
     "studio.json text annotations": array(task),
+    "prodigy.jsonl text spans": lines(
+        lambda t, s: (
+            {"text": t, "answer": "accept"}
+            | ({"spans": objects(s, "start", "end", "label")} if s else {})
+        )
+    ),
+    "utf16.jsonl text label": lines(lambda t, s: {"text": t, "label": in_utf16(t, s)}),
 }
 
 
@@ -106,7 +123,7 @@ def test_spans_that_tags_cannot_hold_are_counted_and_the_first_is_named(spanned,
     "span, cause",
     [
         ([0, 9, "LOC"], "does not lie in the text, which has 7 characters"),
-        ({"start": 3, "end": 7, "text": "Oslo", "label": "LOC"}, "holds 'slo.'.*UTF-16"),
+        ({"start": 1, "end": 4, "text": "Oslo", "label": "LOC"}, "holds ' Os'.*UTF-16"),
         ([0, 1], r"list of \[start, end, type\]"),
         (["LOC", 0, 1], r"list of \[start, end, type\]"),
     ],
@@ -129,3 +146,44 @@ def test_words_keep_their_marks_and_scripts_without_spaces_go_by_character():
     text = "Zoe\u0308's co\xadop\u200e 北京か\u3099 हिंदी🦉"
     words = ["Zoe\u0308", "'", "s", "co\xadop", "北", "京", "か\u3099", "हिंदी", "🦉"]
     assert [text[start:end] for start, end in word_bounds(text)] == words
+
+
+def entities_of(file, **options):
+    stage = TaggingStage(text="text", spans="label", **options)
+    records = stage.to_score(file, {"labels": ["O", "B-X"]}, Account())
+    return [[w for w, t in zip(*each[:2], strict=True) if t != "O"] for each in records]
+
+
+@pytest.mark.parametrize("unit", [lambda text, spans: spans, in_utf16])
+@given(st.lists(st.lists(st.sampled_from(["🎉", "🌧🌧", "in", "rain"]), max_size=4), max_size=4))
+def test_the_unit_of_offsets_is_told_by_the_edges_of_words(write, unit, starts):
+    texts = [" ".join([*words, "Trondheimsfjorden is"]) for words in [["🎉"], *starts]]
+    spans = ([(text.index("T"), len(text) - 3, "X")] for text in texts)
+    rows = (json.dumps({"text": t, "label": unit(t, s)}) for t, s in zip(texts, spans, strict=True))
+    assert entities_of(write("a.jsonl", "\n".join(rows))) == [["Trondheimsfjorden"]] * len(texts)
+
+
+def test_offsets_that_fit_both_units_are_settled_by_their_text_or_by_the_user(write):
+    span = {"start": 3, "end": 5, "label": "X"}
+    file = write("a.jsonl", json.dumps({"text": "🎉在北京住", "label": [span]}))
+    with pytest.raises(InputError, match=r"line 1: .*UTF-16.*offsets=characters or offsets=utf16"):
+        entities_of(file)
+    assert entities_of(file, offsets="utf16") == [["北", "京"]]
+    assert entities_of(file, offsets="characters") == [["京", "住"]]
+    file = write("a.jsonl", json.dumps({"text": "🎉在北京住", "label": [span | {"text": "北京"}]}))
+    assert entities_of(file) == [["北", "京"]]
+
+
+def test_a_brat_folder_gives_the_same_tags(write, prepared, records, tmp_path):
+    for number, (text, spans) in enumerate(TEXTS.items()):
+        write(f"brat/{number}.txt", text)
+        marks = [f"T{a}\t{type_} {a} {b}\t{text[a:b]}\n" for a, b, type_ in spans]
+        write(f"brat/{number}.ann", "".join(marks) + "#1\tAnnotatorNotes T1\ta note\n")
+    write("brat/unseen.txt", "Oslo")
+    write("brat/annotation.conf", "[entities]\nLOC\n")
+    brat = str(tmp_path / "brat")
+    folder = prepared(TaggingStage, input=brat, valid_input=brat)
+    found = [(" ".join(x["words"]), " ".join(x["tags"])) for x in records(folder, "valid")]
+    assert found == EXPECTED and folder.report["dropped"] == {"no_label": 2}
+    with pytest.raises(InputError, match="Give the folder that holds both"):
+        prepared(TaggingStage, input=f"{brat}/*.txt")

@@ -45,7 +45,7 @@ def test_each_word_of_a_long_sentence_is_trained_on_once(tagged, records, bert_e
 def test_windows_tag_each_word_once_and_away_from_their_cuts(bert_entries, sizes, max_length):
     vocabulary = import_vocabulary(bert_entries("##x", *(f"w{n}" for n in range(40))))
     words = [f"w{n}" + "x" * (size - 1) for n, size in enumerate(sizes)]
-    windows = word_windows(vocabulary, words, max_length)
+    windows = list(word_windows(vocabulary, words, max_length))
     tagged = [ids[at] for ids, positions in windows for at in positions]
     assert vocabulary.tokens(tagged) == [f"w{n}" for n in range(len(words))]
     assert all(len(ids) <= max_length for ids, _ in windows)

@@ -138,3 +138,10 @@ def test_bad_input_gets_a_message_and_leaves_nothing(pairs, tmp_path, rows, opti
     with pytest.raises(InputError, match=message):
         pairs(rows, **options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.de", "a.en"]
+
+
+def test_text_that_moses_escaped_gets_a_warning(write, prepared, caplog):
+    prepared(TranslationStage, input=write("a.tsv", "It's so\tC'est ça\n"), valid_size=0)
+    assert not caplog.text
+    prepared(TranslationStage, input=write("a.tsv", "It &apos;s so\tC&apos; est\n"), valid_size=0)
+    assert "a.tsv are tokenised and escaped" in caplog.text

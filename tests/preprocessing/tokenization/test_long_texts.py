@@ -1,4 +1,5 @@
 import json
+import re
 from random import Random
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from heedful.preprocessing.stages.classification import ClassificationStage
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
 from heedful.preprocessing.stages.tagging import TaggingStage
+from heedful.preprocessing.tokenization import offsets
 from heedful.preprocessing.tokenization.importing import import_vocabulary
 from heedful.preprocessing.tokenization.windows import encode_starts
 
@@ -59,3 +61,10 @@ def test_a_long_text_to_tag_keeps_every_word(as_spans, entries, write, prepared)
     windows = folder.train.values("tags", range(len(folder.train)))
     tags = [folder.info["labels"][number] for window in windows for number in window]
     assert tags[:10_001] == ["O"] * 10_000 + ["B-X"]
+
+
+def test_a_text_that_is_split_in_parts_has_the_words_of_the_whole(bert_entries, monkeypatch):
+    vocabulary, text = import_vocabulary(bert_entries("a")), "Zoe\u0308 won,\n again.  " * 9
+    whole = offsets.words_of(vocabulary, text)
+    monkeypatch.setattr(offsets, "_PART", re.compile(r"(?s).{1,7}\S{0,9}"))
+    assert offsets.words_of(vocabulary, text) == whole and len(whole) == 45
