@@ -62,7 +62,11 @@ def scalar_text(value: object) -> str:
 
 def flag_of(text: str) -> bool | None:
     """None if it says neither yes nor no. An empty cell says no."""
-    return _FLAGS.get(re.sub(r"(?<=\d)[.,]0*$", "", text.strip().lower()))
+    text = text.strip().lower()
+    if text not in _FLAGS:
+        with suppress(ValueError):  # as 1.0
+            return {0.0: False, 1.0: True}.get(float(text.replace(",", ".")))
+    return _FLAGS.get(text)
 
 
 def printed_value(text: str) -> Any:

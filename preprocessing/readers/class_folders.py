@@ -52,7 +52,8 @@ def read_class_folders(
 
 
 def _is_table(file: Path, text: str | None, encoding: str | None) -> bool:
-    table = open_table(file, None, encoding, [text])
-    if text is not None and not is_position(text):
-        return table.has_columns([text])
-    return len(table.names) > 1 and (text is not None or bool(table.sample(0)))
+    if text is not None and open_table(file, None, encoding, [text]).has_columns([text]):
+        return True
+    table = open_table(file, None, encoding)  # with names, any commas would part cells
+    is_asked_for = text is not None and is_position(text) and table.layout.format == "tsv"
+    return len(table.names) > 1 and (is_asked_for or bool(table.sample(0)))

@@ -14,7 +14,7 @@ from heedful.preprocessing.readers.lines import read_raw_lines, row_end
 CONLLU_COLUMNS = "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC".split()  # noqa: SIM905
 
 _SPACES, _TAB = re.compile(r"[ \t]+"), re.compile(r" *\t *")
-_OPENS_COMMENT = re.compile("#+ ")
+_OPENS_COMMENT = re.compile("#+[ \xa0]")
 _COMMENT_WORD = re.compile(r"(\w*_)?id|newdoc|newpar|text|sent(ence)?|doc(ument)?|begin|end", re.I)
 
 

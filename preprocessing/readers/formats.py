@@ -50,7 +50,10 @@ SEGMENT_MARKUP = re.compile(
 )
 GETTEXT = re.compile(r'(?:#[^\n]*\n\s*)*msg(id|ctxt) "')
 _CELL = r'(?:"(?:[^"]|"")*+"|[-+.,\d]*+)'  # programs that quote every text may leave numbers bare
-_ALL_QUOTED = re.compile(rf'(?=[^"]*"){_CELL}(?:\t{_CELL})++(?:[\t\r\n]{_CELL})*+')
+_TITLES = r'(?:[^\t"\n]*\n)*+'
+_ALL_QUOTED = re.compile(
+    rf'(?=[^"]*"){_TITLES}{_CELL}(?:[\r\n]{_CELL})*+\t{_CELL}(?:[\t\r\n]{_CELL})*+'
+)
 _NOT_READ = {
     "WMT's XML with several languages. Write out each side as lines, as wmt-unwrap does.": (
         re.compile(rf"{_PROLOG}<dataset[^>]*>\s*<(doc|collection) ")

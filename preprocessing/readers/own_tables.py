@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 _FORMULA = re.compile(r"'*(\s*[-+=@]|[\t\r])|'+ ")  # a CR is read as a space
 _HARMLESS = re.compile(r"'*[-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")  # a number, or a sign alone
 _QUOTED = re.compile(r'"(""[^"]*+)++"')
-# The last columns of what `translate`, `evaluate` and `predict` write. Kept ones stand before them.
+# Columns of what `translate`, `evaluate` and `predict` write. A user may have added others.
 _OWN_HEADER = re.compile(
     r"(^|\t)(translations?|probabilities\.[^\t]*|value|answer\tstart\tend\tscore|tags\tentities"
-    r"|masks|is_next|embedding)$"
+    r"|masks|is_next|embedding)(\t|$)"
 )
 
 
@@ -34,7 +34,7 @@ def text_of_cell(cell: str, *, tabs: bool) -> str:
 
 def is_own_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bool:
     """Whether heedful may have written it. In any other table, such marks are its author's."""
-    if not _OWN_HEADER.search("\t".join(header)):
+    if not _OWN_HEADER.search("\t".join(name.strip().lower() for name in header)):
         return False
     return all(cell.startswith("'") for row in rows for cell in row if _needs_guard(cell))
 

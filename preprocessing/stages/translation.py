@@ -160,7 +160,7 @@ class TranslationStage(ShardedStage):
         corpus = self.corpus_of(draft, source or table or "", read)
         if any(layout.format in MEMORY_FORMATS for layout in read.layouts):
             for reason, key in _LEFT_OUT.items():
-                corpus.drop(reason, _keys(corpus, 1) == key)
+                corpus.drop(reason, _keys(corpus, 1) == np.uint64(key))
         return corpus
 
     def _clean(self, draft: Draft, corpus: Corpus) -> None:

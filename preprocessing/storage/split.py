@@ -20,6 +20,7 @@ SUMS_FILE = block_sums_of(Path(RECORDS_FILE)).name  # only beside a large one
 SPLIT_FILES = (RECORDS_FILE, LENGTHS_FILE, SUMS_FILE, "state.json", "dataset_info.json")
 FRAMED_COLUMNS = ("tokens", "source", "target")  # each row has a start and an end token
 
+_ALIGNMENT = 8  # of Arrow's buffers
 _WATCHED_BYTES = 4_096  # at each end of the file
 _READ_BYTES = 2**17  # asked for at a time: Linux may ignore what goes beyond this
 
@@ -182,7 +183,9 @@ class Split:
             self._blocks is not None
         ):  # Arrow's descriptions of the batches lie between their buffers
             starts, stops = self._bounds_of(column for each in batches for column in each.columns)
-            self._check(np.append(0, stops), np.append(starts, self._file.size))
+            starts, stops = np.append(0, stops), np.append(starts, self._file.size)
+            is_more_than_padding = stops - starts >= _ALIGNMENT
+            self._check(starts[is_more_than_padding], stops[is_more_than_padding])
         return batches
 
     def _bounds_of(self, columns: Iterable[pa.Array]) -> tuple[Array, Array]:

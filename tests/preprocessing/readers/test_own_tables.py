@@ -39,7 +39,7 @@ def test_a_users_own_apostrophe_stays(write, header):
 
 
 def test_predictions_with_kept_texts_are_training_data(write):
-    rows = [("text", "label", "probabilities.a"), ("- bad film", "=a", "0.5")]
+    rows = [("text", "label", "probabilities.a", "note"), ("- bad film", "=a", "0.5", "checked")]
     path = write("a.csv", table(rows, tabs=False))
     assert [row.cells for row in read_table(path, {"t": "text", "l": "label"})] == [rows[1][:2]]
 

@@ -114,6 +114,7 @@ def test_json_and_json_lines_may_have_each_others_extension(write, content, name
         ("a.txt", "text\tlabel\nfine, truly\tpos\ndull\tneg\n"),
         ("a.tsv", "text\tlabel\rfine, truly\tpos\rdull\tneg\r"),
         ("a.csv", 'text,label\r"fine, truly",pos\rdull,neg'),
+        ("a.tsv", 'Reviews\n\n"text"\t"label"\n"fine, truly"\t"pos"\n"dull"\t"neg"\n'),
         ("a.txt", "text;label\nfine, truly;pos\ndull;neg\n"),
         ("a.csv", "Reviews;;\n;;\nid;text;label\n1;fine, truly;pos\n2;dull;neg\n;;\n"),
         ("a.csv", "sep=;\ntext;label\nfine, truly;pos\ndull;neg\n"),

@@ -197,7 +197,7 @@ def test_a_sentence_that_is_not_annotated_is_dropped_and_counted(write, name, co
 
 
 def test_tabs_between_quoted_cells_are_csv(write):
-    path = write("a.tsv", '"Oslo"\t"B-LOC"\n"wins"\t"O"\n')
+    path = write("a.tsv", '"## a note"\n"Oslo"\t"B-LOC"\n"wins"\t"O"\n')
     assert sentences(path) == CLEAN[:1]
 
 

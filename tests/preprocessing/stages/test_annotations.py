@@ -130,6 +130,9 @@ def test_a_folder_for_each_class_is_a_table_whose_names_count(write, prepared, t
         read(str(tmp_path / "all"))
     write("tables/a/1.txt", "text\tlabel\ndull, long\tbad\nwarm\tgood\n")
     assert read(str(tmp_path / "tables"))[0] == PLAIN
+    write("tables/a/1.txt", "review\tlabel\ndull, long\tbad\nwarm\tgood\n")
+    with pytest.raises(InputError, match="text=text is not among the columns"):
+        read(str(tmp_path / "tables"))
 
 
 def test_spellings_of_a_label_are_one_and_the_commonest_names_it(write, prepared, records):

@@ -145,3 +145,9 @@ def test_text_that_moses_escaped_gets_a_warning(write, prepared, caplog):
     assert not caplog.text
     prepared(TranslationStage, input=write("a.tsv", "It &apos;s so\tC&apos; est\n"), valid_size=0)
     assert "a.tsv are tokenised and escaped" in caplog.text
+
+
+@pytest.mark.parametrize("name, content", [("a.po", ""), ("a.tmx", "<tmx><body/></tmx>")])
+def test_an_empty_memory_gets_a_message(write, prepared, name, content):
+    with pytest.raises(InputError, match="is empty"):
+        prepared(TranslationStage, input=write(name, content))
