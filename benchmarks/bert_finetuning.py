@@ -126,7 +126,7 @@ def peer(options: argparse.Namespace, data: DataSet, seed: int, work: Path) -> d
     lr, records, epochs = our_recipe(options, data, work)
     if not options.same_settings:
         records, epochs = PEERS[data.task].recipe
-    bf16 = has_fast_bf16(default_device().type) and not options.peer_fp32
+    bf16 = has_fast_bf16(default_device()) and not options.peer_fp32
     began = clock()
     trained = PEERS[data.task](options.model, options.data / data.train, data.columns)
     trained.train(work, seed, options.peer_lr or lr, records, options.epochs or epochs, bf16)

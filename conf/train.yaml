@@ -40,7 +40,7 @@ checkpoint_every: null    # steps; null is every 10 minutes. Each validation sav
 log_every: null           # steps between rows of metrics.csv
 workers: null             # processes of each rank that build batches
 one_batch: false          # repeat the first batch and skip validation, as experiment=overfit does
-compile: false            # torch.compile the step, on batches of one static shape
-cuda_graphs: false        # compile it, and replay its forward and backward pass as CUDA graphs
+compile: false            # fuse the kernels of each block with torch.compile
+cuda_graphs: false        # record the step once, and replay it; null does so wherever that works
 callbacks: {}             # +callbacks.NAME._target_=CLASS adds a Lightning callback
 loggers: {}               # +loggers.NAME._target_=CLASS adds a Lightning logger

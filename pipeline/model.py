@@ -33,6 +33,7 @@ class Model:
     info: dict[str, Any]  # what `prepare` found, such as the labels
     origin: str = "The model"  # for messages
     precision: Precision | None = None  # of inference; None is fp32, or the caller's autocast
+    cuda_graphs: bool = False  # whether a GPU replays the steps of a search
 
     @property
     def device(self) -> torch.device:

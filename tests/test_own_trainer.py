@@ -16,11 +16,12 @@ ON_TWO_RANKS = """
 import sys
 import heedful
 from heedful.pipeline.ops import newton_schulz
+from hydra.core import global_hydra, hydra_config
 from pytorch_lightning import Trainer
 
 newton_schulz.has_fast_bf16 = lambda device: False
 module, data = heedful.lightning_modules(sys.argv[1], init=sys.argv[2], dropout=0, batch_tokens=900)
-assert "hydra" not in sys.modules  # Lightning's launcher imports it later
+assert not (hydra_config.HydraConfig.initialized() or global_hydra.GlobalHydra().is_initialized())
 quiet = {"logger": False, "enable_checkpointing": False}
 Trainer(accelerator="cpu", devices=2, max_epochs=2, **quiet).fit(module, datamodule=data)
 module.save(sys.argv[3])

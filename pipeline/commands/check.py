@@ -7,7 +7,7 @@ import platform
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Annotated
 
@@ -20,8 +20,10 @@ from heedful.pipeline.demo.grammar import pairs
 from heedful.pipeline.ops.hardware import chosen_device, default_precision
 from heedful.pipeline.schema import Range
 from heedful.pipeline.training.launch import Launch, plan_launch
-from heedful.pipeline.training.op_checks import Verdict, check_ops
+from heedful.pipeline.training.op_checks import CheckResult, check_ops
+from heedful.pipeline.training.placement import can_record, devices_of
 from heedful.pipeline.training.settings import TrainerSettings
+from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare
 
 MODELS = {"transformer_tiny": "translation", "gru": "translation", "bert_tiny": "pretraining"}
@@ -42,17 +44,18 @@ def run(line: CommandLine) -> int:
     device, trainer = chosen_device(settings.device), settings.trainer
     if device.index is not None:
         trainer = replace(trainer, devices=[device.index])
-    trainer = replace(trainer, precision=trainer.precision or default_precision(device.type))
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
     launch = plan_launch(trainer.devices, trainer.num_nodes, gpus, fed=None)
+    precision = trainer.precision or default_precision(devices_of(device.type, launch))
+    trainer = replace(trainer, precision=precision)
     passed = True
     for each in _own_devices(device, launch):
         print(f"{_described(each)}, torch {torch.__version__}, {trainer.precision}")
-        for verdict in check_ops(each, trainer.precision or 32):
-            passed &= _shown(verdict)
+        for result in check_ops(each, precision):
+            passed &= _shown(result)
     if settings.steps:
-        for verdict in _trainings(replace(settings, trainer=trainer), device, launch):
-            passed &= _shown(verdict)
+        for result in _trainings(replace(settings, trainer=trainer), device, launch):
+            passed &= _shown(result)
     return 0 if passed else 1
 
 
@@ -63,9 +66,9 @@ def _described(device: torch.device) -> str:
     return f"{device} on {platform.node()}: {name}"
 
 
-def _shown(verdict: Verdict) -> bool:
-    print(f"{'ok  ' if verdict.passed else 'FAIL'} {verdict.op}: {verdict.detail}", flush=True)
-    return verdict.passed
+def _shown(result: CheckResult) -> bool:
+    print(f"{'ok  ' if result.passed else 'FAIL'} {result.op}: {result.detail}", flush=True)
+    return result.passed
 
 
 def _own_devices(device: torch.device, launch: Launch) -> list[torch.device]:
@@ -79,34 +82,46 @@ def _own_devices(device: torch.device, launch: Launch) -> list[torch.device]:
     return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
 
 
-def _trainings(settings: Settings, device: torch.device, launch: Launch) -> Iterator[Verdict]:
+def _trainings(settings: Settings, device: torch.device, launch: Launch) -> Iterator[CheckResult]:
     """Each rank makes the same data in a folder of its own, so no shared file system is needed."""
     trainer = settings.trainer
     ranks = launch.nodes * (
         len(launch.devices) if isinstance(launch.devices, list) else launch.devices
     )
     common = [
-        *(
-            f"trainer.{key}={getattr(trainer, key)}"
-            for key in ("devices", "num_nodes", "strategy", "precision")
-        ),
-        *(f"trainer.accelerator={device.type}", f"trainer.max_steps={settings.steps}"),
+        f"trainer.accelerator={device.type}",
+        f"trainer.devices={trainer.devices}",
+        f"trainer.num_nodes={trainer.num_nodes}",
+        f"trainer.strategy={trainer.strategy}",
+        f"trainer.precision={trainer.precision}",
+        f"trainer.max_steps={settings.steps}",
         f"batch_tokens={ranks * (CPU_TOKENS if device.type == 'cpu' else GPU_TOKENS)}",
-        *("log_every=1", f"compile={settings.compile}"),
+        f"compile={settings.compile}",
+        "log_every=1",
+        "overwrite=true",
     ]
+    ways = {"": "cuda_graphs=false"}
+    if can_record(device.type, trainer.strategy, trainer.precision):
+        ways[", as CUDA graphs"] = "cuda_graphs=true"  # last, since a failure may spoil the GPU
     logging.getLogger("heedful").setLevel(logging.WARNING)  # the command's end puts it back
     with tempfile.TemporaryDirectory() as name:
         work = _with_data(Path(name))
-        for model, task in MODELS.items():
-            run = f"data={work / task}", f"out={work / model}", f"model={model}"
-            metrics = metrics_of(CommandLine("train", [*run, *common]))
+        for (way, setting), (model, task) in product(ways.items(), MODELS.items()):
+            run = f"data={work / task}", f"out={work / model}", f"model={model}", setting
+            try:
+                metrics = metrics_of(CommandLine("train", [*run, *common]))
+            except (InputError, RuntimeError) as error:
+                if not way:
+                    raise
+                yield CheckResult(model + way, False, " ".join(str(error).split())[:300])
+                return
             if metrics is not None:
                 with (work / model / "metrics.csv").open(encoding="utf-8") as rows:
                     first = float(next(csv.DictReader(rows))["train_loss"])
                 last, speed = metrics["train_loss"], metrics["tokens_per_second"]
                 detail = f"loss {first:.2f} to {last:.2f}, {speed:,.0f} tokens/s"
                 detail += f" on {ranks} x {device.type}"
-                yield Verdict(model, last < first or settings.steps == 1, detail)
+                yield CheckResult(model + way, last < first or settings.steps == 1, detail)
 
 
 def _with_data(work: Path) -> Path:

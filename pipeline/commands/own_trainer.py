@@ -1,4 +1,4 @@
-"""A task and its data for the user's own Lightning Trainer. The presets are read without Hydra."""
+"""A task and its data for the user's own Lightning Trainer."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,13 +10,12 @@ from pytorch_lightning import LightningDataModule
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch.optim.lr_scheduler import LambdaLR
 
-from heedful.pipeline.commands.presets import default_preset, read_preset, task_class
-from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.commands.presets import default_settings, read_preset, task_class
 from heedful.pipeline.networks.own import with_target_imported
 from heedful.pipeline.schema import checked
-from heedful.pipeline.tasks.base import Fitting, Task
+from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.training.build import Builder
 from heedful.pipeline.training.data import EpochData
-from heedful.pipeline.training.new_model import architecture_for, new_model
 from heedful.pipeline.training.optimizers import build_optimizer, lr_factor
 from heedful.pipeline.training.recipe import Recipe
 from heedful.pipeline.training.settings import Settings
@@ -39,28 +38,24 @@ def lightning_modules(
     """
     prepared = PreparedFolder.open(data)
     task_type: type[Task] = task_class("task", prepared.task)
+    defaults = default_settings(prepared.task)
     if model is None:
-        model = default_preset("model", prepared.task) if init is None else {}
+        model = defaults["model"] if init is None else {}
     preset = with_target_imported(read_preset("model", model) if isinstance(model, str) else model)
-    values: dict[str, Any] = {
-        group: read_preset(group, default_preset(group, prepared.task))
-        for group in ("optimizer", "schedule")
-    }
+    values: dict[str, Any] = {group: defaults[group] for group in ("optimizer", "schedule")}
     values["optimizer"]["lr"] = lr
     values["model"] = preset if dropout is None else preset | {"dropout": dropout}
     values |= {"data": str(data), "out": "", "init": init and str(init)}
     settings = checked(Settings, values | {"seed": seed, "batch_tokens": batch_tokens})
 
-    start = None if init is None else load_model(init)
-    architecture = architecture_for(task_type, prepared, settings.model, start)
-    recipe = Recipe.of(settings, task_type, prepared, architecture, open_ended=True)
-    fitting = Fitting(partial(_scheduled_optimizer, settings, recipe), logs_metrics=True)
-    task = task_type(
-        new_model(task_type, prepared, recipe.architecture, start, seed), None, fitting
-    )
-    if start is None:
+    builder = Builder(settings, task_type, prepared)
+    builder.load_init()
+    recipe = builder.recipe(open_ended=True)
+    task = builder.task(recipe)
+    task.train_with(partial(_scheduled_optimizer, settings, recipe, task))
+    if init is None:
         task.start_embeddings(prepared)
-    return task, EpochData.of(task, prepared, recipe, seed)
+    return task, EpochData(builder.corpus(task, recipe))
 
 
 def _scheduled_optimizer(

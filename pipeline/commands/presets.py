@@ -17,10 +17,6 @@ def default_settings(task: str) -> dict[str, Any]:
     return settings
 
 
-def default_preset(group: str, task: str) -> str:
-    return str(ConfigFiles("train").compose([f"task={task}"]).hydra.runtime.choices[group])
-
-
 def read_preset(group: str, name: str) -> dict[str, Any]:
     if name not in presets(group):
         raise unknown_preset(group, name, presets(group))

@@ -31,7 +31,7 @@ def sample(
     never, not_first = (as_indices(np.array(ids), device) for ids in (banned, [*banned, end]))
     drawn: list[list[int]] = [[] for _ in limits]
     active, limit, totals = np.arange(len(limits)), np.array(limits), np.zeros(len(limits))
-    state, words = network.encode(source), np.full(len(limits), start)
+    state, words = network.begin_search(source, 1, max(limits)), np.full(len(limits), start)
     for length in range(1, max(limits) + 1):
         logits, state = network.step(as_indices(words[:, None], device), state)
         log_probs = logits[:, 0].float().log_softmax(-1)  # (B, V)

@@ -24,6 +24,9 @@ from heedful.preprocessing.utils.arrays import Array
 log = logging.getLogger(__name__)
 
 CPU_TOKENS, GPU_TOKENS = 16_384, 65_536  # source tokens times hypotheses in a batch
+NARROW = 128  # a width at which Python would take a sixth of a CPU's step
+# Hypotheses times width. A larger step is not bound by Python, and gains as its batch shrinks.
+LARGEST_RECORDED_STEP = 1 << 19
 EXTRA_TOKENS = 10  # so that the limit leaves a short sentence room
 FREE_TOKENS = 3  # that an early stop grants a hypothesis; with one, 6% of the translations change
 WIDEST_BEAM = 10_000
@@ -137,13 +140,21 @@ class TranslationEngine:
         start, end = vocabulary.start_id, vocabulary.end_id
         results = [[Translation("", 0.0, [start, end])] for _ in sources]
         specials = self.model.vocabulary.template.overhead(1)
-        lengths = {row: len(ids) for row, ids in enumerate(sources) if len(ids) > specials}
+        words = {row: len(ids) - specials for row, ids in enumerate(sources) if len(ids) > specials}
+        limits = {
+            row: min(int(search.length_ratio * count) + EXTRA_TOKENS, self.max_length - 1)
+            for row, count in words.items()
+        }
+        # The KV cache has room for all tokens up to the limit.
+        sizes = {row: max(len(sources[row]), limit // 2) for row, limit in limits.items()}
         seeds = seeds or [(row,) for row in range(len(sources))]
-        for rows in self._batches(lengths, search.n_best if search.sample else search.beam):
-            wanted = (search.length_ratio * (lengths[row] - specials) for row in rows)
-            limits = [min(int(limit) + EXTRA_TOKENS, self.max_length - 1) for limit in wanted]
-            batch = [sources[row] for row in rows]
-            found = self._searched(batch, limits, search, [seeds[row] for row in rows])
+        for rows in self._batches(sizes, search.n_best if search.sample else search.beam):
+            found = self._searched(
+                [sources[row] for row in rows],
+                [limits[row] for row in rows],
+                search,
+                [seeds[row] for row in rows],
+            )
             for row, hypotheses in zip(rows, found, strict=True):
                 results[row] = [
                     Translation(vocabulary.decode(ids), score, [start, *ids, *[end] * finished])
@@ -209,10 +220,16 @@ class TranslationEngine:
         if not search.sample:
             options |= {"beam": search.beam, "n_best": search.n_best}
             free_tokens = FREE_TOKENS if search.early_stop else None
+            options["recorded"] = self._records(len(sources) * search.beam)
             return beam_search(self.network, source, free_tokens=free_tokens, **options)
         options["seeds"] = [(search.seed, *seed, draw) for seed in seeds for draw in range(draws)]
         drawn = sample(self.network, source, temperature=search.temperature, **options)
         return [drawn[first : first + draws] for first in range(0, len(drawn), draws)]
+
+    def _records(self, hypotheses: int) -> bool:
+        config, on_gpu = self.model.architecture.config, self.model.device.type == "cuda"
+        is_small = hypotheses * config.width <= LARGEST_RECORDED_STEP
+        return self.model.cuda_graphs and on_gpu and config.takes_static_batches and is_small
 
     def _vocabulary(self, target: bool) -> Vocabulary:
         return self.model.target_vocabulary if target else self.model.vocabulary
@@ -222,7 +239,10 @@ class TranslationEngine:
 
     def _batches(self, lengths: dict[int, int], beam: int) -> Iterator[list[int]]:
         """Rows of like length, which so end at about the same step."""
-        budget = (CPU_TOKENS if self.model.device.type == "cpu" else GPU_TOKENS) // beam
+        budget = GPU_TOKENS // beam
+        if self.model.device.type == "cpu":
+            is_narrow = self.model.architecture.config.width <= NARROW
+            budget = (2 * CPU_TOKENS if is_narrow else CPU_TOKENS) // beam
         waiting = sorted(lengths, key=lambda row: -lengths[row])
         first = 0
         while first < len(waiting):

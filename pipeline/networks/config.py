@@ -1,6 +1,7 @@
 """What the settings of every network have."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from heedful.pipeline.schema import Count, DropoutP
 
@@ -8,6 +9,9 @@ from heedful.pipeline.schema import Count, DropoutP
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
     """Its fields are the keys of `model=`. A new one's default must give the earlier network."""
+
+    # Whether its work on a batch with static `Bounds` follows from the batch's shapes alone.
+    takes_static_batches: ClassVar[bool] = True
 
     vocab_size: Count
     width: Count

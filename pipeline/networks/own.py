@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.schema import as_dict
@@ -19,6 +19,8 @@ TRUSTED_MODULES = "HEEDFUL_IMPORT"  # an environment variable: names with commas
 
 @dataclass(frozen=True, kw_only=True)
 class OwnConfig(TranslatorConfig):
+    takes_static_batches: ClassVar[bool] = False  # it is free to read the lengths
+
     others: dict[str, Any] = field(default_factory=dict)  # further arguments of the class
 
 

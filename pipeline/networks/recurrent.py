@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.ops.dropout import Dropout
-from heedful.pipeline.ops.memory import Memory, PairIndex, Unrolling, memory_of
+from heedful.pipeline.ops.memory import Memory, PairIndex, TeacherForcingIndex, memory_of
 from heedful.pipeline.ops.packed import Packed
 from heedful.pipeline.ops.precision import weights_cast_together
 from heedful.pipeline.ops.rnn import Cell, GruCell, LstmCell, TimeMajor, run_layer
@@ -64,7 +64,7 @@ class Encoder(nn.Module):
         """The packed (T, D) annotations, and the (B, D) final states."""
         x, cells = steps.by_step(embedded), [cell for cell in self.cells if isinstance(cell, Cell)]
         for first in range(0, len(cells), self.directions):
-            outputs, final = run_layer(cells[first : first + self.directions], x, steps.batch_sizes)
+            outputs, final = run_layer(cells[first : first + self.directions], x, steps)
             x = self.dropout(outputs)
         return steps.by_sequence(x), final.index_select(0, steps.unsorted_indices)
 
@@ -99,10 +99,10 @@ class AdditiveAttention(Attention):
         self.v = nn.Parameter(torch.empty(query_width).uniform_(-bound, bound))
 
     def score(self, query: Tensor, memory: Memory) -> Tensor:
-        return (memory.per_key(self.query(query)) + memory.keys).tanh_().mv(self.v)
+        return (memory.per_key(self.query(query)) + memory.keys).tanh_() @ self.v
 
 
-class Step(NamedTuple):
+class DecoderStep(NamedTuple):
     state: list[Tensor]  # (N, ·) for each layer, then any that a decoder adds
     features: Tensor  # (N, ·) what `read_out` needs from this step
     weights: Tensor  # (N, S)
@@ -127,7 +127,7 @@ class Decoder(nn.Module, ABC):
         return list(self.bridge(final).tanh().chunk(1 + len(self.upper), -1))
 
     @abstractmethod
-    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> Step:
+    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> DecoderStep:
         """Advance by one token, given `self.first.input` of its embedding."""
 
     @abstractmethod
@@ -159,18 +159,18 @@ class BahdanauDecoder(Decoder):
         self.context = nn.Linear(source_width, self.first.input.out_features, bias=False)
         self.output = nn.Linear(state_width + source_width + config.width, config.width)
 
-    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> Step:
+    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> DecoderStep:
         context, weights = self.attention(self.first.output(state[-1]), memory)
         first = self.first.update(word_gates + self.context(context), state[0])
         state = self.through_layers(first, state)
-        return Step(state, torch.cat([self.first.output(state[-1]), context], -1), weights)
+        return DecoderStep(state, torch.cat([self.first.output(state[-1]), context], -1), weights)
 
     def read_out(self, features: Tensor, embedded: Tensor) -> Tensor:
         return torch.tanh(self.output(torch.cat([self.dropout(features), embedded], -1)))
 
 
 class RecurrentState(NamedTuple):
-    decoder: list[Tensor]  # (B * K, ·) each
+    decoder: tuple[Tensor, ...]  # (B * K, ·) each
     memory: Memory
     beam: int = 1  # K
 
@@ -198,19 +198,18 @@ class Recurrent(Seq2Seq[RecurrentState]):
         self,
         source: Packed,
         target: Packed,
-        unrolling: Unrolling | None = None,
+        index: TeacherForcingIndex | None = None,
         record: list[Tensor] | None = None,
     ) -> Tensor:
-        source_steps, steps, pairs = unrolling or Unrolling.of(source, target)
+        source_steps, steps, pairs = index or TeacherForcingIndex.of(source, target)
         state, memory = self._run_encoder(source, source_steps, pairs)
         state = [each[steps.sorted_indices] for each in state]
         embedded = self.dropout(self.embeddings.of_target(steps.by_step(target.tokens)))
         features = []
         with weights_cast_together(self.decoder):
             for word_gates in self.decoder.first.input(embedded).split(steps.batch_sizes):
-                if (running := len(word_gates)) < len(
-                    state[0]
-                ):  # the shortest sentences have ended
+                running = len(word_gates)
+                if running < len(state[0]):  # the shortest sentences have ended
                     state, memory = [each[:running] for each in state], memory.first(running)
                 state, of_step, weights = self.decoder(word_gates, state, memory)
                 features.append(of_step)
@@ -220,7 +219,7 @@ class Recurrent(Seq2Seq[RecurrentState]):
 
     @staticmethod
     def _forward_arguments(source: Packed, target: Packed) -> tuple[Any, ...]:
-        return source, target, Unrolling.of(source, target)
+        return source, target, TeacherForcingIndex.of(source, target)
 
     def _run_encoder(
         self, source: Packed, steps: TimeMajor, pairs: PairIndex
@@ -233,25 +232,34 @@ class Recurrent(Seq2Seq[RecurrentState]):
         states: Tensor = self.output_norm(self.decoder.read_out(features, embedded))
         return states
 
+    def compiled_parts(self) -> list[nn.Module]:
+        return [self.decoder]
+
+    def freezable_parts(self) -> tuple[list[nn.Parameter], list[nn.Module]]:
+        cells, count = self.encoder.cells, self.encoder.directions
+        layers = [cells[first : first + count] for first in range(0, len(cells), count)]
+        return self.embeddings.input_weights(), [*layers]
+
     # Search: the same decoder, a token at a time.
 
     def encode(self, source: Packed) -> RecurrentState:
         lengths, device = source.lengths, source.tokens.device
         indices = TimeMajor.of(lengths, device), PairIndex.of(lengths, None, device)
-        return RecurrentState(*self._run_encoder(source, *indices))
+        state, memory = self._run_encoder(source, *indices)
+        return RecurrentState(tuple(state), memory)
 
     def step(self, tokens: Tensor, state: RecurrentState) -> tuple[Tensor, RecurrentState]:
         embedded = self.embeddings.of_target(tokens.flatten())
-        step = self.decoder(self.decoder.first.input(embedded), state.decoder, state.memory)
+        step = self.decoder(self.decoder.first.input(embedded), [*state.decoder], state.memory)
         logits = self.embeddings.logits(self._read_out(step.features, embedded))
-        return logits.unflatten(0, tokens.shape), state._replace(decoder=step.state)
+        return logits.unflatten(0, tokens.shape), state._replace(decoder=tuple(step.state))
 
     def reorder(self, state: RecurrentState, sentences: Tensor, parents: Tensor) -> RecurrentState:
         decoder, memory, beam = state
         rows = (sentences[:, None] * beam + parents).flatten()
         if parents.shape != (len(decoder[0]) // beam, beam):
             memory = memory.select(rows)
-        return RecurrentState([each[rows] for each in decoder], memory, parents.size(1))
+        return RecurrentState(tuple(each[rows] for each in decoder), memory, parents.size(1))
 
     def alignment(self, source: Packed, target: Packed) -> Tensor:
         weights: list[Tensor] = []

@@ -8,9 +8,9 @@ from heedful.pipeline.networks.recurrent import (
     Attention,
     BahdanauDecoder,
     Decoder,
+    DecoderStep,
     Recurrent,
     RecurrentConfig,
-    Step,
 )
 from heedful.pipeline.ops.memory import Memory
 
@@ -64,13 +64,13 @@ class LuongDecoder(Decoder):
     def start(self, final: Tensor) -> list[Tensor]:
         return [*super().start(final), final.new_zeros(len(final), self.output.out_features)]
 
-    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> Step:
+    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> DecoderStep:
         gates = word_gates if self.feed is None else word_gates + self.feed(state[-1])
         state = self.through_layers(self.first.update(gates, state[0]), state)
         query = self.first.output(state[-1])
         context, weights = self.attention(query, memory)
         attentional = torch.tanh(self.output(self.dropout(torch.cat([query, context], -1))))
-        return Step([*state, attentional], attentional, weights)
+        return DecoderStep([*state, attentional], attentional, weights)
 
     def read_out(self, features: Tensor, embedded: Tensor) -> Tensor:
         return features
@@ -92,11 +92,11 @@ class ConditionalDecoder(Decoder):
         self.context = config.new_cell(source_width)  # GRU_2
         self.output = nn.Linear(state_width + source_width + config.width, config.width)
 
-    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> Step:
+    def forward(self, word_gates: Tensor, state: list[Tensor], memory: Memory) -> DecoderStep:
         halfway = self.first.update(word_gates, state[0])
         context, weights = self.attention(self.first.output(halfway), memory)
         state = self.through_layers(self.context(context, halfway), state)
-        return Step(state, torch.cat([self.first.output(state[-1]), context], -1), weights)
+        return DecoderStep(state, torch.cat([self.first.output(state[-1]), context], -1), weights)
 
     def read_out(self, features: Tensor, embedded: Tensor) -> Tensor:
         return torch.tanh(self.output(torch.cat([self.dropout(features), embedded], -1)))

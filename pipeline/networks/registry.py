@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, get_type_hints
 
-from torch import nn
-
 from heedful.pipeline.discovery import subclasses_beside
 from heedful.pipeline.networks.bert import Bert, BertConfig
 from heedful.pipeline.networks.bert_relatives import DistilBertConfig, RobertaConfig
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.heads.base import Head, HeadConfig
 from heedful.pipeline.networks.modernbert import ModernBert, ModernBertConfig
+from heedful.pipeline.networks.network import Network
 from heedful.pipeline.networks.own import OwnConfig, build_own, is_class_path
 from heedful.pipeline.networks.recurrent import RecurrentConfig
 from heedful.pipeline.networks.recurrent_variants import recurrent_translator
@@ -79,12 +78,12 @@ class Architecture:
     def changed(self, **settings: Any) -> "Architecture":
         return replace(self, config=replace(self.config, **settings))
 
-    def build(self) -> nn.Module:
+    def build(self) -> Network:
         try:
             network = _family(self.family).build(self.config)
         except (ValueError, TypeError, RuntimeError, MemoryError) as error:  # or it is too large
             raise InputError(f"The model's settings do not make a network: {error}") from error
-        built: nn.Module = self.head(network, self.head_config) if self.head else network
+        built: Network = self.head(network, self.head_config) if self.head else network
         return built
 
 

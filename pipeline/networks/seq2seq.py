@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from heedful.pipeline.networks.config import NetworkConfig
+from heedful.pipeline.networks.network import Network
 from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.packed import Packed
 from heedful.pipeline.schema import Count
@@ -47,6 +48,10 @@ class Embeddings(nn.Module):
     def output_weight(self) -> Tensor:
         return (self.output or self.target).weight
 
+    def input_weights(self) -> list[nn.Parameter]:
+        """The output layer is among them only as far as it is tied."""
+        return [each for name, each in self.named_parameters() if not name.startswith("output")]
+
     def of_source(self, tokens: Tensor) -> Tensor:
         embedded: Tensor = nn.functional.embedding(tokens, self.source_weight) * self.scale
         return embedded
@@ -60,7 +65,7 @@ class Embeddings(nn.Module):
         return (states @ self.output_weight.T).add_(self.output_bias)
 
 
-class Seq2Seq(nn.Module, ABC, Generic[State]):
+class Seq2Seq(Network, ABC, Generic[State]):
     """A translator. `forward` trains it; `encode`, `step` and `reorder` decode with it."""
 
     def __init__(
@@ -78,6 +83,9 @@ class Seq2Seq(nn.Module, ABC, Generic[State]):
         )
         self.dropout = Dropout(dropout)
 
+    def freezable_parts(self) -> tuple[list[nn.Parameter], list[nn.Module]]:
+        return self.embeddings.input_weights(), []
+
     @staticmethod
     def _forward_arguments(source: Packed, target: Packed) -> tuple[Any, ...]:
         """Training calls this as it makes a batch, so that `forward` has no index left to make."""
@@ -90,6 +98,13 @@ class Seq2Seq(nn.Module, ABC, Generic[State]):
     @abstractmethod
     def encode(self, source: Packed) -> State:
         """The state before the first token, with one hypothesis for each sentence."""
+
+    def begin_search(self, source: Packed, beam: int, limit: int, static: bool = False) -> State:
+        """`encode`, for up to so many hypotheses and steps.
+
+        A `static` state keeps its shapes as long as the sentences and hypotheses stay as many.
+        """
+        return self.encode(source)
 
     @abstractmethod
     def step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:

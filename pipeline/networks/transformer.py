@@ -12,14 +12,8 @@ from heedful.pipeline.networks.config import transformer_activation_bytes
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.ops.attention import Layout, PackedLayout
 from heedful.pipeline.ops.dropout import Dropout
-from heedful.pipeline.ops.kv_cache import (
-    BeamLayout,
-    CrossAttentionCache,
-    KVCache,
-    SelfAttentionCache,
-    SourceLayout,
-)
-from heedful.pipeline.ops.packed import Packed, pad
+from heedful.pipeline.ops.kv_cache import Ancestors, BeamLayout, KVCache, SourceLayout
+from heedful.pipeline.ops.packed import Packed, map_tensors
 from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls, side_by_side
 from heedful.pipeline.schema import Count
 
@@ -197,10 +191,11 @@ def positional_encoding(length: int, like: Tensor, sines_first: bool = False) ->
 class TransformerState(NamedTuple):
     """Of a search: the KV caches of each layer, and what each hypothesis may see of them."""
 
-    causal: BeamLayout
+    encoding: Tensor  # (limit, D) of the positions
+    ancestors: Ancestors
+    self_caches: tuple[KVCache, ...]
     cross: SourceLayout
-    self_caches: list[SelfAttentionCache]
-    cross_caches: list[CrossAttentionCache]
+    cross_caches: tuple[KVCache, ...]
 
 
 class Transformer(Seq2Seq[TransformerState]):
@@ -258,37 +253,50 @@ class Transformer(Seq2Seq[TransformerState]):
     def _encoding(self, length: int) -> Tensor:
         return positional_encoding(length, self.embeddings.target.weight, self.config.sines_first)
 
+    def repeated_blocks(self) -> list[nn.Module]:
+        return [*self.encoder, *self.decoder]
+
+    def freezable_parts(self) -> tuple[list[nn.Parameter], list[nn.Module]]:
+        return self.embeddings.input_weights(), [*self.encoder]
+
     # Search: the same decoder, a token at a time.
 
     def encode(self, source: Packed) -> TransformerState:
+        return self.begin_search(source, beam=5, limit=256)
+
+    def begin_search(
+        self, source: Packed, beam: int, limit: int, static: bool = False
+    ) -> TransformerState:
         memory = self._run_encoder(source, self._encoding(source.bounds.max_length))
-        memory, padding = pad(memory, source.bounds)  # (B, S, D)
-        heads, blocks = self.config.heads, [b for b in self.decoder if isinstance(b, DecoderBlock)]
-        empty = memory.new_empty(0, self.config.width // heads)
+        blocks = [block for block in self.decoder if isinstance(block, DecoderBlock)]
+        projections = [block.cross_attention.keys_and_values for block in blocks]
+        ancestors = Ancestors.none_yet(len(source.lengths), beam, limit, memory.device, static)
         return TransformerState(
-            BeamLayout(source.tokens.new_empty(len(memory), 1, heads, 0)),
-            SourceLayout.of(padding, heads),
-            [SelfAttentionCache(empty, empty) for _ in blocks],
-            [
-                CrossAttentionCache.of(block.cross_attention.keys_and_values, memory)
-                for block in blocks
-            ],
+            self._encoding(limit),
+            ancestors,
+            tuple(ancestors.new_cache(memory) for _ in blocks),
+            *SourceLayout.with_caches(memory, source.bounds, [*projections]),
         )
 
     def step(self, tokens: Tensor, state: TransformerState) -> tuple[Tensor, TransformerState]:
-        causal = state.causal.extended(state.self_caches[0])
-        x = self.embeddings.of_target(tokens) + self._encoding(causal.length)[-1]  # (B, K, D)
-        for block, *caches in zip(self.decoder, state.self_caches, state.cross_caches, strict=True):
-            x = block(x, None, causal, state.cross, *caches)  # the source is in its cache already
-        return self.embeddings.logits(self.decoder_norm(x)), state._replace(causal=causal)
+        x = self.embeddings.of_target(tokens) + state.encoding[state.ancestors.position]
+        ancestors, rows = state.ancestors.extended()
+        causal = BeamLayout.of(ancestors, self.config.heads)
+        for block, own, of_source in zip(
+            self.decoder, state.self_caches, state.cross_caches, strict=True
+        ):
+            x = block(x, None, causal, state.cross, own._replace(next_rows=rows), of_source)
+        return self.embeddings.logits(self.decoder_norm(x)), state._replace(ancestors=ancestors)
 
     def reorder(
         self, state: TransformerState, sentences: Tensor, parents: Tensor
     ) -> TransformerState:
         if len(sentences) < len(state.cross.bias):
-            caches = [cache.select(sentences) for cache in state.cross_caches]
-            state = state._replace(cross=state.cross.select(sentences), cross_caches=caches)
-        return state._replace(causal=state.causal.select(sentences, parents))
+            cross, caches = map_tensors(
+                (state.cross, state.cross_caches), lambda each: each.index_select(0, sentences)
+            )
+            state = state._replace(cross=cross, cross_caches=caches)
+        return state._replace(ancestors=state.ancestors.select(sentences, parents))
 
     def alignment(self, source: Packed, target: Packed) -> Tensor:
         weights: list[Tensor] = []

@@ -85,13 +85,13 @@ class PackedLayout(Movable):
                 dropout.active_p,
                 self.reach,
             )
-        compiling = torch.compiler.is_compiling()
+        static = self.keys.static
         # A band gives each query 3 * reach keys, which is more than a short sequence has.
         if self.reach is not None and (
-            compiling or not query.is_cpu or self.keys.max_length > 3 * self.reach
+            static or not query.is_cpu or self.keys.max_length > 3 * self.reach
         ):
             return attend_banded(query, key, value, self.keys, self.reach, dropout.active_p)
-        if compiling or (not query.is_cpu and self._pads_cheaply):
+        if static or (not query.is_cpu and self._pads_cheaply):
             return _attend_padded(query, key, value, self, dropout.active_p)
         buckets = self._buckets_for(query.size(1), query.device)
         # On a CPU torch's fused kernel has no dropout, and is slow in bf16 and on short sequences.
@@ -194,7 +194,7 @@ def _matmul_into(out: Tensor, left: Tensor, right: Tensor, scale: float = 1) -> 
 def _attend_padded(
     query: Tensor, key: Tensor, value: Tensor, layout: PackedLayout, dropout_p: float
 ) -> Tensor:
-    """torch's own kernel on the whole batch. No shape depends on the lengths, so it compiles."""
+    """torch's own kernel on the whole batch. No shape depends on the lengths."""
     q, _ = pad(query, layout.queries)
     keys_and_values, padding = pad(torch.stack([key, value], 1), layout.keys)
     k, v = keys_and_values.transpose(1, 3).unbind(2)  # (B, H, S, d)

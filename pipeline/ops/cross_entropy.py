@@ -41,7 +41,12 @@ def linear_cross_entropy(
     # fp16 can hold these gradients only under the loss scale, which the backward pass brings.
     chunks = [
         checkpoint(
-            *(plain_cross_entropy, states[rows], weight, bias, labels[rows], smoothing),
+            plain_cross_entropy,
+            states[rows],
+            weight,
+            bias,
+            labels[rows],
+            smoothing,
             use_reentrant=False,
             preserve_rng_state=False,
         )

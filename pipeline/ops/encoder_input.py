@@ -31,7 +31,7 @@ class Rows(NamedTuple):
         if filler.static:
             if queries.max_length > bounds.max_length:
                 raise DoesNotFit
-            queries = queries._replace(max_length=bounds.max_length)
+            queries = queries._replace(max_length=bounds.max_length, static=True)
         return cls(
             as_indices(ascending), PackedLayout(queries, bounds), as_indices(order.argsort())
         )

@@ -20,7 +20,7 @@ SEQUENCES, MARKED, LONGEST = "sequences", "marked", "longest"
 
 
 class DoesNotFit(Exception):
-    """The batch is larger than the static shape, so it has to run uncompiled."""
+    """The batch is larger than the static shape, so it has to run eagerly."""
 
 
 class Filler:
@@ -76,7 +76,7 @@ class StaticFiller(Filler):
         if not 0 < sequences <= tokens <= sequences * longest or batch.bounds.max_length > longest:
             raise DoesNotFit
         filled = _extended(batch, (tokens + np.arange(sequences)) // sequences)
-        filled.bounds = filled.bounds._replace(max_length=longest)
+        filled.bounds = filled.bounds._replace(max_length=longest, static=True)
         return filled
 
     def rows(self, marked: Ints, filled: Packed, real: Packed) -> Ints:

@@ -4,9 +4,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import get_args
 
 import torch
@@ -69,11 +68,17 @@ def evaluating(device: torch.device, precision: Precision | None = None) -> Iter
     """For inference in this precision, or else in that of the caller's autocast."""
     mixed = torch.is_autocast_enabled(device.type) if precision is None else precision in HALVES
     with (
+        _as_current(device),
         allowing_tf32(),
         # With its cache, which Lightning turns off, a search casts each weight only once.
         torch.autocast(device.type, HALVES.get(precision), enabled=mixed, cache_enabled=True),
     ):
         yield
+
+
+def _as_current(device: torch.device) -> AbstractContextManager[object]:
+    """Streams, graphs and seeds belong to the current GPU, whichever the tensors are on."""
+    return torch.cuda.device(device) if device.type == "cuda" and device.index else nullcontext()
 
 
 def default_device() -> torch.device:
@@ -124,20 +129,21 @@ def require_usable(device: torch.device, setting: str) -> None:
 def require_precision(precision: Precision | None, device: torch.device) -> None:
     if precision not in (None, *get_args(Precision)):
         raise InputError(f"precision={precision} is unknown: use 32-true, bf16-mixed or 16-mixed.")
-    if precision == "bf16-mixed" and device.type == "cuda" and not has_fast_bf16("cuda"):
+    if precision == "bf16-mixed" and device.type == "cuda" and not has_fast_bf16(device):
         name = torch.cuda.get_device_name(device)
         raise InputError(f"{name} has no bf16. Use precision=16-mixed.")
 
 
-def default_precision(device_type: str) -> Precision:
-    """For training."""
-    if has_fast_bf16(device_type):
+def default_precision(devices: Sequence[torch.device]) -> Precision:
+    """For training on all of them."""
+    if all(map(has_fast_bf16, devices)):
         return "bf16-mixed"
-    return "16-mixed" if device_type == "cuda" else "32-true"
+    return "16-mixed" if devices[0].type == "cuda" else "32-true"
 
 
-@cache
-def has_fast_bf16(device_type: str) -> bool:
-    if device_type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device_type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":  # torch's own test knows the current device alone
+        return bool(torch.version.hip) or torch.cuda.get_device_capability(device) >= (8, 0)
+    # The test is private. Without it a CPU stays in fp32, which is never slow.
+    is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return device.type == "cpu" and is_supported is not None and bool(is_supported())

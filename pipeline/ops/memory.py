@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from heedful.pipeline.ops.deferred_gradients import DeferredGradients
+from heedful.pipeline.ops.filler import DoesNotFit
 from heedful.pipeline.ops.packed import (
     Bounds,
     Ints,
@@ -21,6 +22,8 @@ from heedful.pipeline.ops.packed import (
 )
 from heedful.pipeline.ops.precision import for_matmuls
 from heedful.pipeline.ops.rnn import TimeMajor, longest_first
+
+LARGEST_RECTANGLE = 8  # times the tokens; its memory grows with the square of the longest sentence
 
 
 class PairIndex(NamedTuple):
@@ -52,28 +55,43 @@ class PairIndex(NamedTuple):
         return PairIndex(rows, queries, positions, bounds)
 
 
-class Unrolling(NamedTuple):
-    """The indices that teacher forcing needs. The longest target's sentence is the first query."""
+class TeacherForcingIndex(NamedTuple):
+    """Both sides in time-major order. The longest target's sentence is the first query."""
 
     source: TimeMajor
     target: TimeMajor
     pairs: PairIndex
 
     @classmethod
-    def of(cls, source: Packed, target: Packed) -> "Unrolling":
-        device, order = source.tokens.device, longest_first(target.lengths)
-        sides = (TimeMajor.of(side.lengths, device) for side in (source, target))
-        return cls(next(sides), next(sides), PairIndex.of(source.lengths, order, device))
+    def of(cls, source: Packed, target: Packed) -> "TeacherForcingIndex":
+        device = source.tokens.device
+        pairs = PairIndex.of(source.lengths, longest_first(target.lengths), device)
+        if not source.bounds.static:
+            return cls(
+                TimeMajor.of(source.lengths, device), TimeMajor.of(target.lengths, device), pairs
+            )
+        steps = _rounded_steps(int(max(source.lengths.max(), target.lengths.max())))
+        if steps * len(target.lengths) > LARGEST_RECTANGLE * len(target.tokens):
+            raise DoesNotFit
+        return cls(
+            TimeMajor.rectangular(source.lengths, steps),
+            TimeMajor.rectangular(target.lengths, steps),
+            pairs._replace(bounds=pairs.bounds._replace(max_length=steps, static=True)),
+        )
+
+
+def _rounded_steps(longest: int) -> int:
+    """8, 16, ... 64, then four sizes to each doubling. Each size takes a CUDA graph."""
+    multiple = max(8, 2 ** (longest - 1).bit_length() // 8)
+    return longest + -longest % multiple
 
 
 class Memory(Protocol):
-    @property
-    def keys(self) -> Tensor:
-        """(P, Q)"""
+    """The pairs lie along one axis, P, or along two, (N, S)."""
 
     @property
-    def values(self) -> Tensor:
-        """(P, D)"""
+    def keys(self) -> Tensor:
+        """(pairs, Q)"""
 
     def first(self, count: int) -> "Memory":
         """For the first queries alone."""
@@ -81,10 +99,10 @@ class Memory(Protocol):
     def select(self, queries: Tensor) -> "Memory": ...
 
     def per_key(self, query: Tensor) -> Tensor:
-        """Map (N, Q) to (P, Q): each query once for each of its keys."""
+        """The (N, Q) queries in a shape that broadcasts each over its keys."""
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """Map (P,) scores to (N, S) weights over each query's keys, with 0 past the last."""
+        """Map the pairs' scores to (N, S) weights over each query's keys, with 0 past the last."""
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         """Map (N, S) weights to (N, D): for each query, sum_j weights_j * values_j."""
@@ -92,14 +110,15 @@ class Memory(Protocol):
 
 def memory_of(keys: Tensor, values: Tensor, pairs: PairIndex) -> Memory:
     """From a key and a value for each token of the packed source."""
-    return (PackedMemory if keys.is_cpu else PaddedMemory).of(keys, values, pairs)
+    packed = keys.is_cpu and not pairs.bounds.static
+    return (PackedMemory if packed else PaddedMemory).of(keys, values, pairs)
 
 
 class PaddedMemory(NamedTuple):
-    """The formulas as they stand: the fewest kernel launches, and they compile. P is N * S."""
+    """The formulas as they stand: the fewest kernel launches, and they compile."""
 
-    padded_keys: Tensor  # (N, S, Q)
-    padded_values: Tensor  # (N, S, D)
+    keys: Tensor  # (N, S, Q)
+    values: Tensor  # (N, S, D)
     bias: Tensor  # (N, S), -inf at padding
 
     @classmethod
@@ -110,14 +129,6 @@ class PaddedMemory(NamedTuple):
             keys, values, torch.zeros_like(rows, dtype=keys.dtype).masked_fill_(padding, -torch.inf)
         )
 
-    @property
-    def keys(self) -> Tensor:
-        return self.padded_keys.flatten(0, 1)
-
-    @property
-    def values(self) -> Tensor:
-        return self.padded_values.flatten(0, 1)
-
     def first(self, count: int) -> "PaddedMemory":
         return PaddedMemory(*(each[:count] for each in self))
 
@@ -125,13 +136,13 @@ class PaddedMemory(NamedTuple):
         return PaddedMemory(*(each.index_select(0, queries) for each in self))
 
     def per_key(self, query: Tensor) -> Tensor:
-        return query[:, None].expand_as(self.padded_keys).flatten(0, 1)
+        return query[:, None]
 
     def softmax(self, scores: Tensor) -> Tensor:
-        return (scores.view_as(self.bias) + self.bias).softmax(-1, dtype=self.bias.dtype)
+        return (scores + self.bias).softmax(-1, dtype=self.bias.dtype)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        return torch.bmm(weights[:, None], self.padded_values).squeeze(1)
+        return torch.bmm(weights[:, None], self.values).squeeze(1)
 
 
 class PackedMemory(NamedTuple):
@@ -155,16 +166,12 @@ class PackedMemory(NamedTuple):
         count = len(self.pairs.rows)
         return self.gradients.first_keys(count) if self.gradients else self.all_keys[:count]
 
-    @property
-    def values(self) -> Tensor:
-        return self.all_values[: len(self.pairs.rows)]
-
     def first(self, count: int) -> "PackedMemory":
         return self._replace(pairs=self.pairs.first(count))
 
     def select(self, queries: Tensor) -> "PackedMemory":
         pairs = PairIndex.of(self.pairs.bounds.lengths, queries.cpu().numpy(), queries.device)
-        return self.of(self.keys, self.values, pairs)
+        return self.of(self.keys, self.all_values, pairs)
 
     def per_key(self, query: Tensor) -> Tensor:
         return query.to(self.all_keys.dtype).index_select(0, self.pairs.queries)

@@ -19,7 +19,7 @@ def orthogonalised(matrices: Tensor, iterations: int) -> Tensor:
     tall = matrices.size(1) > matrices.size(2)
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    if has_fast_bf16(x.device.type):
+    if has_fast_bf16(x.device):
         x = plain_iterations(x.bfloat16(), iterations)
     elif x.is_cuda:  # the norm is 1, so fp16 has the range
         x = plain_iterations(x.half(), iterations)

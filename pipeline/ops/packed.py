@@ -1,7 +1,7 @@
 """A batch without padding. Its indices are made on the host, before it goes to the device."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -24,18 +24,26 @@ class Movable:
         return map_tensors(self, Tensor.pin_memory)
 
 
-def map_tensors(batch: T, function: Callable[[Tensor], Tensor]) -> T:
-    """Apply `function` to the tensors in a nest of tuples and `Movable`s."""
-    if isinstance(batch, Tensor):
-        return cast(T, function(batch))
+def map_leaves(batch: T, function: Callable[[Any], Any]) -> T:
+    """Apply `function` to all else that a nest of tuples and `Movable`s holds."""
     if isinstance(batch, Movable):
         mapped = copy.copy(batch)
-        vars(mapped).update({key: map_tensors(each, function) for key, each in vars(batch).items()})
+        vars(mapped).update({key: map_leaves(each, function) for key, each in vars(batch).items()})
         return mapped
     if isinstance(batch, tuple):
-        parts = (map_tensors(each, function) for each in batch)
+        parts = (map_leaves(each, function) for each in batch)
         return cast(T, getattr(batch, "_make", tuple)(parts))
-    return batch
+    return cast(T, function(batch))
+
+
+def leaves_of(batch: object) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(batch, leaves.append)
+    return leaves
+
+
+def map_tensors(batch: T, function: Callable[[Tensor], Tensor]) -> T:
+    return map_leaves(batch, lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf)
 
 
 def to_device(batch: T, device: torch.device | str | None) -> T:
@@ -52,6 +60,7 @@ class Bounds(NamedTuple):
     lengths: Ints  # (B,) stays on the host, so that nothing waits for the device to know a shape
     offsets: Tensor  # (B + 1,) int32
     max_length: int
+    static: bool = False  # all batches have this shape, so no work may depend on `lengths`
 
     @classmethod
     def of(cls, lengths: Ints, device: torch.device | None = None) -> "Bounds":
@@ -84,28 +93,6 @@ class Packed(Movable):
         rows = np.repeat(starts_of(self.lengths), lengths) + positions_in(lengths)
         kept = as_indices(rows, self.tokens.device)
         return Packed(self.tokens[kept], self.positions[kept], lengths), self.tokens[kept + 1]
-
-    # Users' networks may treat it as the named tuple (tokens, positions, lengths).
-
-    _fields = __match_args__ = ("tokens", "positions", "lengths")
-
-    def __len__(self) -> int:
-        return len(self._fields)
-
-    def __repr__(self) -> str:
-        return f"Packed({', '.join(f'{name}={part!r}' for name, part in self._asdict().items())})"
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.tokens, self.positions, self.lengths))
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return (*self,)[index]
-
-    def _replace(self, **parts: Any) -> "Packed":
-        return Packed(**self._asdict() | parts)
-
-    def _asdict(self) -> dict[str, Any]:
-        return dict(zip(self._fields, self, strict=True))
 
 
 def as_indices(values: Ints, device: torch.device | None = None) -> Tensor:

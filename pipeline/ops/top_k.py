@@ -1,11 +1,12 @@
 """topk(totals + log_probs), over all the ways in which the hypotheses of a sentence can go on."""
 
-from functools import partial
+import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-BLOCK = 64  # of the vocabulary
+VECTOR = 64  # numbers that amax takes at a time
 
 
 def plain_top_k(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -16,15 +17,22 @@ def plain_top_k(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, 
 
 
 def top_k(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    size, flat = log_probs.size(2), log_probs.flatten(1)
-    if count > size // BLOCK or not flat.is_cpu:
+    """A CPU's topk is slow and its amax fast, and the best lie in the groups with the best maxima.
+
+    A group is every n-th token of one hypothesis, so that amax runs along whole vectors.
+    """
+    batch, beam, size = log_probs.shape
+    groups = VECTOR * math.ceil(size**0.5 / VECTOR)  # of each hypothesis
+    members = size // groups
+    if count > groups or members < 2 or not log_probs.is_cpu:
         return plain_top_k(totals, log_probs, count)
-    # A CPU's topk is slow and its amax fast, and the best lie in the blocks with the best maxima.
-    arange, blocks = partial(torch.arange, device=flat.device), size // BLOCK
-    maxima = log_probs[:, :, : blocks * BLOCK].unflatten(2, (blocks, BLOCK)).amax(3)
-    chosen = (maxima + totals[:, :, None]).flatten(1).topk(count).indices
-    within = (chosen // blocks * size + chosen % blocks * BLOCK)[:, :, None] + arange(BLOCK)
-    rest = arange(totals.size(1))[:, None] * size + arange(blocks * BLOCK, size)
-    places = torch.cat([within.flatten(1), rest.flatten().expand(len(flat), -1)], 1)
-    best, ranks = (flat.gather(1, places) + totals.gather(1, places // size)).topk(count)
-    return best, places.gather(1, ranks)
+    maxima = log_probs[:, :, : members * groups].unflatten(2, (members, groups)).amax(2)
+    sums = maxima.add_(totals[:, :, None]).flatten(1).numpy(force=True)
+    hypotheses, first = np.divmod(sums.argpartition(-count)[:, -count:], groups)  # (B, count)
+    chosen = (hypotheses * size + first)[:, :, None] + np.arange(members) * groups
+    rest = np.arange(beam)[:, None] * size + np.arange(members * groups, size)  # in no group
+    places = np.hstack([chosen.reshape(batch, -1), np.tile(rest.ravel(), (batch, 1))])
+    of_tokens, of_totals = (torch.from_numpy(each) for each in (places, places // size))
+    candidates = log_probs.flatten(1).gather(1, of_tokens) + totals.gather(1, of_totals)
+    best, ranks = candidates.topk(count)
+    return best, of_tokens.gather(1, ranks)

@@ -2,34 +2,37 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
-from torch import Tensor
-from torch.optim import Optimizer
+from torch import Tensor, nn
 
 from heedful.pipeline.inference.references import validation_name
 from heedful.pipeline.interchange.folder import save_model
-from heedful.pipeline.model import Model, inferring
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.network import Network
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
-from heedful.pipeline.ops.hardware import seeded
+from heedful.pipeline.ops.hardware import evaluating, seeded
 from heedful.pipeline.ops.packed import Ints, starts_of, to_device
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.pipeline.reports.evaluation import Evaluation
+from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.progress import track
 
-EVAL_TOKENS = 8_192  # in one batch of validation
+CPU_EVAL_TOKENS, GPU_EVAL_TOKENS = 8_192, 32_768  # in one batch of validation
 MUON_MOMENTUM = 0.95
 
 Scores = dict[str, Any]
@@ -52,13 +55,6 @@ class Suggestion(NamedTuple):
     muon_momentum: float = MUON_MOMENTUM
 
 
-class Fitting(NamedTuple):
-    """What a task needs to be trained, besides its data."""
-
-    make_optimizer: Callable[["Task"], OptimizerLRScheduler]
-    logs_metrics: bool  # in a run, a callback keeps the log instead
-
-
 class Examples(ABC):
     """The records of a split, as a task's batches. Loader processes get a pickled copy."""
 
@@ -71,6 +67,12 @@ class Examples(ABC):
     def at(self, progress: float) -> "Examples":
         """As a run trains on them, from 0 at its first step to 1 at its last."""
         return self
+
+    def eval_batches(self, device: torch.device) -> list[Ints]:
+        """All records in order."""
+        lengths = self.split.lengths.astype(np.int64)
+        batch_of_record = starts_of(lengths) // eval_tokens(device)
+        return np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(batch_of_record)) + 1)
 
     def eval_batch(self, indices: Ints) -> Any:
         return self.train_batch(indices, 0)
@@ -93,12 +95,11 @@ class MicroBatch(NamedTuple):
     data: Any
     loss_scales: Tensor  # (terms,) 1 / the whole step's count, so the slices add up to its loss
     seed: int  # for dropout
-    oversized: bool = False  # it exceeds the shape that the step was compiled for
 
 
 class EvalBatch(NamedTuple):
-    indices: Ints  # empty on a rank that has run out
-    data: Any
+    examples: Examples
+    indices: Ints
 
 
 class Task(LightningModule, ABC):
@@ -109,16 +110,13 @@ class Task(LightningModule, ABC):
     same_in_a_mix: ClassVar[tuple[str, ...] | None] = None
     slowness_untrained: ClassVar[float] = 1  # of scoring, against a trained model's
 
-    def __init__(
-        self, model: Model, config: TaskConfig | None = None, fitting: Fitting | None = None
-    ) -> None:
+    def __init__(self, model: Model, config: TaskConfig | None = None) -> None:
         super().__init__()
-        self.model, self.network = model, model.network
-        self.config, self.fitting = config or self.config_type(), fitting
+        self.model, self.network = model, cast(Network, model.network)
+        self.config = config or self.config_type()
         self.scores: dict[str, float] = {}  # of the latest validation
         self.samples: list[tuple[str, str, str]] = []  # and a few of its outputs
-        self.keeps_gradient_buffers = False  # a CUDA graph needs their addresses to stay
-        self._results: dict[int, Any] = {}
+        self._to_validate: list[EvalBatch] = []
 
     # What a task defines
 
@@ -206,14 +204,34 @@ class Task(LightningModule, ABC):
         results, name = self.results_of(data, split), validation_name(data)
         return Evaluation(name=name, scores=self.metrics(results), results=results)
 
-    @inferring
     def results_of(self, data: PreparedFolder, split: Split) -> list[Any]:
-        examples, results = self.examples(data, split, seed=0), []
-        for indices in track(eval_batches(split.lengths), "Scoring"):
-            fit_threads()
-            batch = to_device(examples.eval_batch(indices), self.model.device)
-            results += self.eval_step(batch, final=True)
-        return results
+        examples = self.examples(data, split, seed=0)
+        batches = track(examples.eval_batches(self.model.device), "Scoring")
+        return self.score(examples.eval_batch, batches, final=True)
+
+    def score(
+        self,
+        batch_of: Callable[[Ints], Any],
+        batches: Iterable[Ints],
+        *,
+        final: bool,
+        precision: Precision | None = None,
+        on_all_ranks: bool = False,
+    ) -> list[Any]:
+        """The results of the batches' records in order. Ranks take whole batches in turn."""
+        rank, ranks = (self.global_rank, self.trainer.world_size) if on_all_ranks else (0, 1)
+        device, ours = self.model.device, []
+        with _without_dropout(self.network), torch.no_grad():
+            for indices in islice(batches, rank, None, ranks):
+                fit_threads()
+                with evaluating(device, precision or self.model.precision):
+                    ours.append(self.eval_step(to_device(batch_of(indices), device), final))
+        of_ranks = [ours] * ranks
+        if ranks > 1:
+            with torch.inference_mode(False):
+                torch.distributed.all_gather_object(of_ranks, ours)
+        turns = zip_longest(*of_ranks, fillvalue=())
+        return [result for turn in turns for results in turn for result in results]
 
     def stage_settings(self, reading: dict[str, Any]) -> dict[str, Any]:
         """How to read raw files: as the model's data was read, unless `reading` says otherwise."""
@@ -232,48 +250,62 @@ class Task(LightningModule, ABC):
 
     # Lightning's hooks
 
-    def training_step(self, batch: MicroBatch) -> dict[str, Tensor]:
-        fit_threads()
-        with seeded(batch.seed, self.device):
-            objective, reported = self.losses(batch.data)
-        # Lightning averages over ranks and micro-batches, and the scales are made for a sum.
-        slices = self.trainer.world_size * self.trainer.accumulate_grad_batches
-        share = (reported.detach() * batch.loss_scales).sum()
-        if self._logs_metrics:
-            self.log("train_loss", share * slices, prog_bar=True)
-        return {"loss": (objective * batch.loss_scales).sum() * slices, "share": share}
-
-    @inferring
-    def validation_step(self, batch: EvalBatch) -> None:
-        fit_threads()
-        if len(batch.indices):
-            results = self.eval_step(batch.data, final=False)
-            self._results.update(zip(batch.indices.tolist(), results, strict=True))
-
-    def on_validation_epoch_end(self) -> None:
-        of_ranks = [self._results] * self.trainer.world_size
-        if self.trainer.world_size > 1:
-            with torch.inference_mode(False):
-                torch.distributed.all_gather_object(of_ranks, self._results)
-        pooled = {index: value for results in of_ranks for index, value in results.items()}
-        self._results = {}
-        in_order = [pooled[index] for index in sorted(pooled)]
-        self.calibrate(in_order)
-        metrics, self.samples = self.metrics(in_order), self.samples_of(in_order)
-        self.scores = numbers_among(metrics)
-        named = {f"valid_{key}": value for key, value in self.scores.items()}
-        self.log_dict(named, logger=self._logs_metrics, sync_dist=True)  # for callbacks to monitor
-
-    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Optimizer) -> None:
-        optimizer.zero_grad(set_to_none=not self.keeps_gradient_buffers)
+    def train_with(
+        self,
+        make_optimizer: Callable[[], OptimizerLRScheduler],
+        step: Callable[[Any], Tensor] | None = None,
+    ) -> None:
+        """A run's `step` makes whole updates. With none, a user's own Trainer makes them."""
+        self._make_optimizer, self._step = make_optimizer, step
+        self.automatic_optimization = step is None
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        assert self.fitting is not None
-        return self.fitting.make_optimizer(self)
+        return self._make_optimizer()
 
-    @property
-    def _logs_metrics(self) -> bool:
-        return self.fitting is not None and self.fitting.logs_metrics
+    def training_step(self, batch: Any) -> Tensor:
+        if self._step is not None:
+            return self._step(batch)
+        data, loss_scales, seed = batch
+        with seeded(seed, self.device):
+            objective, reported = self.losses(data)
+        # Lightning averages over ranks and micro-batches, and the scales are made for a sum.
+        loss_scales = loss_scales * self.trainer.world_size * self.trainer.accumulate_grad_batches
+        self.log("train_loss", (reported.detach() * loss_scales).sum(), prog_bar=True)
+        loss: Tensor = (objective * loss_scales).sum()
+        return loss
+
+    def on_validation_model_zero_grad(self) -> None:
+        if self._step is None:  # a step's own gradients must stay where they are
+            super().on_validation_model_zero_grad()
+
+    def validation_step(self, batch: EvalBatch) -> None:
+        """Every rank gets all batches, of which the Trainer may choose a few."""
+        self._to_validate.append(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        batches, self._to_validate = self._to_validate, []
+        results = self.score(
+            batches[0].examples.eval_batch,
+            [batch.indices for batch in batches],
+            final=False,
+            precision=cast(Precision, self.trainer.precision),
+            on_all_ranks=True,
+        )
+        self.calibrate(results)
+        self.scores, self.samples = numbers_among(self.metrics(results)), self.samples_of(results)
+        named = {f"valid_{key}": value for key, value in self.scores.items()}
+        # For callbacks to monitor. A run writes its own log.
+        self.log_dict(named, logger=self._step is None, sync_dist=True)
+
+
+@contextmanager
+def _without_dropout(network: nn.Module) -> Iterator[None]:
+    was_training = network.training
+    network.eval()
+    try:
+        yield
+    finally:
+        network.train(was_training)
 
 
 def numbers_among(scores: Scores) -> dict[str, float]:
@@ -281,10 +313,8 @@ def numbers_among(scores: Scores) -> dict[str, float]:
     return {key: value for key, value in scores.items() if isinstance(value, float)}
 
 
-def eval_batches(lengths: Ints) -> list[Ints]:
-    """All records in order, about EVAL_TOKENS at a time."""
-    batch_of_record = starts_of(lengths.astype(np.int64)) // EVAL_TOKENS
-    return np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(batch_of_record)) + 1)
+def eval_tokens(device: torch.device) -> int:
+    return CPU_EVAL_TOKENS if device.type == "cpu" else GPU_EVAL_TOKENS
 
 
 def power_of_two(value: float, lowest: int, highest: int) -> int:

@@ -21,7 +21,7 @@ from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
 from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueEvaluation
 from heedful.pipeline.reports.evaluation import Evaluation
-from heedful.pipeline.tasks.base import Examples, Fitting, Scores, TaskConfig
+from heedful.pipeline.tasks.base import Examples, Scores, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.cleaning.labels import LabelNumbers, is_imbalanced, listed
@@ -72,13 +72,8 @@ class ClassificationTask(LabelledTask):
     learning_rates = (1e-4, 3e-5, 2e-5)  # one label for a whole text is soon learnt by heart
     network: ClassificationHead
 
-    def __init__(
-        self,
-        model: Model,
-        config: ClassificationConfig | None = None,
-        fitting: Fitting | None = None,
-    ) -> None:
-        super().__init__(model, config, fitting)
+    def __init__(self, model: Model, config: ClassificationConfig | None = None) -> None:
+        super().__init__(model, config)
         self.labels = model.labels
         self.positive: str | None = model.settings.get("positive")
         asked = config.class_weights if config else None

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from heedful.pipeline.inference.references import validation_name
-from heedful.pipeline.model import inferring
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
@@ -113,11 +112,10 @@ class LabelledTask(Task):
         """`read` refuses any label that its argument does not know."""
         return read(self.model.info)
 
-    @inferring
     def _evaluate(self, name: str, records: list[Any]) -> Evaluation:
-        results = []
-        for first in track(range(0, len(records), _SCORED_AT_ONCE), "Scoring"):
-            results += self.eval_step(records[first : first + _SCORED_AT_ONCE], final=True)
+        starts = range(_SCORED_AT_ONCE, len(records), _SCORED_AT_ONCE)
+        batches = track(np.split(np.arange(len(records)), starts), "Scoring")
+        results = self.score(lambda rows: [records[row] for row in rows], batches, final=True)
         scores = self.metrics(results)
         return self.evaluation(
             name=name, scores=scores, results=results, records=records, model=self.model

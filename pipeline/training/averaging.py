@@ -1,72 +1,59 @@
 """A running average of the weights, which is what gets validated and saved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from heedful.pipeline.ops.graphs import swap
 from heedful.pipeline.training.sharding import laid_out_like, whole
 
 
-class WeightAveraging(Callback):
-    """Step t enters with weight 1 / (1 + share * (t - 1)).
-
-    The average so spans about the last `share` of the steps so far, in a run of any length.
-    """
-
-    state_key = "Averaging"  # in stored checkpoints, whatever the class is called
+class WeightAverage:
+    """It spans about the last `share` of the steps so far, in a run of any length. 0 is off."""
 
     def __init__(self, share: float) -> None:
         self.share = share
+        self.tensors: list[Tensor] = []
         self._weights: list[Tensor] = []
-        self._averages: list[Tensor] = []
-        self._step = 0
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._step = trainer.global_step
+    def start(self, weights: Sequence[Tensor]) -> None:
+        """From the loaded state, if there is one."""
         if self.share:
-            learns = [weight.requires_grad for weight in pl_module.parameters()]
-            self._weights = list(compress(pl_module.parameters(), learns))
-            if len(self._averages) == len(learns):  # a stored run may have those of fixed weights
-                self._averages = list(compress(self._averages, learns))
-            loaded = (each.to(pl_module.device) for each in self._averages)
-            averages = list(map(laid_out_like, self._weights, loaded)) or self._weights
-            self._averages = [each.detach().clone() for each in averages]
+            self._weights = list(weights)
+            loaded = (each.to(weights[0].device) for each in self.tensors)
+            averages = list(map(laid_out_like, weights, loaded)) or weights
+            self.tensors = [each.detach().clone() for each in averages]
+
+    def fraction_at(self, step: int) -> float:
+        return 1 / (1 + self.share * step)
 
     @torch.no_grad()
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if self.share and trainer.global_step > self._step:
-            fraction = 1 / (1 + self.share * self._step)
-            torch._foreach_lerp_(self._averages, self._weights, fraction)
-            self._step = trainer.global_step
+    def update(self, fraction: float | Tensor) -> None:
+        if not self.share:
+            return
+        if isinstance(fraction, Tensor):  # which lerp would read on the host
+            moves = torch._foreach_sub(self._weights, self.tensors)
+            torch._foreach_mul_(moves, fraction)
+            torch._foreach_add_(self.tensors, moves)
+        else:
+            torch._foreach_lerp_(self.tensors, self._weights, fraction)
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._swap()
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._swap()
+    def swap(self) -> None:
+        swap(self._weights, self.tensors)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        self._swap()
+        self.swap()
         try:
             yield
         finally:
-            self._swap()
+            self.swap()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"averages": whole(self._averages)}
+        return {"averages": whole(self.tensors)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._averages = state_dict["averages"]
-
-    @torch.no_grad()
-    def _swap(self) -> None:
-        for weight, average in zip(self._weights, self._averages, strict=True):
-            kept = weight.clone()
-            weight.copy_(average)
-            average.copy_(kept)
+        self.tensors = state_dict["averages"]

@@ -8,26 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Trainer
 
 from heedful.pipeline.interchange.folder import save_model
+from heedful.pipeline.reports.score_names import is_loss
 from heedful.pipeline.tasks.base import Task
-from heedful.pipeline.training.averaging import WeightAveraging
+from heedful.pipeline.training.averaging import WeightAverage
 from heedful.pipeline.training.sharding import whole
 
 log = logging.getLogger(__name__)
 
 
-class BestModel(Callback):
+class BestModel:
     """Without validation data, the latest model counts as the best."""
 
-    state_key = "Selection"  # in stored checkpoints, whatever the class is called
-
-    def __init__(
-        self, task: Task, path: Path, averaging: WeightAveraging, monitor: str, patience: int | None
-    ) -> None:
-        self.monitor = monitor
-        self.task, self.path, self.averaging, self.patience = task, path, averaging, patience
+    def __init__(self, task: Task, path: Path, monitor: str, patience: int | None) -> None:
+        self.task, self.path, self.monitor, self.patience = task, path, monitor, patience
         self.merit: list[float] = [-math.inf]
         self.best_step = 0
         self._unsaved: Callable[[], None] | None = None
@@ -42,18 +38,18 @@ class BestModel(Callback):
             weights = {name: each.to("cpu", copy=True) for name, each in weights.items()}
             self._unsaved = partial(save_model, replace(self.task.model), self.path, weights)
 
-    def on_save_checkpoint(self, *_: Any, **__: Any) -> None:
-        """Step 0 waits until now, so that a run which fails before it saves leaves no model."""
+    def save_step_zero(self) -> None:
+        """With the first checkpoint, so that a run which fails before that leaves no model."""
         if self._unsaved is not None:
             self._unsaved()
             self._unsaved = None
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        step, scores = trainer.global_step, self.task.scores
+    def consider(self, trainer: Trainer, scores: dict[str, float], average: WeightAverage) -> None:
+        step = trainer.global_step
         merit: list[float] = self._merit(scores) if scores else [step]
         if merit > self.merit or self.merit == [-math.inf]:
             self.merit, self.best_step, self._unsaved = merit, step, None
-            with self.averaging.applied():
+            with average.applied():
                 weights = whole(self.task.network.state_dict())
                 if trainer.is_global_zero:
                     save_model(self.task.model, self.path, weights)
@@ -69,5 +65,5 @@ class BestModel(Callback):
 
     def _merit(self, scores: dict[str, float]) -> list[float]:
         """The loss settles a tie, as between two models with a BLEU of 0."""
-        sign = -1 if self.monitor.endswith("loss") else 1
+        sign = -1 if is_loss(self.monitor) else 1
         return [sign * scores[self.monitor], -scores.get("loss", 0.0)]

@@ -13,7 +13,13 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import CheckpointIO
 
 from heedful.pipeline.training.interrupted import STOP_SIGNALS, Interrupted
+from heedful.pipeline.training.lightning_internals import (
+    set_global_step,
+    set_logged_step,
+    take_over_sigterm,
+)
 from heedful.pipeline.training.metrics_log import MetricsLog
+from heedful.pipeline.training.upgrade import upgraded
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import replacing
 
@@ -35,7 +41,7 @@ def read_checkpoint(path: Path, *, lazily: bool = False) -> dict[str, Any]:
             f"{path} has format version {version}, and this heedful reads up to version "
             f"{FORMAT_VERSION}. Upgrade heedful."
         )
-    return checkpoint
+    return upgraded(checkpoint)
 
 
 class SafeCheckpointIO(CheckpointIO):
@@ -65,35 +71,31 @@ class Checkpointing(Callback):
         self, path: Path, every: int | None, run: dict[str, Any], metrics_log: MetricsLog
     ) -> None:
         self.path, self.every, self.run, self.metrics_log = path, every, run, metrics_log
-        self._signal = self._step = 0
+        self._signal = 0
         self._saved_at = time.monotonic()
         self._hosts: Any = None
         self._agreeing: tuple[torch.Tensor, Any] | None = None
         self._handlers: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._step = trainer.global_step
         if trainer.world_size > 1:  # over gloo, so that agreeing never waits for a GPU
             self._hosts = dist.new_group(backend="gloo")
         if threading.current_thread() is threading.main_thread():
             # Lightning's own handlers exit with 0, or hang when one rank alone gets the signal.
             for number in STOP_SIGNALS:
-                self._handlers[number] = signal.signal(number, self._note_signal)
-        if trainer.received_sigterm:  # just before that
-            self._signal, trainer._signal_connector.received_sigterm = signal.SIGTERM, False
-        # Its own agreement on signals waits for the device before every micro-batch.
-        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                    self._handlers[number] = signal.signal(number, self._note_signal)
+        if take_over_sigterm(trainer):  # it came just before that
+            self._signal = signal.SIGTERM
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         # After an interval's last step the save waits for validation, which a resume would skip.
-        if trainer.global_step > self._step and not trainer.is_last_batch:
-            self._step = trainer.global_step
+        if not trainer.is_last_batch:
             overdue = time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES
-            planned = self.every is not None and self._step % self.every == 0
+            planned = self.every is not None and trainer.global_step % self.every == 0
             self._save_if(trainer, planned, overdue and not self.every)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._step = trainer.global_step
         self._save_if(trainer, planned=True)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -112,9 +114,8 @@ class Checkpointing(Callback):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        loop, step = trainer.fit_loop.epoch_loop, checkpoint["global_step"]
-        loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
-        loop._batches_that_stepped = step
+        set_global_step(trainer, checkpoint["global_step"])
+        set_logged_step(trainer, checkpoint["global_step"])
 
     def _note_signal(self, number: int, frame: object) -> None:
         self._signal = number
@@ -140,6 +141,7 @@ class Checkpointing(Callback):
         flags = self._agreed(overdue, at_once=planned)
         if planned or flags.any():
             self.metrics_log.pool_losses(trainer)
+            self.metrics_log.write(trainer)
             trainer.save_checkpoint(self.path)
             self._saved_at = time.monotonic()
         if flags[0]:

@@ -1,74 +1,52 @@
 """Each rank's slices of the planned batches, for Lightning."""
 
+import math
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from heedful.pipeline.ops.filler import NO_FILLER, DoesNotFit, Filler, MeasuringFiller, filler_for
+from heedful.pipeline.ops.flat_batch import FlatBatch
 from heedful.pipeline.ops.packed import Ints, to_device
-from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch, Task, eval_batches
-from heedful.pipeline.training.batch_plan import BatchPlan, Plan, slice_of
+from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch
+from heedful.pipeline.training.batch_plan import Plan, slice_of
 from heedful.pipeline.training.interrupted import STOP_SIGNALS
-from heedful.pipeline.training.mixing import Mixed, MixedPlan, own_tokens
-from heedful.pipeline.training.plan_in_runs import PlanInRuns
-from heedful.pipeline.training.recipe import Recipe
-from heedful.preprocessing.storage.joined import JoinedSplit
-from heedful.preprocessing.storage.prepared import PreparedFolder
 
 MEASURED_STEPS = 48  # that a static shape is found from
 
 
-@dataclass(kw_only=True)
-class _Data(LightningDataModule):
+class Corpus(NamedTuple):
     train: Examples
     valid: Examples | None
     mixed_valid: dict[str, Examples]
     plan: Plan
-    one_batch: bool = False
-    workers: int = 0
-    static_length: int | None = None  # gives all batches one shape, for records up to so long
 
-    def __post_init__(self) -> None:
+
+@dataclass
+class StepBatch:
+    """This rank's part of a step. It stays on the host, until the step copies it."""
+
+    step: int
+    tokens: int  # over all ranks
+    micro_batches: list[FlatBatch]  # each of the data and its loss scales
+    seeds: list[int]
+
+    def pin_memory(self) -> "StepBatch":
+        return replace(self, micro_batches=[each.pin_memory() for each in self.micro_batches])
+
+
+class _Data(LightningDataModule):
+    def __init__(self, corpus: Corpus) -> None:
         super().__init__()
-        self._static: Filler | None = None
-
-    @classmethod
-    def of(
-        cls,
-        task: Task,
-        data: PreparedFolder,
-        recipe: Recipe,
-        seed: int,
-        mix: Sequence[Mixed] = (),
-        **settings: Any,
-    ) -> Self:
-        kind = PlanInRuns if recipe.shuffle == "runs" else BatchPlan
-        own = kind(data.train.lengths, own_tokens(recipe.batch_tokens, mix), seed)
-        joined = JoinedSplit([data.train, *(each.folder.train for each in mix)])
-        if own.in_runs:
-            joined.read_only_on_demand()
-        valid = {
-            name: task.examples(folder, folder.valid, seed)
-            for name, folder, _ in [Mixed("", data, 0), *mix]
-            if folder.valid is not None and not settings.get("one_batch")
-        }
-        return cls(
-            train=task.examples(data, joined if mix else data.train, seed),
-            valid=valid.pop("", None),
-            mixed_valid=valid,
-            plan=MixedPlan(joined, own, [each.share for each in mix]) if mix else own,
-            **settings,
-        )
-
-    def records(self, step: int) -> Ints:
-        return self.plan.records(0 if self.one_batch else step)
+        self.train, self.valid, self.mixed_valid, self.plan = corpus
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -79,73 +57,115 @@ class _Data(LightningDataModule):
         assert self.trainer is not None
         if self.valid is None:
             return []
-        batches = _EvalBatches(self.valid, self.trainer.global_rank, self.trainer.world_size)
-        sampler = DistributedSampler[int](batches, 1, 0, shuffle=False)  # see _RunningSampler
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=sampler,
-            collate_fn=_as_it_is,
-            generator=torch.Generator(),
-        )
+        indices = self.valid.eval_batches(self.trainer.strategy.root_device)
+        batches: Any = [EvalBatch(self.valid, each) for each in indices]
+        return _loader(batches, sampler=DistributedSampler(batches, 1, 0, shuffle=False))
 
-    def _loader(self, first: int, steps: int, run_steps: int | None) -> DataLoader[Any]:
-        """A user's own Trainer has no `run_steps`, and counts on from epoch to epoch."""
+    def _micro_batches(self, accumulation: int, **settings: Any) -> "_MicroBatches":
         assert self.trainer is not None
-        device = self.trainer.strategy.root_device
-        batches = _MicroBatches(
+        mixed = "mixed" in self.trainer.precision
+        return _MicroBatches(
             examples=self.train,
             plan=self.plan,
-            first=first,
-            steps=steps,
-            run_steps=run_steps,
-            one_batch=self.one_batch,
             rank=self.trainer.global_rank,
             ranks=self.trainer.world_size,
-            accumulation=self.trainer.accumulate_grad_batches,
-            filler=filler_for(device, mixed="mixed" in self.trainer.precision),
-        )
-        if self.static_length is not None:
-            self._static = self._static or batches.static_filler(self.static_length)
-            batches.filler = self._static
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=None if run_steps else _RunningSampler(batches, 1, 0),
-            collate_fn=_as_it_is,
-            num_workers=self.workers,
-            worker_init_fn=_leave_signals_to_the_trainer,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # or else it would draw from the caller's
+            accumulation=accumulation,
+            filler=filler_for(self.trainer.strategy.root_device, mixed=mixed),
+            **settings,
         )
 
 
-@dataclass(kw_only=True)
 class RunData(_Data):
-    """For a run: an "epoch" is the steps up to the next validation, wherever the run stands."""
+    """For a run: an item is a step, and an "epoch" is the steps up to the next validation."""
 
-    steps: int
-    validate_every: int
+    def __init__(
+        self,
+        corpus: Corpus,
+        *,
+        steps: int,
+        validate_every: int,
+        batch_tokens: int,
+        room: Callable[[torch.device], int],
+        one_batch: bool,
+        workers: int,
+        static_length: int | None,
+    ) -> None:
+        """`room` is the most tokens of a micro-batch on a device.
 
-    def train_dataloader(self) -> DataLoader[Any]:
+        `static_length` gives all micro-batches one shape, for records up to so long.
+        """
+        super().__init__(corpus)
+        self.steps, self.validate_every, self.one_batch = steps, validate_every, one_batch
+        self.room, self.workers, self.static_length = room, workers, static_length
+        self.micro_batch_tokens, self.accumulation = batch_tokens, 1
+        self._step_tokens = min(batch_tokens, self.plan.tokens)
+        self._batches: Iterator[StepBatch] | None = None
+
+    def setup(self, stage: str) -> None:
+        """All ranks must take as many micro-batches, whatever their memory."""
+        assert self.trainer is not None
+        device, ranks = self.trainer.strategy.root_device, self.trainer.world_size
+        room = self.room(device)
+        if ranks > 1:
+            least = torch.tensor(room, device=device)
+            dist.all_reduce(least, dist.ReduceOp.MIN)
+            room = int(least)
+        self.accumulation = math.ceil(self._step_tokens / ranks / room)
+        self.micro_batch_tokens = math.ceil(self._step_tokens / ranks / self.accumulation)
+
+    def train_dataloader(self) -> "_Interval":
+        """One loader serves the whole run, so that its processes work on through a validation."""
         assert self.trainer is not None
         first = self.trainer.global_step
+        if self._batches is None:
+            parts = self._micro_batches(
+                self.accumulation, run_steps=self.steps, one_batch=self.one_batch
+            )
+            if self.static_length is not None:
+                parts.filler = parts.static_filler(self.static_length)
+            loader = _loader(
+                _Steps(parts),
+                sampler=range(first, self.steps),
+                num_workers=self.workers,
+                worker_init_fn=_leave_signals_to_the_trainer,
+                pin_memory=self.trainer.strategy.root_device.type == "cuda",
+            )
+            self._batches = iter(loader)
         last = min(self.steps, (first // self.validate_every + 1) * self.validate_every)
-        return self._loader(first, last - first, self.steps)
+        self._interval = _Interval(self._batches, last - first)
+        return self._interval
+
+    def close(self) -> None:
+        """Ends the loader's processes, although Lightning still holds the last interval."""
+        if self._batches is not None:
+            self._batches = self._interval.batches = iter(())
+
+
+@dataclass
+class _Interval:
+    batches: Iterator[StepBatch]
+    steps: int
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[StepBatch]:
+        for _ in range(self.steps):
+            yield next(self.batches)
 
 
 class EpochData(_Data):
-    """For a user's own Trainer: its epoch is one of the data."""
+    """For a user's own Trainer: an item is a micro-batch, and an epoch is one of the data."""
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader(0, self.plan.steps_per_epoch, None)
+        assert self.trainer is not None
+        batches = self._micro_batches(self.trainer.accumulate_grad_batches)
+        on_gpu = self.trainer.strategy.root_device.type == "cuda"
+        return _loader(batches, sampler=_RunningSampler(batches, 1, 0), pin_memory=on_gpu)
 
 
 class _RunningSampler(DistributedSampler[int]):
-    """Counts on from epoch to epoch.
-
-    The batches are this rank's already, and Lightning leaves a sampler of this class in place.
-    """
+    """Counts on from epoch to epoch."""
 
     def __iter__(self) -> Iterator[int]:
         yield from range(self.epoch * len(self), (self.epoch + 1) * len(self))
@@ -153,24 +173,26 @@ class _RunningSampler(DistributedSampler[int]):
 
 @dataclass(kw_only=True)
 class _MicroBatches(Dataset[MicroBatch]):
+    """This rank's, counted through the whole run. The length is that of an epoch."""
+
     examples: Examples
     plan: Plan
-    first: int
-    steps: int
-    run_steps: int | None
-    one_batch: bool
     rank: int
     ranks: int
     accumulation: int
     filler: Filler
+    run_steps: int | None = None  # unknown under a user's own Trainer
+    one_batch: bool = False
     _latest: tuple[int, Ints, Tensor] | None = None
     _read: set[range] = field(default_factory=set)
 
     def __len__(self) -> int:
-        return self.steps * self.accumulation
+        return self.plan.steps_per_epoch * self.accumulation
 
     def __getitem__(self, index: int) -> MicroBatch:
-        step = self.first + index // self.accumulation
+        return self.made(*divmod(index, self.accumulation), self.filler)
+
+    def made(self, step: int, number: int, filler: Filler) -> MicroBatch:
         planned = 0 if self.one_batch else step
         examples = self.examples.at(planned / self.run_steps) if self.run_steps else self.examples
         if self._latest is None or self._latest[0] != planned:
@@ -180,16 +202,19 @@ class _MicroBatches(Dataset[MicroBatch]):
                 counts = examples.counts_from_lengths
             self._latest = planned, records, 1 / torch.tensor(counts(records)).clamp(min=1)
         _, records, scales = self._latest
-        part = self.rank * self.accumulation + index % self.accumulation
+        part = self.rank * self.accumulation + number
         ours = slice_of(records, self.plan.lengths, part, self.ranks * self.accumulation)
         if not len(ours):  # every rank must still take part in the step
             ours, scales = np.zeros(1, np.int64), torch.zeros_like(scales)
         seed = int(np.random.SeedSequence([self.plan.seed, step, part]).generate_state(1)[0])
-        epoch = self.plan.epoch(planned)
-        try:
-            return MicroBatch(examples.train_batch(ours, epoch, self.filler), scales, seed)
-        except DoesNotFit:
-            return MicroBatch(examples.train_batch(ours, epoch, NO_FILLER), scales, seed, True)
+        data = examples.train_batch(ours, self.plan.epoch(planned), filler)
+        return MicroBatch(data, scales, seed)
+
+    @property
+    def latest_tokens(self) -> int:
+        """Those of the latest micro-batch's whole step."""
+        assert self._latest is not None
+        return int(self.plan.lengths[self._latest[1]].sum())
 
     def _read_ahead(self, step: int) -> None:
         split, due = self.examples.split, self.plan.runs_due(step, self.rank, self.ranks)
@@ -202,25 +227,33 @@ class _MicroBatches(Dataset[MicroBatch]):
         """From the first steps of the run, so it is the same after a resume."""
         measuring = MeasuringFiller()
         # As if they were the whole run, since batches may change with its progress.
-        sample = replace(self, first=0, run_steps=MEASURED_STEPS, filler=measuring)
+        sample = replace(self, run_steps=MEASURED_STEPS)
         for step in range(MEASURED_STEPS):
-            sample[step * self.accumulation + step % self.accumulation]
+            sample.made(step, step % self.accumulation, measuring)
         return measuring.static_filler(max_length)
 
 
-class _EvalBatches(Dataset[EvalBatch]):
-    """Whole batches are dealt to the ranks in turn, and empty ones make up equal numbers."""
+@dataclass
+class _Steps(Dataset[StepBatch]):
+    parts: _MicroBatches
 
-    def __init__(self, examples: Examples, rank: int, ranks: int) -> None:
-        self.examples, batches = examples, eval_batches(examples.split.lengths)
-        self.batches = [*batches, *[batches[0][:0]] * (-len(batches) % ranks)][rank::ranks]
+    def __getitem__(self, step: int) -> StepBatch:
+        micro_batches, seeds = [], []
+        for number in range(self.parts.accumulation):
+            filler = self.parts.filler
+            try:
+                data, scales, seed = self.parts.made(step, number, filler)
+            except DoesNotFit:
+                data, scales, seed = self.parts.made(step, number, filler := NO_FILLER)
+            micro_batches.append(FlatBatch.of((data, scales), static=filler.static))
+            seeds.append(seed)
+        return StepBatch(step, self.parts.latest_tokens, micro_batches, seeds)
 
-    def __len__(self) -> int:
-        return len(self.batches)
 
-    def __getitem__(self, index: int) -> EvalBatch:
-        indices = self.batches[index]
-        return EvalBatch(indices, self.examples.eval_batch(indices) if len(indices) else None)
+def _loader(batches: Dataset[Any], **options: Any) -> DataLoader[Any]:
+    """Lightning leaves a `DistributedSampler` in place, and the batches are this rank's already."""
+    own = torch.Generator()  # or else it would draw from the caller's
+    return DataLoader(batches, batch_size=None, collate_fn=_as_it_is, generator=own, **options)
 
 
 def _as_it_is(batch: Any) -> Any:

@@ -15,13 +15,11 @@ from heedful.pipeline.reports.course import Course
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.reports.page import is_page, render_page
 from heedful.pipeline.tasks.base import Task
-from heedful.pipeline.training.best_model import BestModel
 from heedful.pipeline.training.checkpoints import read_checkpoint
 from heedful.pipeline.training.curves import draw_curves
 from heedful.pipeline.training.metrics_log import MetricsLog
 from heedful.pipeline.training.run_folder import RunFolder
-from heedful.pipeline.training.samples import SampleLog
-from heedful.pipeline.training.scoring import InitScores
+from heedful.pipeline.training.validation import INIT_KEY, SAMPLES_KEY, Validation
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.writing import write_text
 
@@ -54,12 +52,12 @@ def finish(
     metrics = dict(own.scores) if own else {}
     if mixed := {name: each.scores for name, each in evaluations.items() if name}:
         metrics["mix"] = mixed
-    if InitScores.state_key in states:
-        metrics["init"] = states[InitScores.state_key]
+    if INIT_KEY in states:
+        metrics["init"] = states[INIT_KEY]
     metrics |= {
         "train_loss": rows[-1]["train_loss"],
         "steps": checkpoint["global_step"],
-        "best_step": states[BestModel.state_key]["best_step"],
+        "best_step": states[Validation.state_key]["best_step"],
         "train_seconds": rows[-1]["seconds"],
         "tokens_per_second": rows[-1]["tokens_per_second"],
     }
@@ -67,7 +65,7 @@ def finish(
         with _warning_of_failure(run.curves):
             draw_curves(rows, monitor, run.curves)
         write_text(run.metrics_json, json.dumps(metrics, indent=2) + "\n")
-    samples = states.get(SampleLog.state_key, {}).get("steps", {})
+    samples = states.get(SAMPLES_KEY, {}).get("steps", {})
     with _warning_of_failure(run.report):
         course = Course(metrics=metrics, rows=rows, monitor=monitor, samples=samples, **settings)
         _report(title, course, own, run.report)

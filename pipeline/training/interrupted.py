@@ -2,7 +2,7 @@
 
 import signal
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")  # submitit asks SLURM for the last
+_NAMES = ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")  # submitit asks SLURM for the last
 STOP_SIGNALS = [each for each in signal.Signals if each.name in _NAMES]
 
 

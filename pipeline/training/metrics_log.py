@@ -1,4 +1,4 @@
-"""The course of a run: its losses, scores and speed, for metrics.csv and the loggers."""
+"""The history of a run: its losses, scores and speed, for metrics.csv and the loggers."""
 
 import csv
 import io
@@ -12,13 +12,14 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from heedful.pipeline.tasks.base import Task
-from heedful.pipeline.training.data import RunData
+from heedful.pipeline.training.data import RunData, StepBatch
+from heedful.pipeline.training.progress import Progress
 from heedful.pipeline.training.sharding import whole
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import write_text
 
 WARM_UP_STEPS = 3  # of each start, left out of the speed
+SECONDS_BETWEEN_WRITES = 2  # of metrics.csv; one can take longer than the steps between two rows
 
 Row = dict[str, float]
 
@@ -26,21 +27,21 @@ Row = dict[str, float]
 class MetricsLog(Callback):
     """All rows live in the checkpoint, so the file is unbroken however often the run was."""
 
-    state_key = "Recording"  # in stored checkpoints, whatever the class is called
+    state_key = "Recording"  # in stored checkpoints
 
     def __init__(
-        self, task: Task, data: RunData, path: Path, log_every: int, show: Callable[[Row], None]
+        self, data: RunData, path: Path, log_every: int, scores: Callable[[], dict[str, float]]
     ) -> None:
-        self.task, self.data, self.path = task, data, path
-        self.log_every, self.show = log_every, show
+        """`scores` gives those of the latest validation."""
+        self.data, self.path, self.log_every, self.scores = data, path, log_every, scores
+        self.progress = Progress(data.steps)
         self.rows: list[Row] = []
         self.seconds = 0.0  # with validation and saving
         self._timed = [0.0, 0.0]  # tokens and seconds of the steps alone
         self._losses: list[float] = []  # of each step since the last row, over all ranks
         self._shares: list[Tensor] = []  # this rank's, of later steps: they stay on the device
-        self._share: Tensor | float = 0.0
         self._step = self._first_step = 0
-        self._clock = 0.0
+        self._clock = self._written_at = 0.0
 
     @property
     def tokens_per_second(self) -> float:
@@ -50,33 +51,43 @@ class MetricsLog(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = self._first_step = trainer.global_step
         self._clock = time.perf_counter()
+        if trainer.is_global_zero:
+            self.progress.start(self._step)
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.progress.stop()
+
+    on_exception = on_train_end
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._lap()
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: StepBatch, _: int
     ) -> None:
-        self._share = self._share + outputs["share"]
-        if trainer.global_step == self._step:
-            return  # more micro-batches follow
-        tokens = int(self.data.plan.lengths[self.data.records(self._step)].sum())
-        self._shares.append(torch.as_tensor(self._share))
-        self._step, self._share = trainer.global_step, 0.0
+        self._shares.append(outputs["loss"])
+        self._step = trainer.global_step
+        self.progress.advance_to(self._step)
         if trainer.is_last_batch or self._step % self.log_every == 0:
             self.pool_losses(trainer)
         seconds = self._lap()
         if self._step - self._first_step > WARM_UP_STEPS or self.data.steps <= WARM_UP_STEPS:
-            self._timed = [self._timed[0] + tokens, self._timed[1] + seconds]
+            self._timed = [self._timed[0] + batch.tokens, self._timed[1] + seconds]
         if self._step % self.log_every == 0 and not trainer.is_last_batch:
             self._add_row(trainer, {})
+            if self._clock - self._written_at > SECONDS_BETWEEN_WRITES:
+                self.write(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._lap()
-        scores = {f"valid_{key}": value for key, value in self.task.scores.items()}
-        # A stored run keeps its columns, whatever scores have been added since.
-        earlier = {key for row in self.rows for key in row if key in scores}
-        self._add_row(trainer, {k: v for k, v in scores.items() if k in earlier or not earlier})
+        self._add_row(trainer, {f"valid_{key}": value for key, value in self.scores().items()})
+
+    def write(self, trainer: Trainer) -> None:
+        self._written_at = self._clock
+        if trainer.is_global_zero and self.rows:
+            write_text(self.path, _as_csv(self.rows))
+            for logger in trainer.loggers:
+                logger.save()
 
     def pool_losses(self, trainer: Trainer) -> None:
         """Pool the losses that wait on the device, and end a run that has diverged."""
@@ -86,7 +97,8 @@ class MetricsLog(Callback):
         self._losses += pooled.tolist()
         self._shares = []
         failed = [i for i, loss in enumerate(self._losses) if not math.isfinite(loss)]
-        sound = whole(torch.nn.utils.get_total_norm(self.task.parameters())).isfinite()
+        norm = torch.nn.utils.get_total_norm(trainer.lightning_module.parameters())
+        sound = whole(norm).isfinite()
         # With fp16 the scaler skips a bad step, so the weights may be sound and the loss not.
         if not sound or len(failed) == len(self._losses) >= self.log_every:
             step = self._step - len(self._losses) + 1 + failed[0] if failed else self._step
@@ -126,11 +138,9 @@ class MetricsLog(Callback):
         }
         self.rows.append({"step": self._step} | {k: float(f"{v:.6g}") for k, v in figures.items()})
         if trainer.is_global_zero:
-            write_text(self.path, _as_csv(self.rows))
             for logger in trainer.loggers:
                 logger.log_metrics(figures, self._step)
-                logger.save()
-            self.show(self.rows[-1])
+            self.progress.show(self.rows[-1])
 
 
 def _as_csv(rows: list[Row]) -> str:

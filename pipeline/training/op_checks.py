@@ -11,43 +11,49 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from heedful.pipeline.inference.search import beam_search
+from heedful.pipeline.networks.recurrent import Recurrent, RecurrentConfig
 from heedful.pipeline.networks.transformer import Transformer, TransformerConfig
 from heedful.pipeline.ops import attention, cross_entropy, memory, newton_schulz, rnn, top_k
 from heedful.pipeline.ops.dropout import Dropout
-from heedful.pipeline.ops.hardware import HALVES, allowing_tf32, seeded
-from heedful.pipeline.ops.packed import Bounds, Packed
+from heedful.pipeline.ops.flat_batch import FlatBatch
+from heedful.pipeline.ops.graphs import Graphs
+from heedful.pipeline.ops.hardware import HALVES, evaluating, seeded
+from heedful.pipeline.ops.packed import Bounds, Packed, to_device
 from heedful.pipeline.ops.precision import for_matmuls
 from heedful.pipeline.schema import Precision
 
 EXACT, TF32, HALF = 1e-4, 5e-3, 4e-2  # of the error's norm, as a share of the result's
 SHORT, LONG, UNEVEN = [7, 1, 12, 5], [70, 130, 45], [200, *[2] * 12]
 HEADS, WIDTH, VOCABULARY = 4, 128, 1_002
+DELAYING_SIZE = 1 << 22  # of work that outlasts the host's next calls
 
 Check = Callable[[torch.device, bool], Sequence[Tensor]]
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     op: str
     passed: bool
     detail: str
 
 
-def check_ops(device: torch.device, precision: Precision) -> Iterator[Verdict]:
+def check_ops(device: torch.device, precision: Precision) -> Iterator[CheckResult]:
     half = HALVES.get(precision)
     usual = HALF if half else TF32 if device.type == "cuda" else EXACT
-    for op, (check, own_tolerance) in _CHECKS.items():
+    checks = _CHECKS | _GRAPH_CHECKS if device.type == "cuda" else _CHECKS
+    for op, (check, own_tolerance) in checks.items():
         try:
             with seeded(0):
                 plain = check(torch.device("cpu"), False)
-            with seeded(0, device), allowing_tf32(), torch.autocast(device.type, half, bool(half)):
+            with evaluating(device, precision), seeded(0, device):
                 fast = [each.float().cpu() for each in check(device, True)]
             errors = [(a - b).norm() / b.norm() for a, b in zip(fast, plain, strict=True)]
         except Exception as error:  # which is what the check is there to find
             cause = " ".join(str(error).split())[:300]
-            yield Verdict(op, False, f"{type(error).__name__}: {cause}")
+            yield CheckResult(op, False, f"{type(error).__name__}: {cause}")
         else:
             worst, limit = float(torch.stack(errors).detach().max()), own_tolerance or usual
-            yield Verdict(op, worst <= limit, f"off by {worst:.1e}, of at most {limit:.0e}")
+            yield CheckResult(op, worst <= limit, f"off by {worst:.1e}, of at most {limit:.0e}")
 
 
 def _inputs(device: torch.device, *shapes: tuple[int, ...]) -> list[Tensor]:
@@ -130,11 +136,19 @@ def _kv_cache(device: torch.device, fast: bool) -> list[Tensor]:
     return [torch.cat(steps, 1).flatten(0, 1)]
 
 
-def _recurrent_layer(kind: type[rnn.Cell], device: torch.device, fast: bool) -> list[Tensor]:
+def _recurrent_layer(
+    kind: type[rnn.Cell], device: torch.device, fast: bool, rectangular: bool = False
+) -> list[Tensor]:
     cells = [kind(WIDTH, 32).to(device) for _ in range(2)]
     (x,) = _inputs(device, (sum(SHORT), WIDTH))
-    sizes = rnn.TimeMajor.of(np.array(SHORT)).batch_sizes
-    outputs = (rnn.run_layer if fast else rnn.run_torchs_layer)(cells, x, sizes)
+    steps = rnn.TimeMajor.of(np.array(SHORT), device)
+    if fast and rectangular:
+        steps = to_device(rnn.TimeMajor.rectangular(np.array(SHORT), 16), device)
+    if fast:
+        states, final = rnn.run_layer(cells, steps.by_step(x), steps)
+    else:
+        states, final = rnn.run_torchs_layer(cells, steps.by_step(x), list(steps.batch_sizes))
+    outputs = steps.by_sequence(states), final
     return _with_gradients(torch.cat(outputs), [x, *nn.ModuleList(cells).parameters()])
 
 
@@ -151,7 +165,7 @@ def _recurrent_attention(device: torch.device, fast: bool) -> list[Tensor]:
     )
     if fast:
         source = memory.memory_of(keys, values, memory.PairIndex.of(np.array(SHORT), None, device))
-        weights = source.softmax((source.per_key(query) * source.keys).sum(1))
+        weights = source.softmax((source.per_key(query) * source.keys).sum(-1))
         return _with_gradients(source.weighted_sum(weights), inputs)
     sentences = zip(query, keys.split(SHORT), values.split(SHORT), strict=True)
     return _with_gradients(torch.stack([(k @ q).softmax(0) @ v for q, k, v in sentences]), inputs)
@@ -173,6 +187,40 @@ def _orthogonalisation(device: torch.device, fast: bool) -> list[Tensor]:
     return [left @ right] * len(newton_schulz.POLYNOMIALS)
 
 
+def _recorded_search(recurrent: bool, device: torch.device, fast: bool) -> list[Tensor]:
+    transformer, source, _ = _transformer(device)
+    config = RecurrentConfig(vocab_size=50, width=WIDTH, state_width=32, dropout=0)
+    network = Recurrent(config).to(device) if recurrent else transformer
+    found = beam_search(
+        network, source, limits=[3, 6, 4, 5], start=1, end=2, banned=[0], beam=3, recorded=fast
+    )
+    return [torch.tensor([best[0].score for best in found]).exp()]
+
+
+def _event_in_a_graph(device: torch.device, fast: bool) -> list[Tensor]:
+    """As the gradients' all-reduce does, another stream waits for one point of a replay."""
+    numbers = torch.arange(1.0, 5)
+    if not fast:
+        return [numbers]
+    graphs, stream = Graphs(device), torch.cuda.Stream(device)
+    event, delay = torch.cuda.Event(external=True), torch.zeros(DELAYING_SIZE, device=device)
+    written, seen = torch.zeros((), device=device), torch.zeros(len(numbers), device=device)
+
+    def work(number: Tensor) -> None:
+        for _ in range(32):
+            delay.cos_()
+        written.copy_(number)
+        event.record()
+
+    for place, number in enumerate(numbers):
+        graphs.run(work, FlatBatch.of(number, static=True))
+        stream.wait_event(event)
+        with torch.cuda.stream(stream):
+            seen[place].copy_(written)
+        torch.cuda.current_stream(device).wait_stream(stream)
+    return [seen]
+
+
 _CHECKS: dict[str, tuple[Check, float | None]] = {
     "causal attention, short": (partial(_attention, SHORT, SHORT), None),
     "causal attention, long": (partial(_attention, LONG, LONG), None),
@@ -186,8 +234,15 @@ _CHECKS: dict[str, tuple[Check, float | None]] = {
     "KV cache": (_kv_cache, None),
     "GRU layer": (partial(_recurrent_layer, rnn.GruCell), None),
     "LSTM layer": (partial(_recurrent_layer, rnn.LstmCell), None),
+    "GRU rectangle": (partial(_recurrent_layer, rnn.GruCell, rectangular=True), None),
+    "LSTM rectangle": (partial(_recurrent_layer, rnn.LstmCell, rectangular=True), None),
     "GRU cell": (_gru_cell, None),
     "recurrent attention": (_recurrent_attention, None),
     "top k": (_top_k, None),
     "Muon's orthogonalisation": (_orthogonalisation, 0.3),
+}
+_GRAPH_CHECKS: dict[str, tuple[Check, float | None]] = {
+    "recorded search, Transformer": (partial(_recorded_search, False), None),
+    "recorded search, GRU": (partial(_recorded_search, True), None),
+    "event in a CUDA graph": (_event_in_a_graph, EXACT),
 }

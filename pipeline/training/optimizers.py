@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
@@ -53,6 +52,15 @@ def build_optimizer(network: nn.Module, settings: OptimizerSettings, *, fused: b
     return kind(groups, lr, betas, settings.eps, weight_decay, fused=fused or None)
 
 
+def choose_kernels(optimizer: Optimizer, *, capturable: bool) -> None:
+    """They are this start's choice, and not a stored run's. A graph needs the lr on the device."""
+    for group in optimizer.param_groups:
+        if isinstance(optimizer, SGD):
+            group["fused"] = capturable or None
+        else:
+            group["capturable"] = capturable
+
+
 class Muon(AdamW):
     """Orthogonalised momentum for the first group, the hidden matrices, and AdamW for the rest.
 
@@ -77,7 +85,7 @@ class Muon(AdamW):
         for shape, weights in by_shape.items():
             orthogonalise = orthogonalised_by_ranks if self.shared_by_ranks else orthogonalised
             ahead = self._look_ahead(weights, group["momentum"], overflow)
-            steps = orthogonalise(ahead, group.get("iterations", 5))  # a stored state may lack it
+            steps = orthogonalise(ahead, group["iterations"])
             steps *= lr * (0.2 * max(shape) ** 0.5)
             rows = list(map(local, weights))
             torch._foreach_mul_(rows, 1 - lr * group["weight_decay"])
@@ -124,48 +132,3 @@ def lr_factor(schedule: ScheduleSettings, step: int, steps: int) -> float:
         return math.sqrt(max(1, schedule.warmup) / (step + 1))
     progress = (step - schedule.warmup) / (steps - schedule.warmup)
     return schedule.floor + (1 - schedule.floor) * DECAYS[schedule.name](progress)
-
-
-class LearningRateSchedule(Callback):
-    """Sets the lr and clips before each step. It has no state, so a run can be made longer."""
-
-    def __init__(
-        self, lr: float, schedule: ScheduleSettings, steps: int, clip: float, capturable: bool
-    ) -> None:
-        """A `capturable` step has its lr on the device, where a CUDA graph would see it change."""
-        self.lr, self.schedule, self.steps, self.clip = lr, schedule, steps, clip
-        self.capturable = capturable
-        self._on_device: Tensor | None = None
-
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        for group in checkpoint["optimizer_states"][0]["param_groups"]:
-            if "betas" in group:  # the kernel is this start's choice, and not the stored run's
-                group |= {"fused": True, "capturable": False}
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if isinstance(optimizer := trainer.optimizers[0], Muon):
-            # A GPU computes a matrix about as fast as it would receive it.
-            optimizer.shared_by_ranks = trainer.world_size > 1 and pl_module.device.type == "cpu"
-        if self.capturable and pl_module.on_gpu and isinstance(optimizer, AdamW):
-            self._on_device = torch.zeros((), device=pl_module.device)
-            for group in optimizer.param_groups:
-                group["capturable"] = True
-
-    def on_before_optimizer_step(
-        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
-    ) -> None:
-        lr = self.lr * lr_factor(self.schedule, trainer.global_step, self.steps)
-        chosen = lr if self._on_device is None else self._on_device.fill_(lr)
-        for group in optimizer.param_groups:
-            group["lr"] = chosen
-        # Lightning neither unscales nor clips for a fused optimizer, the only kind that can skip a
-        # step without waiting for the device.
-        if (scaler := getattr(trainer.precision_plugin, "scaler", None)) and isinstance(
-            optimizer, AdamW
-        ):
-            scaler.unscale_(optimizer)
-        if self.clip:
-            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-            nn.utils.clip_grad_norm_(weights, self.clip, foreach=True)

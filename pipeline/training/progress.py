@@ -4,9 +4,7 @@ import logging
 import sys
 import time
 from datetime import timedelta
-from typing import Any
 
-from pytorch_lightning import Callback, LightningModule, Trainer
 from rich import progress
 from rich.console import Console
 
@@ -15,7 +13,7 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 30
 
 
-class Progress(Callback):
+class Progress:
     def __init__(self, steps: int) -> None:
         self.steps = steps
         self._bar = progress.Progress(
@@ -32,19 +30,17 @@ class Progress(Callback):
         self._task = self._bar.add_task("", total=steps)
         self._last_line = time.monotonic()
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._bar.reset(self._task, completed=trainer.global_step)
-        if self._on_terminal and trainer.is_global_zero:
+    def start(self, step: int) -> None:
+        self._bar.reset(self._task, completed=step)
+        if self._on_terminal:
             self._bar.start()
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        self._bar.update(self._task, completed=trainer.global_step)
+    def advance_to(self, step: int) -> None:
+        self._bar.update(self._task, completed=step)
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
+    def stop(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
-
-    on_exception = on_train_end
 
     def show(self, row: dict[str, float]) -> None:
         figures = f"loss {row['train_loss']:.3f}"

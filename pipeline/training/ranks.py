@@ -2,18 +2,22 @@
 
 import atexit
 import os
+import signal
+import sys
 import time
 import uuid
+from contextlib import suppress
 
 import torch
 import torch.distributed as dist
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
 
 from heedful.pipeline.training.launch import SlurmPlace
+from heedful.preprocessing.errors import InputError
 
 
 class SlurmRanks(LightningEnvironment):
@@ -44,14 +48,42 @@ class SlurmRanks(LightningEnvironment):
 
 
 class RestartableDDP(DDPStrategy):
-    """torchrun keeps its store over a restart, where ranks would read the dead ones' addresses."""
+    """Lightning's launcher and process group. The step reduces its gradients itself."""
 
     def __init__(self, devices: list[torch.device] | None = None) -> None:
-        super().__init__(
-            parallel_devices=devices, broadcast_buffers=False, gradient_as_bucket_view=True
-        )
+        super().__init__(parallel_devices=devices)
+        self.has_like_devices = True
+
+    def configure_ddp(self) -> None:
+        """All ranks start from the first one's weights, in one precision."""
+        device, task = self.root_device, self.lightning_module
+        assert task is not None
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+        of_ranks = [(name, self.precision_plugin.precision)] * self.world_size
+        dist.all_gather_object(of_ranks, of_ranks[0])
+        self.has_like_devices = len(set(of_ranks)) == 1
+        if len({precision for _, precision in of_ranks}) > 1:
+            found = ", ".join(sorted({f"{precision} on {name}" for name, precision in of_ranks}))
+            raise InputError(f"The nodes would train in {found}. Choose one trainer.precision.")
+        for tensor in task.state_dict().values():
+            dist.broadcast(tensor, 0)
+
+    def exit_without_the_others(self, status: int) -> None:
+        """After this rank has failed. To destroy NCCL's group at exit would wait for all ranks."""
+
+        def leave() -> None:
+            if self.launcher is not None:  # the ranks that this one has started
+                self.launcher.kill(signal.SIGKILL)
+            for stream in sys.stdout, sys.stderr:
+                with suppress(OSError, ValueError):
+                    stream.flush()
+            os._exit(status)
+
+        if dist.is_initialized():
+            atexit.register(leave)  # the last to be registered runs first
 
     def setup_distributed(self) -> None:
+        # torchrun keeps its store over a restart, where ranks would read the dead ones' addresses.
         if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and not dist.is_initialized():
             store, rank, ranks = next(rendezvous("env://"))
             dist.init_process_group(

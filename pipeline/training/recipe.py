@@ -1,4 +1,4 @@
-"""Deciding the settings that were left null, from the data and the machine."""
+"""Deciding the settings that were left null, from the data."""
 
 import math
 from collections.abc import Sequence
@@ -6,24 +6,28 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-import torch
 
 from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.ops.hardware import default_device, default_precision, require_usable
-from heedful.pipeline.schema import Precision, as_dict, checked
+from heedful.pipeline.schema import as_dict, checked
 from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, Task
-from heedful.pipeline.training.launch import TOKENS_FOR_A_GPU, Launch, plan_launch
 from heedful.pipeline.training.mixing import Mixed, own_tokens
+from heedful.pipeline.training.optimizers import lr_factor
+from heedful.pipeline.training.placement import Placement
 from heedful.pipeline.training.plan_in_runs import exceeds_a_block
-from heedful.pipeline.training.settings import OptimizerSettings, Settings, Shuffle
+from heedful.pipeline.training.settings import (
+    OptimizerSettings,
+    ScheduleSettings,
+    Settings,
+    Shuffle,
+)
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 T = TypeVar("T")
 
 VALIDATIONS = 10  # in a run of many epochs
-MOST_STEPS_UNVALIDATED = 5_000
-CPU_MICRO_BATCH = 4_096
+FEWEST_STEPS_UNVALIDATED, MOST_STEPS_UNVALIDATED = 50, 5_000
+FEWEST_RECORDED_STEPS = 1_000  # from scratch; a small model replays hundreds in a validation's time
 SMALL_BATCH = 16  # tokens for each channel; up to there five iterations take a sixth of a step
 
 
@@ -38,7 +42,7 @@ class Recipe:
     steps_a_minute: float | None  # as `minutes=` was planned, with all that is not a step
     epochs: float | None
     optimizer: OptimizerSettings  # with no nulls
-    warmup: int
+    schedule: ScheduleSettings  # with its warm-up in steps
     validate_every: int
     log_every: int
 
@@ -79,7 +83,7 @@ class Recipe:
             steps_a_minute=steps_a_minute,
             epochs=epochs,
             optimizer=_optimizer(given.optimizer, suggestion, 3 if quick else 5, open_ended),
-            warmup=given.schedule.warmup_steps(steps),
+            schedule=replace(given.schedule, warmup=given.schedule.warmup_steps(steps)),
             validate_every=validation_interval(given, steps, steps_per_epoch),
             log_every=given.log_every or min(50, math.ceil(steps / 50)),
         )
@@ -94,8 +98,8 @@ class Recipe:
         run: dict[str, Any],
     ) -> "Recipe":
         """`run` is the checkpoint's entry, with what `filled_in` gave when it was saved."""
-        stored, steps_a_minute = run["resolved"], run.get("steps_a_minute")
-        architecture, trainer = Architecture.stored(stored["model"]), given.trainer
+        stored, steps_a_minute = run["resolved"], run["steps_a_minute"]
+        architecture, trainer = Architecture.of(stored["model"]), given.trainer
         if given.minutes and not steps_a_minute:
             raise InputError(
                 f"{given.out} holds a run that began without minutes=. Make it longer with "
@@ -104,61 +108,29 @@ class Recipe:
         if not (trainer.max_steps or trainer.max_epochs or given.minutes):
             trainer = replace(trainer, max_steps=stored["trainer"]["max_steps"])
         kept = replace(given, batch_tokens=stored["batch_tokens"], trainer=trainer)
-        kept = replace(kept, shuffle=stored.get("shuffle") or "records")
+        kept = replace(kept, shuffle=stored["shuffle"])
         return replace(
             cls.of(kept, task, data, architecture, mix, steps_a_minute=steps_a_minute),
             architecture=architecture,
             optimizer=checked(OptimizerSettings, stored["optimizer"]),
-            warmup=int(stored["schedule"]["warmup"]),
+            schedule=replace(given.schedule, warmup=int(stored["schedule"]["warmup"])),
             validate_every=stored["validate_every"],
         )
 
-    @property
-    def lr(self) -> float:
+    def lr_at(self, step: int) -> float:
         assert self.optimizer.lr is not None
-        return self.optimizer.lr
+        return self.optimizer.lr * lr_factor(self.schedule, step, self.steps)
 
     def steps_as_fast_as(self, other: "Recipe") -> bool:
         ours, theirs = (bool(each.architecture.config.dropout) for each in (self, other))
         return (self.batch_tokens, ours) == (other.batch_tokens, theirs)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Placement:
-    """What follows the machine."""
-
-    accelerator: str
-    precision: Precision
-    workers: int
-    micro_batch_tokens: int | None  # on GPUs, None until the ranks have agreed on it
-    launch: Launch
-
-    @classmethod
-    def of(cls, given: Settings, recipe: Recipe) -> "Placement":
-        kind, trainer = given.trainer.accelerator, given.trainer
-        if kind == "gpu":
-            kind = "mps" if torch.backends.mps.is_available() else "cuda"
-        kind = default_device().type if kind == "auto" else kind
-        if kind in ("cuda", "mps"):
-            require_usable(torch.device(kind), "trainer.accelerator")
-        # A batch or a strategy that the user chose is spread as it is.
-        chosen = given.batch_tokens is not None or trainer.strategy != "auto"
-        fed = None if chosen else max(1, recipe.batch_tokens // TOKENS_FOR_A_GPU)
-        gpus = torch.cuda.device_count() if kind == "cuda" else 0
-        return cls(
-            accelerator=kind,
-            precision=trainer.precision or default_precision(kind),
-            workers=_first(given.workers, 0 if kind == "cpu" else 2),
-            micro_batch_tokens=given.micro_batch_tokens or (None if gpus else CPU_MICRO_BATCH),
-            launch=plan_launch(trainer.devices, trainer.num_nodes, gpus, fed),
-        )
-
-
 def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str, Any]:
     """The content of config.yaml."""
     values = as_dict(given)
     values["optimizer"] = as_dict(recipe.optimizer)
-    values["schedule"] |= {"warmup": recipe.warmup}
+    values["schedule"] |= {"warmup": recipe.schedule.warmup}
     values["trainer"] |= {"max_steps": recipe.steps, "max_epochs": recipe.epochs}
     values["trainer"] |= {"accelerator": placement.accelerator, "precision": placement.precision}
     return values | {
@@ -169,12 +141,16 @@ def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str
         "log_every": recipe.log_every,
         "workers": placement.workers,
         "micro_batch_tokens": placement.micro_batch_tokens,
+        "compile": placement.compiled,
+        "cuda_graphs": placement.recorded,
     }
 
 
 def validation_interval(given: Settings, steps: int, steps_per_epoch: int) -> int:
     between = math.ceil(steps / steps_per_epoch / VALIDATIONS) * steps_per_epoch
-    return given.validate_every or min(max(between, 50), MOST_STEPS_UNVALIDATED)
+    replays = given.cuda_graphs and given.init is None
+    fewest = FEWEST_RECORDED_STEPS if replays else FEWEST_STEPS_UNVALIDATED
+    return given.validate_every or min(max(between, fewest), MOST_STEPS_UNVALIDATED)
 
 
 def _optimizer(

@@ -6,15 +6,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.interchange.folder import MODEL_FILES, MODEL_FOLDER, files_of_model
-from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.schema import as_dict, checked, defaults, flattened
+from heedful.pipeline.schema import defaults, flattened
 from heedful.pipeline.tasks.base import TaskConfig
 from heedful.pipeline.training.checkpoints import read_checkpoint
-from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
+from heedful.pipeline.training.settings import CONFIG_HEADING
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import (
     blocked_folder,
@@ -23,13 +20,12 @@ from heedful.preprocessing.storage.writing import (
     working_on,
 )
 
-_MAY_CHANGE = (
-    *("data", "out", "overwrite", "workers", "micro_batch_tokens", "checkpoint_every", "log_every"),
-    *("mix", "minutes"),  # a folder may move, and the run grow longer
-    *("callbacks", "loggers", "trainer.max_steps", "trainer.max_epochs", "trainer.accelerator"),
-    *("trainer.devices", "trainer.num_nodes", "trainer.strategy"),
-    *("trainer.activation_checkpointing", "task._target_", "compile", "cuda_graphs"),
-)
+_MAY_CHANGE = """
+    data mix out overwrite minutes workers micro_batch_tokens compile cuda_graphs checkpoint_every
+    log_every callbacks loggers task._target_ trainer.max_steps trainer.max_epochs
+    trainer.accelerator trainer.devices trainer.num_nodes trainer.strategy
+    trainer.activation_checkpointing
+""".split()  # noqa: SIM905
 _BOARD_FILES = ("events.out.tfevents.*", "hparams.yaml")
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."
 
@@ -58,20 +54,16 @@ class RunFolder:
             return None
         checkpoint = read_checkpoint(self.checkpoint, lazily=True)
         run = checkpoint["run"]
-        changed = [given["data"]] * (run["fingerprint"] != fingerprint)
+        changed = [] if run["fingerprint"] == fingerprint else [given["data"]]
         for name, found in of_mix.items():  # a folder that comes or goes shows in the shares
-            changed += [given["mix"][name]] * (run.get("mix", {}).get(name, found) != found)
+            if run["mix"].get(name, found) != found:
+                changed.append(given["mix"][name])
         if changed:
             raise InputError(
                 f"{self.path} holds a run on other data than {changed[0]} has now. {_WAY_OUT}"
             )
-        # A setting that was added since has its class's default.
-        stored = as_dict(checked(Settings, run["resolved"]))
-        stored["task"] = defaults(task_config) | stored["task"]
-        stored["model"] = Architecture.stored(stored["model"]).as_dict()
+        stored = run["resolved"] | {"task": defaults(task_config) | run["resolved"]["task"]}
         now, before, resolved = flattened(given), flattened(run["given"]), flattened(stored)
-        if "optimizer.iterations" not in before:  # Muon's preset had a number where it has null
-            before["optimizer.momentum"] = None
         changes = [
             f"{key} ({_shown(resolved.get(key))} to {_shown(now.get(key))})"
             for key in now | before
@@ -88,7 +80,6 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Also refuses a folder in which the run would write over, or through, a user's files."""
         with working_on(self.path, self.path / ".run.partial", busy="Another run"):
-            self._require_no_older_run()
             deep = self._names(self.checkpoint, self.model / "any", self.tensorboard / "any")
             others = [blocked_folder(self.path, name) for name in deep]
             if (parameters := self.tensorboard / "hparams.yaml").is_symlink():
@@ -122,15 +113,6 @@ class RunFolder:
                 )
             for file in found:
                 file.unlink()
-
-    def _require_no_older_run(self) -> None:
-        """The first release locks this file, and may be running still."""
-        if (lock := self.path / ".lock").is_file() and not lock.is_symlink():
-            try:
-                with FileLock(lock, blocking=False):
-                    pass
-            except Timeout:
-                raise InputError(f"Another run is writing to {self.path}. Stop it first.") from None
 
     def _names(self, *files: Path) -> list[str]:
         return [file.relative_to(self.path).as_posix() for file in files]

@@ -1,13 +1,11 @@
 """A few validation sentences, as the model translates them from step to step."""
 
 import logging
-from typing import Any
 
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 
 from heedful.pipeline.reports.blocks import clipped
-from heedful.pipeline.tasks.base import Task
 from heedful.preprocessing.utils.text import printable
 
 log = logging.getLogger(__name__)
@@ -16,15 +14,12 @@ MOST_STEPS = 24  # that are kept
 _LONGEST = 300  # characters
 
 
-class SampleLog(Callback):
-    state_key = "Samples"  # in stored checkpoints, whatever the class is called
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
+class SampleLog:
+    def __init__(self) -> None:
         self.steps: dict[int, list[list[str]]] = {}  # source, reference and output of each sample
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        samples = [[clipped(text, _LONGEST) for text in each] for each in self.task.samples]
+    def add(self, trainer: Trainer, outputs: list[tuple[str, str, str]]) -> None:
+        samples = [[clipped(text, _LONGEST) for text in each] for each in outputs]
         if not samples:
             return
         if len(self.steps) >= MOST_STEPS:  # the one that is nearest to its neighbours goes
@@ -42,9 +37,3 @@ class SampleLog(Callback):
             text = f"    source:    {source}\n    reference: {reference}\n    output:    {output}"
             for board in boards:
                 board.experiment.add_text(f"samples/{number}", text, trainer.global_step)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps} if self.steps else {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.steps = state_dict["steps"]

@@ -64,7 +64,7 @@ class TrainerSettings:
     accelerator: str = "auto"
     devices: Any = "auto"
     num_nodes: Count = 1
-    strategy: str = "auto"
+    strategy: Literal["auto", "ddp", "fsdp"] = "auto"
     precision: Precision | None = None
     max_steps: Annotated[int | float, Range(1)] | None = None
     max_epochs: Annotated[int | float, Range(1e-6)] | None = None
@@ -107,7 +107,7 @@ class Settings:
     workers: Annotated[int, Range(0, 256)] | None = None
     one_batch: bool = False
     compile: bool = False
-    cuda_graphs: bool = False
+    cuda_graphs: bool | None = False
     # The task and the network's family each check theirs against a class of their own.
     task: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any]

@@ -3,8 +3,6 @@
 Files always hold whole tensors, so a run can go on under another strategy or number of ranks.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -22,9 +20,9 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
-from heedful.pipeline.networks.modernbert import ModernBlock
-from heedful.pipeline.networks.transformer import DecoderBlock, EncoderBlock
+from heedful.pipeline.networks.network import Network
 from heedful.pipeline.ops.hardware import HALVES
+from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.ranks import RestartableDDP
 
 T = TypeVar("T")
@@ -58,9 +56,9 @@ def laid_out_like(weight: Tensor, tensor: Tensor) -> Tensor:
     return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)
 
 
-def recompute_activations(network: nn.Module) -> None:
+def recompute_activations(network: Network) -> None:
     """Keep only each block's input for the backward pass."""
-    for block in blocks_of(network):
+    for block in network.repeated_blocks():
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
@@ -68,12 +66,13 @@ class ShardedStrategy(RestartableDDP):
     """FSDP on DDP's launcher and checkpoint path. Lightning's FSDPStrategy needs a GPU."""
 
     def configure_ddp(self) -> None:
+        super().configure_ddp()
         task = self.lightning_module
-        assert task is not None
+        assert isinstance(task, Task)
         mesh = init_device_mesh(self.root_device.type, (self.world_size,))
         half = HALVES.get(self.precision_plugin.precision)
         policy = MixedPrecisionPolicy(half, torch.float32, cast_forward_inputs=False)
-        for block in blocks_of(task):
+        for block in task.network.repeated_blocks():
             if half is not None:  # matrices are gathered as autocast needs them, and norms in fp32
                 for norm in block.modules():
                     if isinstance(norm, nn.LayerNorm):
@@ -89,14 +88,6 @@ class ShardedStrategy(RestartableDDP):
             is_block = not isinstance(unit, nn.LayerNorm)
             unit.set_modules_to_backward_prefetch([earlier if is_block else self._root])
             earlier = unit if is_block else earlier
-
-    @contextmanager
-    def block_backward_sync(self) -> Iterator[None]:
-        self._root.set_requires_gradient_sync(False)
-        try:
-            yield
-        finally:
-            self._root.set_requires_gradient_sync(True)
 
     def on_validation_start(self) -> None:
         """Ranks decode for unequal numbers of steps, so no step may need the others."""
@@ -131,6 +122,23 @@ class ShardedStrategy(RestartableDDP):
         return [module for module in modules if isinstance(module, FSDPModule)]
 
 
-def blocks_of(network: nn.Module) -> list[nn.Module]:
-    kinds = EncoderBlock, DecoderBlock, ModernBlock
-    return [each for each in network.modules() if isinstance(each, kinds)]
+class ShardedGradients:
+    """FSDP reduces them itself, block by block, during the last backward pass of a step."""
+
+    def __init__(self, task: nn.Module, ranks: int) -> None:
+        self.task, self.ranks = task, ranks
+
+    def hold_back(self, more_follow: bool) -> None:
+        cast(FSDPModule, self.task).set_requires_gradient_sync(not more_follow)
+
+    def backward(self, loss: Tensor) -> None:
+        (loss * self.ranks).backward()  # FSDP takes the mean
+
+    def reduce(self) -> None:
+        pass
+
+    def clear(self) -> None:
+        self.task.zero_grad()
+
+    def close(self) -> None:
+        pass

@@ -11,14 +11,15 @@ from typing import Any
 
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 
-from heedful.pipeline.training.accumulation import Accumulation
+from heedful.pipeline.ops.graphs import ReplayDiffers
 from heedful.pipeline.training.checkpoints import SafeCheckpointIO
+from heedful.pipeline.training.data import RunData
 from heedful.pipeline.training.interrupted import Interrupted
+from heedful.pipeline.training.placement import Placement
 from heedful.pipeline.training.ranks import RestartableDDP, SlurmRanks
-from heedful.pipeline.training.recipe import Placement, Recipe
 from heedful.pipeline.training.settings import Settings
 from heedful.pipeline.training.sharding import ShardedStrategy
 from heedful.preprocessing.errors import InputError
@@ -26,10 +27,11 @@ from heedful.preprocessing.utils.log_levels import at_log_level
 
 _ADVICE_THAT_DOES_NOT_APPLY = (
     ".*does not have many workers",
+    "This DataLoader will create",
     ".*LeafSpec",
     "The `srun` command is available",
     ".*constructed with capturable=True",
-    "`broadcast_buffers` is deprecated",  # its successor is newer than our oldest torch
+    "Be aware that when using `ckpt_path`",  # callbacks may change, and ours have several keys
     ".*smaller than the logging interval",
     ".*GPU available but not used",
     "FSDP2-wrapped module .* returned a view",  # the losses, which nothing changes in place
@@ -42,10 +44,11 @@ _RANK_LOST = re.compile(
 
 def build_trainer(
     settings: Settings,
-    recipe: Recipe,
     placement: Placement,
+    data: RunData,
     callbacks: list[Callback],
     loggers: list[Logger],
+    *,
     validate: bool,
 ) -> Trainer:
     launch = placement.launch
@@ -64,17 +67,18 @@ def build_trainer(
         "precision": placement.precision,
         "devices": launch.devices,
         "num_nodes": launch.nodes,
-        "strategy": settings.trainer.strategy,
-        "max_steps": recipe.steps,
+        "max_steps": data.steps,
     } | settings.trainer.others
-    plugins: list[Any] = [SafeCheckpointIO(), *([SlurmRanks(launch.slurm)] if launch.slurm else [])]
+    plugins: list[Any] = [SafeCheckpointIO()]
+    if launch.slurm:
+        plugins.append(SlurmRanks(launch.slurm))
     devices = None
     if launch.slurm and launch.slurm.own_gpu:
         devices, arguments["devices"] = [torch.device("cuda", 0)] * launch.devices, 1
-    if arguments["strategy"] == "ddp" or (arguments["strategy"] == "auto" and not launch.alone):
-        arguments["strategy"] = RestartableDDP(devices)
-    elif arguments["strategy"] == "fsdp":
+    if settings.trainer.strategy == "fsdp":
         arguments["strategy"] = ShardedStrategy(devices)
+    elif settings.trainer.strategy == "ddp" or not launch.alone:
+        arguments["strategy"] = RestartableDDP(devices)
     try:
         return Trainer(**arguments, callbacks=callbacks, logger=loggers, plugins=plugins)
     except (MisconfigurationException, TypeError, ValueError) as error:
@@ -90,15 +94,41 @@ def quiet_lightning() -> Iterator[None]:
         yield
 
 
+def fit(
+    trainer: Trainer, task: LightningModule, data: RunData, folder: Path, resume_from: Path | None
+) -> None:
+    try:
+        with _explaining_failures(data, folder):
+            trainer.fit(task, datamodule=data, ckpt_path=resume_from, weights_only=True)
+    except BaseException as error:
+        agreed = isinstance(error, Interrupted) and error.status > 128  # on a signal, and saved
+        if isinstance(trainer.strategy, RestartableDDP) and not agreed:
+            trainer.strategy.exit_without_the_others(_status_of(error))
+        raise
+    finally:
+        data.close()
+
+
+def _status_of(error: BaseException) -> int:
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return error.code
+    return 2 if isinstance(error, InputError | OSError) else 1
+
+
 @contextmanager
-def explaining_failures(accumulation: Accumulation, folder: Path) -> Iterator[None]:
+def _explaining_failures(data: RunData, folder: Path) -> Iterator[None]:
     try:
         yield
+    except ReplayDiffers as error:
+        raise InputError(
+            f"{error} Run the command again with cuda_graphs=false: it goes on from the last "
+            "checkpoint. `heedful check` may name the cause."
+        ) from error
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
             raise InputError(
                 "Out of memory. Run the command again with "
-                f"micro_batch_tokens={accumulation.tokens // 2}: it goes on from the last "
+                f"micro_batch_tokens={data.micro_batch_tokens // 2}: it goes on from the last "
                 "checkpoint, and the steps stay the same."
             ) from error
         if _RANK_LOST.search(str(error)):

@@ -1,5 +1,6 @@
 """What a release has stored must open, whole, in every later one. store.py makes the archives."""
 
+import csv
 import json
 import shutil
 from dataclasses import dataclass, replace
@@ -39,6 +40,11 @@ def expected(kind, tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_text())
 
 
+def rows_of(run):
+    rows = csv.DictReader(Path(run, "metrics.csv").read_text().splitlines())
+    return [{column: value for column, value in row.items() if value} for row in rows]
+
+
 @pytest.mark.usefixtures("muon_in_fp32")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stored_run_scores_and_goes_on_as_it_did(heedful, expected, kind):
@@ -48,10 +54,10 @@ def test_a_stored_run_scores_and_goes_on_as_it_did(heedful, expected, kind):
     assert numbers
     assert {key: scores[key] for key in numbers} == pytest.approx(numbers, rel=1e-4, abs=1e-3)
 
-    history = Path(f"runs/{kind}/metrics.csv").read_text()
+    history = rows_of(f"runs/{kind}")
     longer = json.loads(heedful(*stored["train"], f"out=runs/{kind}", "trainer.max_steps=10"))
     assert longer["train_loss"] == pytest.approx(stored["train_loss_at_step_10"], rel=1e-3)
-    assert Path(f"runs/{kind}/metrics.csv").read_text().startswith(history)
+    assert rows_of(f"runs/{kind}")[: len(history)] == history
     assert prepared.read_manifest(Path(f"data/{kind}"))["format_version"] == store.VERSIONS[kind]
 
 

@@ -1,44 +1,85 @@
-"""python on_pretend_gpu.py CAPABILITY COMMANDS: run each, and print what it did as JSON."""
+"""python on_pretend_gpu.py CAPABILITY COMMANDS: run each, and print what it did as JSON.
+
+The capability `real` takes the machine's own GPU, on which nothing is counted.
+"""
 
 import json
+import os
+import signal
 import sys
 import traceback
-from contextlib import redirect_stderr, redirect_stdout
+from collections import Counter
+from contextlib import ExitStack, nullcontext, redirect_stderr, redirect_stdout
 from io import StringIO
+from types import SimpleNamespace
 from unittest.mock import patch
 
+import torch
 from pretend_cuda import pretend_cuda
 from pytorch_lightning import Callback
 
-import heedful.pipeline.training.run  # noqa: F401  Lightning must load before torch.cuda is patched.
 from heedful.pipeline.commands.main import main
-from heedful.pipeline.inference import search
+from heedful.pipeline.inference import search_steps
+from heedful.pipeline.ops.filler import DoesNotFit, StaticFiller
+from heedful.pipeline.training import finishing, gradients, run
+from heedful.pipeline.training.step import Step
 
 
 class Counting(Callback):
-    """Notes what each micro-batch does. Its waits count up to the start of the next."""
+    """Notes what each step does, up to the start of the next, and makes the `twists` happen."""
 
-    def on_train_batch_start(self, trainer, *_):
-        if batches:
-            batches[-1]["waits"] = gpu.syncs - self.waits
-        batches.append({"step": trainer.global_step})
-        self.waits, self.calls = gpu.syncs.copy(), gpu.calls.total()
-        self.uploads, gpu.trace = gpu.uploads.total(), []
+    def __init__(self, twists=(), stop=None):
+        self.twists, self.stop = twists, stop
+        if "small buckets" in twists:
+            patches.enter_context(patch.object(gradients, "BUCKET_SIZE", 4_000))
+        if "oversized" in twists:
+            patches.enter_context(patch.object(StaticFiller, "added", sometimes_too_small))
 
-    def on_after_backward(self, *_):
-        # Lightning clears the gradients between the two passes, which is outside of their graphs.
-        trace = [call for call in gpu.trace if call[0] != "_foreach_zero_"]
-        batches[-1] |= {
-            "calls": gpu.calls.total() - self.calls,
-            "uploads": gpu.uploads.total() - self.uploads,
-            "trace": hash(str(trace)),
-        }
+    def on_train_start(self, trainer, task):
+        (step,) = (each for each in trainer.callbacks if isinstance(each, Step))
+        if not trainer.limit_val_batches:  # nor the final scores and pictures, which take longest
+            patches.enter_context(patch.object(run, "evaluations_of", lambda *_: {}))
+            patches.enter_context(patch.object(finishing, "draw_curves", lambda *_: None))
+        if "eager" in self.twists:  # the same functions on the same batches
+            step._graphs = None
+        if "frozen rate" in self.twists:
+            step._lr_on_device = SimpleNamespace(fill_=float)
+        if "frozen length" in self.twists:
+            usual = task.losses
+            task.losses = lambda batch: [each * (100 / self.tokens) for each in usual(batch)]
+        for number, bucket in enumerate(step._gradients._buckets):
+            if hasattr(bucket.finished, "on_record"):
+                bucket.finished.on_record = lambda b=bucket, n=number: self.keep(b, n, step)
+
+    def keep(self, bucket, number, step):
+        """For the all-reduce, as if it began at once."""
+        bucket.finished.kept = bucket.flat.held.clone()
+        if number == 0:
+            steps[-1]["early"] = not step._gradients._buckets[-1].flat.held.any().item()
+
+    def on_train_batch_start(self, trainer, task, batch, _):
+        if steps:
+            steps[-1]["waits"] = gpu.syncs - self.waits
+        steps.append({"static": all(each.signature for each in batch.micro_batches)})
+        self.waits, self.calls = gpu.syncs.copy(), gpu.calls + gpu.uploads
+        self.tokens = batch.tokens
+        if batch.step + 1 == self.stop:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def on_before_optimizer_step(self, *_):
+        steps[-1]["before_update"] = (gpu.calls + gpu.uploads - self.calls).total()
 
     def on_train_batch_end(self, *_):
-        batches[-1]["with_optimizer"] = gpu.calls.total() - self.calls
+        steps[-1]["calls"] = gpu.calls + gpu.uploads - self.calls
 
 
-def counting_top_k(totals, *arguments, top_k=search.top_k):
+def sometimes_too_small(filler, batch, side="tokens", added=StaticFiller.added):
+    if len(batch.tokens) % 7 == 0:
+        raise DoesNotFit
+    return added(filler, batch, side)
+
+
+def counting_top_k(totals, *arguments, top_k=search_steps.top_k):
     """Notes the waits from one beam step to the next. The first has a single hypothesis."""
     if totals.size(1) > 1:
         beam_steps.append(gpu.syncs.total() - counting_top_k.waits)
@@ -46,22 +87,31 @@ def counting_top_k(totals, *arguments, top_k=search.top_k):
     return top_k(totals, *arguments)
 
 
+def card():
+    if sys.argv[1] == "real":
+        names = "calls", "syncs", "uploads", "misaligned"
+        return nullcontext(SimpleNamespace(**{name: Counter() for name in names}))
+    patches.enter_context(patch.object(torch, "compile", lambda f, **_: f))  # Dynamo cannot trace
+    return pretend_cuda(tuple(map(int, sys.argv[1].split("."))))
+
+
 results = {}
 for name, command in json.loads(sys.argv[2]).items():
-    batches, beam_steps = [], []
+    steps, beam_steps = [], []
     with (
-        pretend_cuda(tuple(map(int, sys.argv[1].split(".")))) as gpu,
-        patch("torch.compile", lambda function, **_: function),  # Dynamo cannot trace these tensors
-        patch.object(search, "top_k", counting_top_k),
+        ExitStack() as patches,
+        card() as gpu,
+        patch.object(search_steps, "top_k", counting_top_k),
         redirect_stdout(StringIO()) as out,
         redirect_stderr(StringIO()) as err,
     ):
-        counting = ["+callbacks.counting._target_=__main__.Counting"] * (command[0] == "train")
+        if command[0] == "train":
+            command = ["train", "+callbacks.counting._target_=__main__.Counting", *command[1:]]
         try:
-            status = main([*command, *counting])
+            status = main(command)
         except Exception:
             status = traceback.format_exc()
     results[name] = {"status": status, "out": out.getvalue(), "err": err.getvalue()}
-    results[name] |= {"batches": batches, "beam_steps": beam_steps}
+    results[name] |= {"steps": steps, "beam_steps": beam_steps}
     results[name] |= {"calls": gpu.calls, "misaligned": gpu.misaligned}
 print(json.dumps(results))

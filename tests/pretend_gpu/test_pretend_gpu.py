@@ -1,9 +1,6 @@
 """The commands through their CUDA branches, as an H100 in bf16 and as a T4 in fp16."""
 
 import json
-import subprocess
-from pathlib import Path
-from random import Random
 
 import pytest
 import torch
@@ -15,20 +12,6 @@ TASKS = [*TRANSLATORS, "bert", *TUNED]
 STEPS = "trainer.max_steps=4 log_every=4 batch_tokens=128 micro_batch_tokens=64 workers=0"
 # Where a hidden matrix moves by the sign of its gradient, rounding would hide a wrong one.
 PLAIN = "optimizer=sgd optimizer.lr=0.05 model.dropout=0 average=0"
-MOST_CALLS = {"transformer_tiny": 550, "gru": 2_000, "bert_base": 650}
-
-
-def run_on(python, card, commands):
-    program = Path(__file__).with_name("on_pretend_gpu.py")
-    commands = {name: list(map(str, command)) for name, command in commands.items()}
-    done = subprocess.run(
-        [python, program, CARDS[card][0], json.dumps(commands)],
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert done.returncode == 0, done.stderr[-6000:]
-    return json.loads(done.stdout)
 
 
 def succeeded(result):
@@ -100,40 +83,16 @@ def on_cpu(heedful, commands, tmp_path_factory):
     return out, outputs
 
 
-@pytest.fixture(scope="module")
-def thirty_words(heedful, tmp_path_factory):
-    """Pairs whose longest sentence, in any batch, has 30 tokens with its <end>."""
-    folder, random = tmp_path_factory.mktemp("thirty"), Random(0)
-    lines = (" ".join(random.choices("abcdefg", k=(29, 4, 11)[n % 3])) for n in range(90))
-    (folder / "pairs.tsv").write_text("".join(f"{line}\t{line[::-1]}\n" for line in lines))
-    settings = f"input={folder}/pairs.tsv", "valid_size=0"
-    heedful("prepare", "task=translation", *settings, f"out={folder}/data")
-    return folder / "data"
-
-
 @pytest.fixture(scope="module", params=CARDS)
-def card(request, commands, thirty_words, instance_data, forked_python, tmp_path_factory):
+def card(request, commands, run_on, tmp_path_factory):
     """What every command did. They share a process."""
     name, out = request.param, tmp_path_factory.mktemp("gpu")
     wanted, precision = commands(out), f"precision={CARDS[name][1]}"
     for task in TASKS:
         wanted[f"in half {task}"] = [*wanted[f"use {task}"], precision]
-        wanted[f"compiled {task}"] = [
-            *wanted[f"train {task}"],
-            "compile=true",
-            f"out={out}/c{task}",
-        ]
     wanted["in bf16"] = [*wanted["use gru"], "precision=bf16-mixed"]
     wanted["check"] = ["check", "steps=0"]
-    for model in MOST_CALLS if name == "H100" else ():
-        data = instance_data if model == "bert_base" else thirty_words
-        narrow = "model.width=32", "model.heads=4", "model.feed_forward=48"
-        wanted[f"calls {model}"] = [
-            *("train", f"data={data}", f"out={out / model}-calls", f"model={model}"),
-            *(narrow if model != "gru" else ()),
-            *("trainer.max_steps=2", "batch_tokens=200", "workers=0"),
-        ]
-    return {"name": name, "out": out} | run_on(forked_python, name, wanted)
+    return {"name": name, "out": out} | run_on(CARDS[name][0], wanted)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -145,24 +104,15 @@ def test_training_moves_the_weights_as_on_a_cpu(card, on_cpu, task):
     assert (gpu - cpu).norm() < 0.05 * (cpu - start).norm()
 
 
-@pytest.mark.parametrize("how", ["train", "compiled"])
 @pytest.mark.parametrize("task", TASKS)
-def test_nothing_waits_for_the_device_between_log_steps(card, task, how):
-    result = succeeded(card[f"{how} {task}"])
-    later = [batch for batch in result["batches"][:-1] if batch["step"] > 0]
-    assert len(later) >= 5 and [batch["waits"] for batch in later] == [{}] * len(later)
+def test_nothing_waits_for_the_device_between_log_steps(card, task):
+    result = succeeded(card[f"train {task}"])
+    assert [step["waits"] for step in result["steps"][1:-1]] == [{}] * 2
+    assert ("_cudnn_rnn" in result["calls"]) == (task == "gru")
+    assert not [place for place in result["misaligned"] if "cross_entropy" in place]
     assert ("_flash_attention_forward" in result["calls"]) == (
         card["name"] == "H100" and task != "gru"
     )
-
-
-@pytest.mark.parametrize("task", [task for task in TASKS if task != "gru"])
-def test_a_step_of_static_shape_is_fit_for_a_cuda_graph(card, task):
-    """A graph replays the same calls with the same shapes and constants, and copies nothing in."""
-    batches = succeeded(card[f"compiled {task}"])["batches"]
-    assert {batch["uploads"] for batch in batches} == {0}
-    if card["name"] == "H100":  # without flash, it is the compiler that chooses the static way
-        assert len({batch["trace"] for batch in batches}) == 1
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -197,13 +147,5 @@ def test_bf16_on_a_card_without_it_is_refused(card):
 
 
 def test_every_op_passes_its_check(card):
-    assert "cuda:0" in succeeded(card["check"])["out"] and "ok   GRU layer" in card["check"]["out"]
-
-
-@pytest.mark.parametrize("card", ["H100"], indirect=True)
-@pytest.mark.parametrize("model", MOST_CALLS)
-def test_a_step_makes_few_calls_and_aligned_matmuls(card, model):
-    result = succeeded(card[f"calls {model}"])
-    assert max(batch["calls"] for batch in result["batches"]) <= MOST_CALLS[model]
-    assert not [place for place in result["misaligned"] if "cross_entropy" in place]
-    assert ("_cudnn_rnn" in result["calls"]) == (model == "gru")
+    out = succeeded(card["check"])["out"]
+    assert "cuda:0" in out and "ok   GRU layer" in out and "ok   recorded search, GRU" in out

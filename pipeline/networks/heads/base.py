@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from heedful.pipeline.networks.bert import Encoder, init_as_published
+from heedful.pipeline.networks.network import Network
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
@@ -60,7 +61,7 @@ class Imported:
     settings: dict[str, Any] = field(default_factory=dict)  # of `prepare`, as its data would have
 
 
-class Head(nn.Module):
+class Head(Network):
     name: ClassVar[str]  # a model folder names the network FAMILY_NAME
     task: ClassVar[str]
     config_type: ClassVar[type[HeadConfig]] = HeadConfig
@@ -73,6 +74,13 @@ class Head(nn.Module):
         super().__init__()
         self.bert, self.config = encoder, config
         self.transform: nn.Linear | None = None
+
+    def repeated_blocks(self) -> list[nn.Module]:
+        return [*self.bert.blocks]
+
+    def freezable_parts(self) -> tuple[list[nn.Parameter], list[nn.Module]]:
+        named, later = self.bert.named_parameters(), ("blocks.", "final_norm.")
+        return [each for name, each in named if not name.startswith(later)], [*self.bert.blocks]
 
     def add_transform(self) -> None:
         """The parts of TRANSFORM, which are pretrained with the masked LM."""

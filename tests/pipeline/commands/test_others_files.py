@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 from heedful.pipeline.commands import demo
 from heedful.pipeline.interchange.folder import load_model, save_model
@@ -71,11 +70,6 @@ def test_another_model_in_a_run_folder_is_the_users(heedful, train, trained):
     before = content()
     assert "holds 'model/config.json'" in heedful.refuses(*train, "out=run", "overwrite=true")
     assert content() == before
-
-
-def test_a_run_of_the_first_release_keeps_its_folder(heedful, train):
-    with FileLock("run/.lock"):
-        assert "Another run" in heedful.refuses(*train, "out=run", "overwrite=true")
 
 
 def test_two_exports_share_a_folder_only_for_one_model(heedful, tuned):

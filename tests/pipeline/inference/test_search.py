@@ -44,7 +44,7 @@ class Chain:
     def __init__(self, probabilities):
         self.table = torch.tensor(probabilities).log()
 
-    def encode(self, source):
+    def begin_search(self, source, beam, limit):
         return None
 
     def step(self, tokens, state):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -58,9 +60,10 @@ def test_attention_follows_its_formula_and_gives_padding_nothing(attention, scor
         torch.testing.assert_close(contexts[row], expected @ states)
 
 
+@pytest.mark.parametrize("layout", [TimeMajor.of, partial(TimeMajor.rectangular, step_count=8)])
 @pytest.mark.parametrize("bidirectional", [False, True])
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
-def test_the_encoder_equals_torchs(cell, bidirectional):
+def test_the_encoder_equals_torchs(cell, bidirectional, layout):
     encoder = network(cell=cell, layers=2, bidirectional=bidirectional).encoder
     oracle = getattr(nn, cell.upper())(6, 4, 2, bidirectional=bidirectional).double()
     for ours, theirs in zip(encoder.cells, oracle.all_weights, strict=True):
@@ -68,7 +71,7 @@ def test_the_encoder_equals_torchs(cell, bidirectional):
         for source, destination in zip(parts, theirs, strict=True):
             destination.data.copy_(source)
     inputs = torch.randn(sum(LENGTHS), 6).double()
-    outputs, finals = encoder(inputs, TimeMajor.of(np.array(LENGTHS)))
+    outputs, finals = encoder(inputs, layout(np.array(LENGTHS)))
     for x, output, final in zip(inputs.split(LENGTHS), outputs.split(LENGTHS), finals, strict=True):
         expected, last = oracle(x)
         last = last[0] if cell == "lstm" else last

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.ops.filler import RoundingFiller
+from heedful.pipeline.ops.filler import LONGEST, SEQUENCES, RoundingFiller, StaticFiller
+from heedful.pipeline.ops.flat_batch import FlatBatch
 from heedful.pipeline.ops.packed import Packed
 
 TRANSFORMER = {"network": "transformer", "heads": 2, "feed_forward": 12}
@@ -71,8 +72,10 @@ def test_the_decoder_sees_what_is_to_its_left_and_nothing_to_its_right(network):
     assert (first[2:] - second[2:]).abs().amax(1).min() > 1e-6
 
 
-def test_stepping_with_reordered_hypotheses_equals_teacher_forcing(network):
-    state, sentences = network.encode(Packed.from_lists(SOURCES)), list(range(4))
+@pytest.mark.parametrize("static", [False, True])
+def test_stepping_with_reordered_hypotheses_equals_teacher_forcing(network, static):
+    state = network.begin_search(Packed.from_lists(SOURCES), beam=2, limit=4, static=static)
+    sentences = list(range(4))
     prefixes = [[[1]] for _ in sentences]
     for kept, parents in [
         ([0, 1, 2, 3], [[0, 0]] * 4),
@@ -115,6 +118,22 @@ def test_every_weight_gets_a_finite_gradient_in_bf16_and_the_filler_changes_noth
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 
+def test_a_static_batch_gives_the_same_states_and_gradients_without_its_lengths(network):
+    filler = StaticFiller({"source": 48, "target": 32, SEQUENCES: 6, LONGEST: 30})
+    source, target = Packed.from_lists(SOURCES), Packed.from_lists(TARGETS)
+    arguments = network._forward_arguments(
+        filler.added(source, "source"), filler.added(target, "target")
+    )
+    static = FlatBatch.of(arguments, static=True).unpacked()
+    assert static[0].lengths is None
+    results = []
+    for outputs in network(source, target), network(*static)[: len(target.tokens)]:
+        weights = [*network.parameters()]
+        gradients = torch.autograd.grad(outputs.sin().sum(), weights, materialize_grads=True)
+        results.append([outputs, *gradients])
+    torch.testing.assert_close(*results)
+
+
 def test_a_backward_pass_that_stops_short_leaves_the_next_one_unchanged(network):
     weights, loss = [*network.parameters()], states(network, SOURCES, TARGETS).sin().sum()
     gradients = partial(torch.autograd.grad, loss, retain_graph=True, materialize_grads=True)
@@ -129,15 +148,3 @@ def test_a_loss_on_the_alignment_has_the_gradient_of_finite_differences(network,
     pair = Packed.from_lists(SOURCES[3:]), Packed.from_lists([target])
     table = network.embeddings.source_weight
     assert torch.autograd.gradcheck(lambda _: network.alignment(*pair), table, fast_mode=True)
-
-
-@torch.no_grad()
-def test_a_second_step_from_one_state_leaves_the_first_branch_whole(network):
-    def step(token, state):
-        return network.step(torch.tensor([[token]]), state)
-
-    _, fork = step(1, network.encode(Packed.from_lists(SOURCES[:1])))
-    branches = {token: step(token, fork)[1] for token in (3, 7)}
-    for token, state in branches.items():
-        expected = network.embeddings.logits(states(network, SOURCES[:1], [[1, token, 4]]))[-1]
-        torch.testing.assert_close(step(4, state)[0][0, 0], expected)

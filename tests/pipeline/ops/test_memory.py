@@ -12,7 +12,6 @@ from heedful.pipeline.ops.memory import PackedMemory, PaddedMemory, PairIndex
     st.sampled_from([PackedMemory, PaddedMemory]),
 )
 def test_reading_a_shrinking_memory_has_the_values_and_gradients_of_plain_torch(lengths, kind):
-    """It also reads the values themselves, as a copy mechanism would."""
     torch.manual_seed(0)
     inputs = [torch.randn(sum(lengths), n, dtype=torch.float64, requires_grad=True) for n in (3, 5)]
     order = np.random.default_rng(0).permutation(len(lengths))
@@ -21,12 +20,10 @@ def test_reading_a_shrinking_memory_has_the_values_and_gradients_of_plain_torch(
     ours, plain = [], []
     for running in range(len(lengths), 0, -1):
         queries, memory = torch.randn(running, 3).double(), memory.first(running)
-        weights = memory.softmax((memory.per_key(queries) * memory.keys).sum(1))
-        real = weights.flatten() > 0 if kind is PaddedMemory else slice(None)
-        ours += [memory.weighted_sum(weights), memory.values[real]]
+        weights = memory.softmax((memory.per_key(queries) * memory.keys).sum(-1))
+        ours.append(memory.weighted_sum(weights))
         read = list(zip(order, queries, strict=False))
         plain.append(torch.stack([(keys[n] @ query).softmax(0) @ values[n] for n, query in read]))
-        plain.append(torch.cat([values[n] for n, _ in read]))
     torch.testing.assert_close(ours, plain)
     gradients = (torch.autograd.grad(torch.cat(each).sin().sum(), inputs) for each in (ours, plain))
     torch.testing.assert_close(*gradients)

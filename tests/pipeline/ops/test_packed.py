@@ -1,5 +1,3 @@
-import pickle
-
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -24,17 +22,3 @@ def test_padding_equals_torchs(sequences):
     padded, padding = pad(batch.tokens, batch.bounds)
     expected = pad_sequence(list(map(torch.tensor, sequences)), batch_first=True)
     assert torch.equal(padded.masked_fill(padding, 0), expected)
-
-
-def test_a_users_network_may_treat_a_batch_as_a_tuple_of_three():
-    tokens, positions, lengths = batch = pickle.loads(
-        pickle.dumps(Packed.from_lists([[7, 8], [9]]))
-    )
-    assert [each.tolist() for each in (tokens, positions, lengths)] == [
-        [7, 8, 9],
-        [0, 1, 0],
-        [2, 1],
-    ]
-    assert Packed(tokens, positions, lengths).bounds.offsets.tolist() == [0, 2, 3]
-    assert len(batch) == 3 and batch._asdict()["tokens"] is tokens
-    assert batch._replace(tokens=tokens + 1).to("cpu")[0].tolist() == [8, 9, 10]

@@ -1,5 +1,6 @@
 """Callbacks that make something happen at a step."""
 
+import atexit
 import os
 import signal
 import subprocess
@@ -14,9 +15,7 @@ import torch.distributed as dist
 from pytorch_lightning import Callback
 
 from heedful.pipeline.ops import newton_schulz
-from heedful.pipeline.training.accumulation import Accumulation
-
-NEVER_GIVEN = property(lambda _: None, lambda *_: None)  # as on a GPU, where memory decides
+from heedful.pipeline.training.data import RunData
 
 
 class Signal(Callback):
@@ -50,11 +49,17 @@ class SlurmSignal(Signal):
 class Fault(Callback):
     def __init__(self, step, kind):
         self.step, self.kind = step, kind
+        if kind == "alone":
+            atexit.register(time.sleep, 200)
 
     def on_train_batch_start(self, trainer, task, *_):
         if trainer.global_step + 1 != self.step:
             return
-        if self.kind == "memory":
+        if self.kind == "alone" and trainer.global_rank:
+            time.sleep(200)
+        elif self.kind == "alone":
+            raise MemoryError
+        elif self.kind == "memory":
             torch.empty(1 << 60, dtype=torch.uint8)
         elif self.kind == "divergence":
             next(task.parameters()).data.fill_(torch.nan)
@@ -75,16 +80,27 @@ class Traffic(Callback):
     """Writes how often gradients were reduced, and the share of the state that this rank holds."""
 
     def __init__(self, path):
-        self.path, self.reductions = Path(path), 0
+        self.path, self.reductions, self.patches = Path(path), 0, ExitStack()
 
-    def on_after_backward(self, trainer, task):
-        gradient = next(task.parameters()).grad
-        if hasattr(gradient, "to_local"):  # FSDP sets a gradient only as it reduces
-            self.reductions += 1
-        elif gradient is not None:
-            self.reductions += torch.equal(*task.all_gather(gradient))
+    def on_train_start(self, trainer, task):
+        def noting(collective, is_counted):
+            def noted(*arguments, **options):
+                self.reductions += is_counted(arguments or [*options.values()])
+                return collective(*arguments, **options)
+
+            return noted
+
+        module = torch.distributed.fsdp._fully_shard._fsdp_param_group
+        first = next(task.parameters())
+        of_shards = noting(
+            module.foreach_reduce, lambda given: any(p.sharded_param is first for p in given[0])
+        )
+        of_buckets = noting(dist.all_reduce, lambda given: given[0].numel() > first.numel())
+        self.patches.enter_context(patch.object(module, "foreach_reduce", of_shards))
+        self.patches.enter_context(patch.object(dist, "all_reduce", of_buckets))
 
     def on_train_end(self, trainer, task):
+        self.patches.close()
         state = [value for each in trainer.optimizers[0].state.values() for value in each.values()]
         tensors = [*task.parameters(), *state]
         held = sum(getattr(each, "_local_tensor", each).numel() for each in tensors)
@@ -121,16 +137,16 @@ class UnequalMemory(Callback):
     """Each further rank has room for a third as many tokens."""
 
     def __init__(self):
-        def fitting(callback, device):
-            return 60 // 3 ** dist.get_rank()
+        def setup(data, stage, usual=RunData.setup):
+            data.room = lambda device: 60 // 3 ** dist.get_rank()
+            usual(data, stage)
 
         self.patches = ExitStack()
-        self.patches.enter_context(patch.object(Accumulation, "_fitting", fitting))
-        self.patches.enter_context(patch.object(Accumulation, "most", NEVER_GIVEN, create=True))
+        self.patches.enter_context(patch.object(RunData, "setup", setup))
 
     def on_train_start(self, trainer, task):
         self.patches.close()
-        assert trainer.accumulate_grad_batches == 3
+        assert trainer.datamodule.accumulation == 3
 
 
 class CompiledGraphs(Callback):

@@ -1,4 +1,4 @@
-"""compile=true traces one graph, once, and trains as the eager step does."""
+"""compile=true traces each kind of block once, and trains as the eager step does."""
 
 from functools import partial
 
@@ -12,7 +12,9 @@ from heedful.pipeline.networks.recurrent import BahdanauDecoder, RecurrentConfig
 from heedful.pipeline.ops import attention, filler, flash
 from heedful.pipeline.ops.memory import PaddedMemory, PairIndex
 
-TASKS = ["transformer", "bert", "classification", "regression", "squad", "tagging"]
+# An encoder's last block is another kind where a head reads few rows.
+KINDS_OF_BLOCK = {"transformer": 2, "bert": 2, "classification": 2, "regression": 2, "squad": 1}
+KINDS_OF_BLOCK |= {"tagging": 2}
 PLAIN = "optimizer=sgd model.dropout=0 trainer.max_steps=12 validate_every=6 log_every=3"
 
 
@@ -43,13 +45,13 @@ def train(heedful, pair_data, instance_data, task_data, tuned):
     return command
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_one_graph_serves_a_whole_run_and_gives_the_eager_result(
+@pytest.mark.parametrize("task", KINDS_OF_BLOCK)
+def test_the_first_graphs_serve_a_whole_run_and_give_the_eager_result(
     heedful, train, outcome, graphs, task, tmp_path
 ):
     heedful(*train(task, tmp_path / "eager"))
     heedful(*train(task, tmp_path / "compiled", "compile=true", "micro_batch_tokens=120"))
-    assert len(graphs) == 1
+    assert len(graphs) == KINDS_OF_BLOCK[task]
     outcome(tmp_path / "compiled").assert_close(outcome(tmp_path / "eager"))
 
 
@@ -63,12 +65,12 @@ def test_a_run_goes_on_compiled_or_not_and_an_oversized_batch_compiles_nothing(
     command = train("bert", tmp_path / "run", "+callbacks.x._target_=mishaps.Signal")
     assert heedful.attempt(*command, "+callbacks.x.step=2").status == 143
     assert heedful.attempt(*command, "+callbacks.x.step=11", "compile=true").status == 143
-    assert misfits and len(graphs) == 1
+    assert misfits and len(graphs) == 2
     heedful(*train("bert", tmp_path / "run"))
     outcome(tmp_path / "run").assert_close(outcome(tmp_path / "eager"))
 
 
-def test_the_recurrent_decoders_step_is_not_traced_anew_as_sentences_end():
+def test_the_recurrent_decoders_step_is_not_traced_anew_for_another_shape():
     torch.manual_seed(0)
     torch._dynamo.reset()
     decoder, made = BahdanauDecoder(RecurrentConfig(vocab_size=9, width=6, state_width=8)), []
@@ -91,14 +93,14 @@ def test_the_recurrent_decoders_step_is_not_traced_anew_as_sentences_end():
 
 
 def test_flash_attention_is_traced_forward_and_backward(heedful, train, monkeypatch, tmp_path):
-    """Tracing needs no kernel, so a CPU can do it. The run ends once both graphs are there."""
+    """Tracing needs no kernel, so a CPU can do it. The run ends once all graphs are there."""
     calls = []
 
     class Traced(BaseException): ...
 
     def noting(graph, inputs):
         calls.extend(str(node.target) for node in graph.graph.nodes)
-        if any("flash_attention_backward" in call for call in calls):
+        if sum("flash_attention_backward" in call for call in calls) == 2:
             raise Traced
         return graph
 

@@ -1,11 +1,10 @@
 import copy
-from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
-from heedful.pipeline.training.averaging import WeightAveraging
+from heedful.pipeline.training.averaging import WeightAverage
 from heedful.pipeline.training.optimizers import build_optimizer, lr_factor
 from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
 
@@ -45,13 +44,13 @@ def test_schedules_warm_up_and_decay(name, expected):
     assert [lr_factor(schedule, step, 110) for step in (0, 9, 35, 60)] == pytest.approx(expected)
 
 
-def test_the_average_weights_late_steps_and_leaves_the_weights_as_they_were():
-    task, trainer, averaging = nn.Linear(1, 1), SimpleNamespace(global_step=0), WeightAveraging(0.5)
-    averaging.on_train_start(trainer, task)
+@pytest.mark.parametrize("kind", [float, torch.tensor])
+def test_the_average_weights_late_steps_and_leaves_the_weights_as_they_were(kind):
+    task, average = nn.Linear(1, 1), WeightAverage(0.5)
+    average.start([*task.parameters()])
     for step in 1, 2, 3, 4:
         task.bias.data.fill_(step**2)
-        trainer.global_step = step
-        averaging.on_train_batch_end(trainer)
-    with averaging.applied():  # a share of one half weights step t by t
+        average.update(kind(average.fraction_at(step - 1)))
+    with average.applied():  # a share of one half weights step t by t
         assert task.bias.item() == pytest.approx((1 + 8 + 27 + 64) / 10)
     assert task.bias.item() == 16

@@ -97,7 +97,7 @@ def test_ranks_agree_on_a_plan_compile_once_and_wait_only_to_log(
     layouts = {
         "unequal": f"{x}_target_=mishaps.UnequalMemory",
         "waits": f"micro_batch_tokens=30 {x}_target_=mishaps.Waits {x}path={tmp_path}/waits.txt",
-        "ddp": f"compile=true {x}_target_=mishaps.CompiledGraphs {x}expected=1",
+        "ddp": f"compile=true {x}_target_=mishaps.CompiledGraphs {x}expected=2",
         "fsdp": f"compile=true trainer=fsdp {x}_target_=mishaps.CompiledGraphs {x}expected=2",
         "half": "compile=true trainer=fsdp trainer.precision=bf16-mixed "
         f"{x}_target_=mishaps.CompiledGraphs",

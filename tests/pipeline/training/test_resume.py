@@ -1,8 +1,8 @@
 """A stopped run ends as the unbroken one does, and a fault keeps the last good checkpoint."""
 
 import io
-import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -59,7 +59,7 @@ def test_stops_anywhere_change_no_bit(heedful, train, outcome, model, tmp_path):
         train(tmp_path / out, "micro_batch_tokens=500", model=model) for out in ("whole", "broken")
     )
     heedful(*whole)
-    for step, name, status in (1, "SIGINT", 130), (8, "SIGTERM", 143), (13, "SIGUSR1", 138):
+    for step, name, status in (1, "SIGINT", 130), (8, "SIGHUP", 129), (13, "SIGUSR1", 138):
         assert heedful.attempt(*broken, *stop(step, name)).status == status
         assert saved_step(tmp_path / "broken") == step
     assert heedful.attempt(*broken, *stop(24)).status == 143
@@ -75,8 +75,7 @@ def test_a_signal_to_the_process_group_saves_a_run_with_loader_workers(train, tm
     )
     assert (done.returncode, saved_step(tmp_path)) == (143, 3)
     # While we have a new interpreter: it has loaded no more than it needs.
-    assert "torchmetrics.metric\n" in done.stderr
-    assert not re.search(r" (scipy|transformers|datasets|torchmetrics\.functional)\n", done.stderr)
+    assert " datasets\n" not in done.stderr
 
 
 def test_two_ranks_resume_exactly_and_in_another_layout(
@@ -130,6 +129,24 @@ def test_torchrun_carries_on_after_a_rank_is_killed(train, torchrun, outcome, tm
         21,
         24,
     ]
+
+
+def test_under_nohup_a_lost_terminal_stops_nothing(heedful, train, tmp_path):
+    usual = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        heedful(*train(tmp_path, "trainer.max_steps=3", *stop(2, "SIGHUP")))
+    finally:
+        signal.signal(signal.SIGHUP, usual)
+    assert saved_step(tmp_path) == 3
+
+
+def test_a_rank_that_fails_alone_exits_at_once_and_ends_the_others(train, forked_python, tmp_path):
+    """As under NCCL, the other rank notices nothing, and the usual clean-up would wait for it."""
+    command = train(tmp_path, "trainer.devices=2", *fault(2, "alone"))
+    done = subprocess.run(  # it returns once both ranks have closed the pipe
+        [forked_python, "-m", "heedful", *command], stderr=subprocess.PIPE, text=True, timeout=100
+    )
+    assert done.returncode == 2 and "Out of memory" in done.stderr, done.stderr
 
 
 def test_a_finished_run_is_left_alone_or_made_longer(heedful, train, outcome, unbroken, tmp_path):

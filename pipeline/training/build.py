@@ -1,0 +1,96 @@
+"""From settings and a prepared folder to a recipe, a task and its batches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from heedful.pipeline.interchange.folder import load_model
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.schema import checked
+from heedful.pipeline.tasks.base import Task, TaskConfig
+from heedful.pipeline.training.batch_plan import BatchPlan
+from heedful.pipeline.training.data import Corpus
+from heedful.pipeline.training.freezing import freeze
+from heedful.pipeline.training.mixing import Mixed, MixedPlan, own_tokens, require_positions
+from heedful.pipeline.training.new_model import architecture_for, new_model
+from heedful.pipeline.training.plan_in_runs import PlanInRuns
+from heedful.pipeline.training.recipe import Recipe
+from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.sharding import recompute_activations
+from heedful.preprocessing.storage.joined import JoinedSplit
+from heedful.preprocessing.storage.prepared import PreparedFolder
+
+
+@dataclass
+class Builder:
+    """For `heedful train`, and for a user's own Trainer."""
+
+    given: Settings
+    task_type: type[Task]
+    prepared: PreparedFolder
+    mix: Sequence[Mixed] = ()
+    init: Model | None = None
+
+    def load_init(self) -> None:
+        """A resumed run does without."""
+        if self.given.init is not None:
+            self.init = load_model(self.given.init)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        architecture = architecture_for(self.task_type, self.prepared, self.given.model, self.init)
+        require_positions(architecture, self.mix)
+        return architecture
+
+    def recipe(
+        self, *, steps_a_minute: float | None = None, open_ended: bool = False, **settings: Any
+    ) -> Recipe:
+        """Of a new run, as if these `settings` had been given too."""
+        return Recipe.of(
+            replace(self.given, **settings),
+            self.task_type,
+            self.prepared,
+            self.architecture,
+            self.mix,
+            steps_a_minute=steps_a_minute,
+            open_ended=open_ended,
+        )
+
+    def task(self, recipe: Recipe) -> Task:
+        """At step 0, but for `start_embeddings`, which takes seconds."""
+        given = self.given
+        model = new_model(self.task_type, self.prepared, recipe.architecture, self.init, given.seed)
+        task = self.task_type(model, self.task_config)
+        if given.freeze is not None:
+            freeze(task.network, given.freeze)
+        if given.trainer.activation_checkpointing:
+            recompute_activations(task.network)
+        return task
+
+    def corpus(self, task: Task, recipe: Recipe) -> Corpus:
+        data, mix, seed = self.prepared, self.mix, self.given.seed
+        kind = PlanInRuns if recipe.shuffle == "runs" else BatchPlan
+        own = kind(data.train.lengths, own_tokens(recipe.batch_tokens, mix), seed)
+        joined = JoinedSplit([data.train, *(each.folder.train for each in mix)])
+        if own.in_runs:
+            joined.read_only_on_demand()
+        valid = {
+            name: task.examples(folder, folder.valid, seed)
+            for name, folder, _ in [Mixed("", data, 0), *mix]
+            if folder.valid is not None and not self.given.one_batch
+        }
+        return Corpus(
+            train=task.examples(data, joined if mix else data.train, seed),
+            valid=valid.pop("", None),
+            mixed_valid=valid,
+            plan=MixedPlan(joined, own, [each.share for each in mix]) if mix else own,
+        )
+
+    @cached_property
+    def task_config(self) -> TaskConfig:
+        options = {key: value for key, value in self.given.task.items() if key != "_target_"}
+        if self.given.one_batch and "label_smoothing" in options:  # it would keep the loss from 0
+            options["label_smoothing"] = 0.0
+        return checked(self.task_type.config_type, options, "task.")

@@ -1,0 +1,27 @@
+"""A checkpoint of any release, in today's form."""
+
+from typing import Any
+
+from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.schema import as_dict, checked
+from heedful.pipeline.training.settings import Settings
+
+
+def upgraded(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    run = checkpoint["run"] = {"mix": {}, "steps_a_minute": None} | checkpoint["run"]
+    # A setting that was added since has its class's default.
+    resolved = run["resolved"] = as_dict(checked(Settings, run["resolved"]))
+    resolved["model"] = Architecture.stored(resolved["model"]).as_dict()
+    resolved["shuffle"] = resolved["shuffle"] or "records"
+    if "iterations" not in run["given"]["optimizer"]:  # Muon's preset had a number, and has null
+        run["given"]["optimizer"]["momentum"] = None
+
+    groups = checkpoint["optimizer_states"][0]["param_groups"]
+    if "betas" in groups[0]:
+        groups[0].setdefault("iterations", 5)
+        for group in groups:
+            group["fused"] = True  # which has its counts of steps loaded to the device
+    # The unused next-sentence head, which is last, was averaged too.
+    averages = checkpoint["callbacks"]["Averaging"]["averages"]
+    del averages[sum(len(group["params"]) for group in groups) :]
+    return checkpoint
