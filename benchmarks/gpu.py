@@ -1,10 +1,10 @@
-"""All that waits for a GPU, within a time limit: its tests, three trainings and the speed table.
+"""All that waits for a GPU, within a time limit: its figures, and its tests.
 
     python benchmarks/gpu.py DATA WORK [--minutes 9.5] [options of benchmarks/speed]
 
-DATA holds multi30k/ and wikipedia-en/, and WORK is a scratch folder. Each row prints one JSON
-object as it ends. One that fails or overruns stops no other, and makes the exit status 1. It needs
-no network. Without a GPU the same rows run at small sizes, whose figures show only that they work.
+DATA holds multi30k/, wikipedia-en/ and sst2/, and WORK is a scratch folder. Each row prints one
+JSON object as it ends. One that fails or overruns stops no other, and makes the exit status 1. It
+needs no network. Without a GPU the rows run at small sizes, whose figures show only that they work.
 """
 
 import argparse
@@ -19,11 +19,17 @@ from pathlib import Path
 import torch
 
 HERE = Path(__file__).resolve().parent
-ROWS = (  # the most telling first, since time may run out
-    *("train_transformer_tiny", "train_bert_tiny", "train_gru"),
-    *("bert_base_128", "transformer", "gru_two_way", "search", "bert_mini_128", "bert_base_512"),
-)
-LONGEST_SHARE = 0.3  # of the time, for one row
+# The most telling first, since time may run out. Each has the most of it that it may take.
+ROWS = {
+    "graphs_transformer_tiny": 0.15,
+    "graphs_gru": 0.15,
+    "train_transformer_tiny": 0.2,
+    "bert_base_128": 0.5,
+    "half_precision": 0.2,
+    "search": 0.15,
+    "tests": 0.5,
+}
+OTHER_SHARE = 0.3
 
 
 def attempt(name: str, command: list[object], seconds: float) -> bool:
@@ -59,21 +65,24 @@ def main() -> int:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--minutes", type=float, default=9.5)
-    parser.add_argument("--rows", nargs="+", default=["tests", *ROWS], help="these alone")
+    parser.add_argument(
+        "--rows", nargs="+", default=[*ROWS], help="tests, or any of benchmarks/speed"
+    )
     options, further = parser.parse_known_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
     deadline, on_gpu = time.perf_counter() + 60 * options.minutes, torch.cuda.is_available()
     device = torch.cuda.get_device_name() if on_gpu else "no GPU, so the sizes are small"
     print(json.dumps({"device": device, "torch": torch.__version__}), flush=True)
     speed = [HERE / "speed", options.data, options.work]
-    settings = ["--rounds", 1, *["--small"] * (not on_gpu), *further]
+    settings = ["--rounds", 1, "--compile" if on_gpu else "--small", *further]
     files = HERE.parent.glob("tests/**/test_*.py")  # the others may import what is not installed
     files = [file for file in files if "mark.cuda" in file.read_text("utf-8")]
     tests = ["-m", "pytest", "-q", "-m", "cuda", "-p", "no:cacheprovider", *files]
     passed = []
     for row in options.rows:
         command = tests if row == "tests" else [*speed, row, *settings]
-        seconds = min(deadline - time.perf_counter(), 60 * options.minutes * LONGEST_SHARE)
+        most = 60 * options.minutes * ROWS.get(row, OTHER_SHARE)
+        seconds = min(deadline - time.perf_counter(), most)
         passed.append(attempt(row, [sys.executable, *command], seconds))
     return 0 if all(passed) else 1
 

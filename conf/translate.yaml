@@ -27,3 +27,4 @@ format: null         # text translates markup too, where null takes the <seg> of
 encoding: null       # of the input; null is UTF-8
 device: auto         # or cpu, cuda, cuda:1
 precision: 32-true   # bf16-mixed or 16-mixed is faster on a GPU
+cuda_graphs: false   # on a GPU, record a small batch's step of beam search, and replay it

@@ -2,8 +2,8 @@
 
     python benchmarks/speed DATA WORK ROW [ROW ...] [--eole VENV] [--joeynmt VENV]
 
-DATA holds multi30k/ and wikipedia-en/, and WORK is a scratch folder. The sides take turns, and each
-row prints one JSON object. A row with no peer installed gets a padded torch.nn baseline.
+DATA holds multi30k/, wikipedia-en/ and sst2/, and WORK is a scratch folder. The sides take turns,
+and each row prints one JSON object. A row with no peer installed gets a padded torch.nn baseline.
 docs/performance.md has the method and the peers' installation.
 """
 
@@ -22,6 +22,11 @@ from timing import ON_GPU, WARM_UP
 ROWS = {
     **{model: partial(translation.train, model=model) for model in translation.MODELS},
     **{f"train_{model}": partial(quality.train, model=model) for model in quality.EPOCHS},
+    **{
+        f"graphs_{model}": partial(translation.against_eager, model=model)
+        for model in ("transformer_tiny", "gru")
+    },
+    "half_precision": quality.half_precision,
     "search": translation.search,
     "to_30_bleu": to_30_bleu.compare,
     **{
@@ -54,7 +59,9 @@ parser.add_argument("--adamw", action="store_true", help="also time us with the 
 parser.add_argument("--earlier", type=absolute, help="also time this checkout of heedful")
 parser.add_argument("--no-peers", action="store_true", help="time only the sides that are named")
 parser.add_argument("--set", nargs="+", default=[], help="further settings of our training")
-parser.add_argument("--compile", action="store_true", help="also time transformers compiled")
+parser.add_argument(
+    "--compile", action="store_true", help="also time transformers compiled, and on a GPU us"
+)
 parser.add_argument("--epochs", nargs="*", type=float, default=[1.25], help="ours, in to_30_bleu")
 parser.add_argument(
     "--trials",

@@ -14,6 +14,6 @@ class Marking(Callback):
         if trainer.global_step > self.step:
             if task.on_gpu and trainer.global_step in (self.warm_up, trainer.max_steps):
                 torch.cuda.synchronize()  # only these two marks are timed
-            data = trainer.datamodule
-            print(f"mark {data.plan.lengths[data.records(self.step)].sum()}", flush=True)
+            plan = trainer.datamodule.plan
+            print(f"mark {plan.lengths[plan.records(self.step)].sum()}", flush=True)
             self.step = trainer.global_step

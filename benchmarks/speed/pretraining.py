@@ -34,7 +34,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "bert_mini": Size(4, 256, 32_768 if ON_GPU else 2_048),
-    "bert_base": Size(12, 768, 32_768 if ON_GPU else 1_024),
+    "bert_base": Size(12, 768, 32_768 if ON_GPU else 4_096),
 }
 SMALL = Size(1, 64, 1_024)
 

@@ -1,6 +1,6 @@
 """Translate a file with beam 5, and print a mark before and after.
 
-    python searchers.py heedful|ctranslate2|eole MODEL INPUT OUTPUT BATCH
+    python searchers.py heedful|recorded|ctranslate2|eole MODEL INPUT OUTPUT BATCH
 
 It imports only the side that it runs, since Eole has an environment of its own. The peers get and
 give split text, so only ours spends time on the tokenizer.
@@ -17,6 +17,12 @@ def heedful(model: str, _: int) -> Translate:
     from heedful import Translator
 
     return Translator.load(model).translate
+
+
+def recorded(model: str, _: int) -> Translate:
+    from heedful import Translator
+
+    return Translator.load(model, cuda_graphs=True).translate
 
 
 def ctranslate2(model: str, batch: int) -> Translate:

@@ -24,6 +24,7 @@ MARK = re.compile(r"^mark (?P<work>\d+)")
 ON_GPU = torch.cuda.is_available()
 WARM_UP = 10 if ON_GPU else 2  # steps; the heap still grows in the first with an optimizer state
 THREADS = {} if ON_GPU else {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+RECORDED = ["cuda_graphs=true"] if ON_GPU else []
 # What `heedful` sets for itself, so the peers get it too.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
@@ -46,9 +47,9 @@ def heedful(*arguments: Any) -> list[Any]:
     return [sys.executable, "-m", "heedful", *arguments]
 
 
-def training(data: Path, out: Path, steps: int, *settings: str) -> Side:
+def training(data: Path, out: Path, steps: int, *settings: str, warm_up: int = WARM_UP) -> Side:
     run = f"data={data}", f"out={out}", "overwrite=true", f"trainer.max_steps={steps}"
-    marking = "+callbacks.m._target_=marking.Marking", f"+callbacks.m.warm_up={WARM_UP}"
+    marking = "+callbacks.m._target_=marking.Marking", f"+callbacks.m.warm_up={warm_up}"
     rows = "log_every=50"  # as in any run of real length
     precision = f"trainer.precision={'bf16-mixed' if ON_GPU else '32-true'}"
     command = heedful("train", *run, precision, "trainer.devices=1", *marking, rows)
@@ -56,9 +57,11 @@ def training(data: Path, out: Path, steps: int, *settings: str) -> Side:
 
 
 def our_sides(options: Namespace, data: Path, *settings: str) -> dict[str, Side]:
-    """With the default optimizer, with the peers' AdamW, and an earlier heedful if asked for."""
-    ours = training(data, options.work / "run", options.steps, *settings, *options.set)
+    """With the default optimizer, and the further sides that the options ask for."""
+    ours = training(data, options.work / "run", options.steps, *settings, *RECORDED, *options.set)
     sides = {"heedful": ours}
+    if options.compile and ON_GPU:
+        sides["heedful_compiled"] = ours._replace(command=[*ours.command, "compile=true"])
     if options.adamw:
         sides["heedful_adamw"] = ours._replace(command=[*ours.command, "optimizer=adamw"])
     if options.earlier:

@@ -24,6 +24,7 @@ from timing import (
     prepare,
     run,
     torch_peer,
+    training,
 )
 from torch.nn.utils.rnn import pad_sequence
 
@@ -54,7 +55,7 @@ class Corpus:
     ) -> None:
         self.folder, self.work, self.prepared = data / "multi30k", work, work / "multi30k"
         self.held_out = SMALL_LINES if small else None
-        files = []
+        self.files = files = []
         for side, language in ("source", "en"), ("target", "de"):
             valid = self.write(f"valid.{language}", self.lines(f"val.{language}"))
             files += [f"{side}={self.folder}/train.{language}.gz", f"valid_{side}={valid}"]
@@ -65,6 +66,12 @@ class Corpus:
         self.write("words.txt", [f"w{number}" for number in range(4, len(self.vocabulary))])
         for name in "train.en", "train.de", "val.en", "val.de":
             self.write(name, [self.numbered(ids) for ids in self.encoded(name)])
+
+    @property
+    def by_default(self) -> Path:
+        """The folder that `prepare` makes with no recipe."""
+        prepare(self.work / "multi30k_by_default", "task=translation", *self.files)
+        return self.work / "multi30k_by_default"
 
     def lines(self, name: str) -> list[str]:
         lines = list(read_lines(self.folder / f"{name}.gz"))
@@ -139,6 +146,21 @@ def train(options: Namespace, model: str) -> dict[str, Any]:
     )
 
 
+def against_eager(options: Namespace, model: str) -> dict[str, Any]:
+    """The defaults with and without CUDA graphs. The warm-up meets the GRU's usual sizes."""
+    data, out = (
+        corpus_of(options.data, options.work, options.small).by_default,
+        options.work / "run",
+    )
+    warm_up, steps = (WARM_UP, options.steps) if options.small else (100, 250)
+    settings = f"model={model}", f"validate_every={steps}", *options.set
+    sides = {
+        name: training(data, out, steps, *settings, f"cuda_graphs={value}", warm_up=warm_up)
+        for name, value in {"heedful": "true", "eager": "false"}.items()
+    }
+    return compare(sides, options.rounds, warm_up)
+
+
 def searcher(python: Any, side: str, model: Path, source: Path, batch: int = 0) -> Side:
     output = source.with_name(f"{side}.out")
     return Side([python, HERE / "searchers.py", side, model, source, output, batch])
@@ -155,6 +177,8 @@ def search(options: Namespace) -> dict[str, Any]:
     vocabulary = load_model(model).vocabulary
     rows = vocabulary.encode(corpus.lines("test_2016_flickr.en"))
     sides = {"heedful": searcher(sys.executable, "heedful", model, work / "test.en")}
+    if ON_GPU:
+        sides["recorded"] = searcher(sys.executable, "recorded", model, work / "test.en")
     if options.earlier:
         sides["earlier"] = sides["heedful"]._replace(checkout=options.earlier)
     if options.eole:
@@ -175,6 +199,7 @@ def search(options: Namespace) -> dict[str, Any]:
     number_of = vocabulary.tokenizer.get_vocab()
     as_text = {
         "heedful": str,
+        "recorded": str,
         "eole": corpus.from_numbered,
         "ctranslate2": lambda line: vocabulary.decode([number_of[t] for t in line.split(" ")]),
     }

@@ -51,6 +51,7 @@ class Settings:
     encoding: str | None
     device: str
     precision: Precision
+    cuda_graphs: bool
 
 
 @sharing_cores()
@@ -68,7 +69,9 @@ def run(line: CommandLine) -> None:
     )
     _check(settings)
     tune_process()
-    engine = engine_of(load_on_device(settings.checkpoint, settings.device, settings.precision))
+    model = load_on_device(settings.checkpoint, settings.device, settings.precision)
+    model.cuda_graphs = settings.cuda_graphs
+    engine = engine_of(model)
     handling = Handling(split=settings.split, protect=settings.protect, language=settings.language)
     translator = TextTranslator(engine, handling)
     typing = settings.input is None and sys.stdin.isatty()

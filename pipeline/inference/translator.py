@@ -42,9 +42,12 @@ class Translator:
         *,
         device: str | torch.device | None = None,
         precision: Precision | None = None,
+        cuda_graphs: bool = False,
     ) -> "Translator":
         """Any `checkpoint=` of `heedful translate`. With no `device`, it takes a GPU if any."""
-        return cls(load_on_device(path, device, precision))
+        model = load_on_device(path, device, precision)
+        model.cuda_graphs = cuda_graphs
+        return cls(model)
 
     @overload
     def translate(
