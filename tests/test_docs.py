@@ -17,7 +17,7 @@ from heedful.pipeline.demo.grammar import pairs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-IN_ORDER = "translation adapting pretraining bert-tasks inputs configuration sweeps scaling python"
+IN_ORDER = "translation adapting pretraining bert-tasks inputs sweeps scaling python"
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 BRIEFLY = "trainer.max_steps=2", "trainer.accelerator=cpu"
 

@@ -14,10 +14,17 @@ POLYNOMIALS = {
 }
 
 
-def orthogonalised(matrices: Tensor, iterations: int) -> Tensor:
-    """(N, rows, columns) matrices with their singular values moved to near 1."""
+def orthogonalised(matrices: Tensor, iterations: int, block: int = 0) -> Tensor:
+    """(N, rows, columns) matrices with their singular values moved to near 1.
+
+    With `block`, each strip of so many along the shorter side is taken alone, if they divide it.
+    The cost for a weight is in proportion to that side.
+    """
     tall = matrices.size(1) > matrices.size(2)
     x = matrices.mT if tall else matrices
+    shape = x.shape
+    if block and shape[1] % block == 0:
+        x = x.reshape(-1, block, shape[2])
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     if has_fast_bf16(x.device):
         x = plain_iterations(x.bfloat16(), iterations)
@@ -25,6 +32,7 @@ def orthogonalised(matrices: Tensor, iterations: int) -> Tensor:
         x = plain_iterations(x.half(), iterations)
     else:
         x = (gram_iterations if x.size(2) >= 2 * x.size(1) else plain_iterations)(x, iterations)
+    x = x.view(shape)
     return (x.mT if tall else x).to(matrices.dtype).contiguous()
 
 

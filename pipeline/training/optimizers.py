@@ -46,7 +46,7 @@ def build_optimizer(network: nn.Module, settings: OptimizerSettings, *, fused: b
     ]
     if settings.name == "sgd":
         return SGD(groups, lr, momentum, weight_decay=weight_decay)
-    groups[0] |= {"momentum": momentum, "iterations": settings.iterations}
+    groups[0] |= {"momentum": momentum, "iterations": settings.iterations, "block": settings.block}
     betas = settings.betas[0], settings.betas[1]
     kind = {"adamw": AdamW, "muon": Muon}[settings.name]
     return kind(groups, lr, betas, settings.eps, weight_decay, fused=fused or None)
@@ -70,6 +70,12 @@ class Muon(AdamW):
 
     shared_by_ranks = False  # whether each rank orthogonalises only its share of the matrices
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also for the checkpoint of a user's own Trainer, which may be older than a setting."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.param_groups[0].setdefault("iterations", 5)
+        self.param_groups[0].setdefault("block", 0)
+
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         with torch.enable_grad():
@@ -85,7 +91,7 @@ class Muon(AdamW):
         for shape, weights in by_shape.items():
             orthogonalise = orthogonalised_by_ranks if self.shared_by_ranks else orthogonalised
             ahead = self._look_ahead(weights, group["momentum"], overflow)
-            steps = orthogonalise(ahead, group["iterations"])
+            steps = orthogonalise(ahead, group["iterations"], group["block"])
             steps *= lr * (0.2 * max(shape) ** 0.5)
             rows = list(map(local, weights))
             torch._foreach_mul_(rows, 1 - lr * group["weight_decay"])
@@ -114,11 +120,11 @@ class Muon(AdamW):
         return whole_stack(gradients.lerp_(torch.stack(buffers), momentum), weights[0])
 
 
-def orthogonalised_by_ranks(matrices: Tensor, iterations: int) -> Tensor:
+def orthogonalised_by_ranks(matrices: Tensor, iterations: int, block: int) -> Tensor:
     """In place, where every rank holds the same matrices."""
     shares = matrices.tensor_split(min(dist.get_world_size(), len(matrices)))
     if (rank := dist.get_rank()) < len(shares):
-        shares[rank].copy_(orthogonalised(shares[rank], iterations))
+        shares[rank].copy_(orthogonalised(shares[rank], iterations, block))
     for sending in [dist.broadcast(each, rank, async_op=True) for rank, each in enumerate(shares)]:
         sending.wait()
     return matrices

@@ -34,6 +34,7 @@ class OptimizerSettings:
     eps: Share = 1e-8
     momentum: Annotated[float, Range(0, 0.9999)] | None = 0.0
     iterations: Literal[3, 5] | None = 5
+    block: Annotated[int, Range(0)] | None = 0
 
     def __post_init__(self) -> None:
         if len(self.betas) != 2:
@@ -41,7 +42,8 @@ class OptimizerSettings:
 
     @property
     def unread(self) -> tuple[str, ...]:
-        by_name = {"adamw": ("momentum", "iterations"), "sgd": ("betas", "eps", "iterations")}
+        of_muon = "iterations", "block"
+        by_name = {"adamw": ("momentum", *of_muon), "sgd": ("betas", "eps", *of_muon)}
         return by_name.get(self.name, ())
 
 

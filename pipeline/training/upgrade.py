@@ -18,7 +18,6 @@ def upgraded(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
     groups = checkpoint["optimizer_states"][0]["param_groups"]
     if "betas" in groups[0]:
-        groups[0].setdefault("iterations", 5)
         for group in groups:
             group["fused"] = True  # which has its counts of steps loaded to the device
     # The unused next-sentence head, which is last, was averaged too.

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import aot_eager
+from torch._functorch.aot_autograd import make_boxed_func
 
 from heedful.pipeline.networks.recurrent import BahdanauDecoder, RecurrentConfig
 from heedful.pipeline.ops import attention, filler, flash
@@ -102,7 +103,11 @@ def test_flash_attention_is_traced_forward_and_backward(heedful, train, monkeypa
         calls.extend(str(node.target) for node in graph.graph.nodes)
         if sum("flash_attention_backward" in call for call in calls) == 2:
             raise Traced
-        return graph
+        examples = [node.meta["val"] for node in graph.graph.output_node().args[0] if node]
+        layouts = [(each.shape, each.stride(), each.dtype) for each in examples]
+        return make_boxed_func(  # in place of the block's results
+            lambda *_: [torch.empty_strided(*layout, dtype=dtype) for *layout, dtype in layouts]
+        )
 
     def flash_applies(query):
         return flash._enabled_and_working(query.device, query.dtype, query.size(-1))

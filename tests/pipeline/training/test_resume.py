@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -53,8 +54,17 @@ def unbroken(heedful, train, tmp_path_factory):
     return run
 
 
+@pytest.fixture
+def on_hangup():
+    """Sets the handler of SIGHUP for one test. The tests themselves may run under nohup."""
+    usual = signal.getsignal(signal.SIGHUP)
+    yield partial(signal.signal, signal.SIGHUP)
+    signal.signal(signal.SIGHUP, usual)
+
+
 @pytest.mark.parametrize("model", ["bert", "transformer", "gru"])
-def test_stops_anywhere_change_no_bit(heedful, train, outcome, model, tmp_path):
+def test_stops_anywhere_change_no_bit(heedful, train, outcome, on_hangup, model, tmp_path):
+    on_hangup(signal.SIG_DFL)
     whole, broken = (
         train(tmp_path / out, "micro_batch_tokens=500", model=model) for out in ("whole", "broken")
     )
@@ -131,12 +141,9 @@ def test_torchrun_carries_on_after_a_rank_is_killed(train, torchrun, outcome, tm
     ]
 
 
-def test_under_nohup_a_lost_terminal_stops_nothing(heedful, train, tmp_path):
-    usual = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    try:
-        heedful(*train(tmp_path, "trainer.max_steps=3", *stop(2, "SIGHUP")))
-    finally:
-        signal.signal(signal.SIGHUP, usual)
+def test_under_nohup_a_lost_terminal_stops_nothing(heedful, train, on_hangup, tmp_path):
+    on_hangup(signal.SIG_IGN)
+    heedful(*train(tmp_path, "trainer.max_steps=3", *stop(2, "SIGHUP")))
     assert saved_step(tmp_path) == 3
 
 
