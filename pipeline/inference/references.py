@@ -34,14 +34,14 @@ class References(NamedTuple):
     origins: Sequence[Origin] = ()
 
     @classmethod
-    def of_validation(cls, data: PreparedFolder) -> "References":
+    def from_validation(cls, data: PreparedFolder) -> "References":
         assert data.valid is not None
         rows = np.arange(len(data.valid))
         sources, targets = (data.valid.values(f"{s}_text", rows) for s in ("source", "target"))
         return cls(validation_name(data), sources, targets)
 
     @classmethod
-    def of_files(cls, reading: dict[str, Any], model: Model | None) -> "References":
+    def from_files(cls, reading: dict[str, Any], model: Model | None) -> "References":
         """Every line, however blank or long. The `model`'s data fixes the columns and direction."""
         name, account = reading.get("target") or reading.get("input", ""), Account()
         if model is not None:
@@ -66,29 +66,18 @@ class References(NamedTuple):
         return cls(name, sources, targets, origins)._checked()
 
     @classmethod
-    def of_target(cls, target: str, format: str | None, encoding: str | None) -> "References":
-        """Several files of one length are several references, and others are parts of one."""
+    def from_target(
+        cls, target: str, hypotheses: str, format: str | None, encoding: str | None
+    ) -> "References":
+        """Files that are each as long as the hypotheses are several references, and else parts."""
         files = [_lines([file], format, encoding) for file in find_files(target)]
-        if len(files) > 1 and len(set(map(len, files))) == 1:
+        if len(files) > 1 and set(map(len, files)) == {len(_translations(hypotheses, encoding))}:
             return cls(target, [], _together(files))._checked()
         return cls(target, [], _parted_at_tabs(list(chain(*files))))._checked()
 
     def read_translations(self, pattern: str, encoding: str | None) -> list[str]:
-        """One for each reference: plain lines, or records as `heedful translate` writes them."""
-        if extension((files := find_files(pattern))[0]) in _OF_RECORDS:
-            sources = (QuerySource(path=f, text="translation", encoding=encoding) for f in files)
-            try:
-                lines = [row.texts[0] for each in sources for row in read_texts(each, pairs=False)]
-            except InputError as error:  # its advice names the settings of `predict`
-                if "text=" not in str(error):
-                    raise
-                raise InputError(
-                    f"{pattern} has no column named translation. Rename the column, or give a "
-                    ".txt file with a line for each reference."
-                ) from error
-        else:
-            lines = _lines(files, None, encoding)
-        wanted = len(self.targets)
+        """One for each reference."""
+        lines, wanted = _translations(pattern, encoding), len(self.targets)
         # Blank lines at the end of one file put nothing out of line.
         if any(line.strip() for line in (*lines[wanted:], *self.targets[len(lines) :])):
             raise InputError(
@@ -111,6 +100,24 @@ def names_translations(name: str) -> bool:
     """A checkpoint is a folder, or a name on the Hub."""
     path = Path(name).expanduser()
     return path.exists() and not path.is_dir()
+
+
+def _translations(pattern: str, encoding: str | None) -> list[str]:
+    """Plain lines, or records as `heedful translate` writes them."""
+    if extension((files := find_files(pattern))[0]) in _OF_RECORDS:
+        sources = (QuerySource(path=f, text="translation", encoding=encoding) for f in files)
+        try:
+            lines = [row.texts[0] for each in sources for row in read_texts(each, pairs=False)]
+        except InputError as error:  # its advice names the settings of `predict`
+            if "text=" not in str(error):
+                raise
+            raise InputError(
+                f"{pattern} has no column named translation. Rename the column, or give a "
+                ".txt file with a line for each reference."
+            ) from error
+    else:
+        lines = _lines(files, None, encoding)
+    return lines
 
 
 def _together(files: list[list[str]]) -> list[str]:

@@ -79,7 +79,7 @@ class Scorer:
         ours, theirs = self._counts(outputs)[0][:, :2].sum(0).tolist()
         return float(ours / theirs) if theirs else 1.0
 
-    def of_rows(self, rows: Sequence[int]) -> "Scorer":
+    def subset(self, rows: Sequence[int]) -> "Scorer":
         references = [self.references[row] for row in rows]
         return Scorer(references, tokenize=self.tokenize, lowercase=self.lowercase)
 

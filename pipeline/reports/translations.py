@@ -50,7 +50,7 @@ class TranslationEvaluation(Evaluation):
         if not self.records:
             return None
         rows = spread(len(self.records), COPIED_LINES).tolist()
-        scores = self.scorer.of_rows(rows).scores([self.records[row] for row in rows])
+        scores = self.scorer.subset(rows).scores([self.records[row] for row in rows])
         sampled = f" (scored on {len(rows):,} lines)" if len(rows) < len(self.records) else ""
         return Trivial(f"copies the source{sampled}", scores, "bleu")
 

@@ -202,10 +202,10 @@ class TranslationTask(Task):
         return self._evaluation(validation_name(data), results, scorer)
 
     def evaluate_validation(self, data: PreparedFolder, **scoring: Any) -> TranslationEvaluation:
-        return self._evaluate_texts(References.of_validation(data), **AS_RECORDS | scoring)
+        return self._evaluate_texts(References.from_validation(data), **AS_RECORDS | scoring)
 
     def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> TranslationEvaluation:
-        texts = References.of_files(reading, self.model)
+        texts = References.from_files(reading, self.model)
         return self._evaluate_texts(texts, encoding=reading.get("encoding"), **scoring)
 
     def _evaluate_texts(
@@ -256,13 +256,13 @@ def evaluate_hypotheses(
     for key in reading.keys() - {"encoding", *(() if data else known)}:
         raise InputError(f"{key}= does not apply to hypotheses={' with data=' * (key in known)}.")
     if data is not None:
-        texts, of_search = References.of_validation(data), AS_RECORDS | of_search
+        texts, of_search = References.from_validation(data), AS_RECORDS | of_search
     elif "source" in reading or "input" in reading:
-        texts = References.of_files(reading, model)
+        texts = References.from_files(reading, model)
     elif isinstance(baseline, Model) or reading.keys() - {"target", "format", "encoding"}:
         raise InputError("With these settings, hypotheses= needs source= and target=, or input=.")
     else:
-        texts = References.of_target(reading["target"], reading.get("format"), encoding)
+        texts = References.from_target(reading["target"], file, reading.get("format"), encoding)
     outputs, scorer = texts.read_translations(file, encoding), _scorer(texts, tokenize, lowercase)
     if model is not None:
         log.warning(f"{file} is scored, and not {model.origin}. To compare them, use baseline=.")

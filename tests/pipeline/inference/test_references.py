@@ -25,9 +25,9 @@ def files(tmp_path, monkeypatch):
 )
 def test_several_references_score_as_in_sacrebleu(monkeypatch, target, second, with_sources):
     monkeypatch.setattr("heedful.pipeline.inference.scores._LINES_AT_ONCE", 1)
-    texts = References.of_target(target, None, None)
+    texts = References.from_target(target, "source", None, None)
     if with_sources:
-        texts = References.of_files({"source": "source", "target": target}, None)
+        texts = References.from_files({"source": "source", "target": target}, None)
     scorer, bleu = Scorer(texts.targets), sacrebleu.BLEU()
     assert scorer.scores(OUTPUTS) == {
         "bleu": bleu.corpus_score(OUTPUTS, [FIRST, second]).score,
@@ -39,5 +39,9 @@ def test_several_references_score_as_in_sacrebleu(monkeypatch, target, second, w
 
 
 def test_tabs_that_the_sources_have_too_are_text():
-    texts = References.of_files({"source": "tabs", "target": "tabs"}, None)
+    texts = References.from_files({"source": "tabs", "target": "tabs"}, None)
     assert texts.targets[0] == f"{FIRST[0]}\t{SECOND[0]}"
+
+
+def test_files_that_together_are_as_long_as_the_hypotheses_are_parts():
+    assert References.from_target("ref.*", "ref.*", None, None).targets == FIRST + SECOND
