@@ -136,10 +136,9 @@ class PairReader:
 
 
 def _noting_revision(layout: FileLayout, pairs: Iterator[Pair]) -> Iterator[Pair]:
-    """A memory with none of these has the records, and so the fingerprint, that it always had."""
+    """A memory with no draft and no variable keeps the fingerprint that it always had."""
     for pair in pairs:
-        is_plain = pair.target and not pair.left_out and not re.search(r"\{\w|&", pair.source)
-        if not is_plain and not layout.revisions:
+        if not layout.revisions and (pair.left_out or re.search(r"\{\w", pair.source)):
             layout.revisions.append("variables stay and drafts go")
         yield pair
 
