@@ -98,6 +98,7 @@ def _trainings(settings: Settings, device: torch.device, launch: Launch) -> Iter
         f"batch_tokens={ranks * (CPU_TOKENS if device.type == 'cpu' else GPU_TOKENS)}",
         f"compile={settings.compile}",
         "log_every=1",
+        f"validate_every={max(1, settings.steps // 2)}",  # a step must also work after one
         "overwrite=true",
     ]
     ways = {"": "cuda_graphs=false"}
@@ -137,7 +138,7 @@ def _with_data(work: Path) -> Path:
             f"task={task}",
             f"input={file}",
             f"out={work / task}",
-            "valid_size=0",
+            "valid_size=4",
             "workers=1",
         )
         prepare(stage_of(CommandLine("prepare", settings)))

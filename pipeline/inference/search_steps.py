@@ -1,5 +1,6 @@
 """The device's part of a step of beam search: from the live hypotheses to their best extensions."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class RecordedSteps:
 
     def __init__(self, network: Seq2Seq[Any], source: Packed, beam: int, limit: int) -> None:
         count, device = len(source.lengths), source.tokens.device
-        self.first_width, self.graphs, self.active = beam, Graphs(device), np.arange(count)
+        self.first_width, self.active = beam, np.arange(count)
+        self.graphs = Graphs(_stream_for_searches(device))
         state = network.reorder(
             network.begin_search(source, beam, limit, static=True),
             torch.arange(count, device=device),
@@ -84,6 +86,12 @@ class RecordedSteps:
         whole = Live(np.arange(count), parents, words, totals, live.banned)
         self.graphs.run(self.in_place, whole.flat(static=True))
         return Candidates(*(each[self.active] for each in _on_host(self.best)))
+
+
+@cache
+def _stream_for_searches(device: torch.device) -> torch.cuda.Stream:
+    """torch deals the streams of each priority in a circle, so this one is never training's."""
+    return torch.cuda.Stream(device, priority=-1)
 
 
 def _extend(network: Seq2Seq[Any], state: Any, live: Live, beam: int) -> tuple[Tensor, Any]:

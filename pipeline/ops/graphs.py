@@ -7,7 +7,6 @@ tensors that change in place, and must leave its results in tensors that were ma
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import torch
@@ -34,11 +33,18 @@ class _Recording:
 
 
 class Graphs:
-    """Those of one device. They share their memory, and so must run one at a time."""
+    """Those of one stream. They share their memory, and so must run one at a time.
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self._stream, self._pool = _side_stream(device), torch.cuda.graph_pool_handle()
+    A graph that is freed takes its stream's cuBLAS workspace with it, which the others still use.
+    So they live and end together, and no other `Graphs` may have this stream meanwhile.
+    """
+
+    def __init__(self, stream: torch.cuda.Stream) -> None:
+        self.device, self._stream, self._pool = (
+            stream.device,
+            stream,
+            torch.cuda.graph_pool_handle(),
+        )
         self._recordings: dict[tuple[Work, str], _Recording] = {}
 
     def run(self, work: Work, batch: FlatBatch, changed: Changed | None = None) -> None:
@@ -96,11 +102,6 @@ class Graphs:
         with torch.cuda.stream(self._stream):
             yield
         usual.wait_stream(self._stream)
-
-
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # cuBLAS keeps a workspace for each
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -102,6 +102,12 @@ class EvalBatch(NamedTuple):
     indices: Ints
 
 
+class TrainingStep(Protocol):
+    def sum_gradients(self, batch: Any) -> Tensor: ...
+
+    def update(self) -> None: ...
+
+
 class Task(LightningModule, ABC):
     stage: ClassVar[type[Stage]]
     config_type: ClassVar[type[TaskConfig]] = TaskConfig
@@ -117,6 +123,7 @@ class Task(LightningModule, ABC):
         self.scores: dict[str, float] = {}  # of the latest validation
         self.samples: list[tuple[str, str, str]] = []  # and a few of its outputs
         self._to_validate: list[EvalBatch] = []
+        self._step: TrainingStep | None = None
 
     # What a task defines
 
@@ -251,20 +258,17 @@ class Task(LightningModule, ABC):
     # Lightning's hooks
 
     def train_with(
-        self,
-        make_optimizer: Callable[[], OptimizerLRScheduler],
-        step: Callable[[Any], Tensor] | None = None,
+        self, make_optimizer: Callable[[], OptimizerLRScheduler], step: TrainingStep | None = None
     ) -> None:
-        """A run's `step` makes whole updates. With none, a user's own Trainer makes them."""
+        """A run's `step` does the work of the hooks below. A user's own Trainer has none."""
         self._make_optimizer, self._step = make_optimizer, step
-        self.automatic_optimization = step is None
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._make_optimizer()
 
     def training_step(self, batch: Any) -> Tensor:
         if self._step is not None:
-            return self._step(batch)
+            return self._step.sum_gradients(batch)
         data, loss_scales, seed = batch
         with seeded(seed, self.device):
             objective, reported = self.losses(data)
@@ -274,9 +278,25 @@ class Task(LightningModule, ABC):
         loss: Tensor = (objective * loss_scales).sum()
         return loss
 
-    def on_validation_model_zero_grad(self) -> None:
-        if self._step is None:  # a step's own gradients must stay where they are
-            super().on_validation_model_zero_grad()
+    def backward(self, loss: Tensor, *arguments: Any, **options: Any) -> None:
+        if self._step is None:
+            super().backward(loss, *arguments, **options)
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        if self._step is None:
+            super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
+        else:
+            optimizer_closure()
+            self._step.update()
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if self._step is None:  # a step's gradients must stay where they are
+            super().zero_grad(set_to_none)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        self.zero_grad()
 
     def validation_step(self, batch: EvalBatch) -> None:
         """Every rank gets all batches, of which the Trainer may choose a few."""

@@ -42,7 +42,8 @@ class WeightAverage:
             torch._foreach_lerp_(self.tensors, self._weights, fraction)
 
     def swap(self) -> None:
-        swap(self._weights, self.tensors)
+        if self._weights:  # Lightning's sanity check comes before the start
+            swap(self._weights, self.tensors)
 
     @contextmanager
     def applied(self) -> Iterator[None]:

@@ -15,7 +15,6 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from heedful.pipeline.training.interrupted import STOP_SIGNALS, Interrupted
 from heedful.pipeline.training.lightning_internals import (
     set_global_step,
-    set_logged_step,
     take_over_sigterm,
 )
 from heedful.pipeline.training.metrics_log import MetricsLog
@@ -115,7 +114,6 @@ class Checkpointing(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         set_global_step(trainer, checkpoint["global_step"])
-        set_logged_step(trainer, checkpoint["global_step"])
 
     def _note_signal(self, number: int, frame: object) -> None:
         self._signal = number

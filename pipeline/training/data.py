@@ -34,7 +34,6 @@ class Corpus(NamedTuple):
 class StepBatch:
     """This rank's part of a step. It stays on the host, until the step copies it."""
 
-    step: int
     tokens: int  # over all ranks
     micro_batches: list[FlatBatch]  # each of the data and its loss scales
     seeds: list[int]
@@ -247,7 +246,7 @@ class _Steps(Dataset[StepBatch]):
                 data, scales, seed = self.parts.made(step, number, filler := NO_FILLER)
             micro_batches.append(FlatBatch.of((data, scales), static=filler.static))
             seeds.append(seed)
-        return StepBatch(step, self.parts.latest_tokens, micro_batches, seeds)
+        return StepBatch(self.parts.latest_tokens, micro_batches, seeds)
 
 
 def _loader(batches: Dataset[Any], **options: Any) -> DataLoader[Any]:

@@ -4,13 +4,10 @@ from pytorch_lightning import Trainer
 
 
 def set_global_step(trainer: Trainer, step: int) -> None:
-    """Lightning counts the calls of its optimizer wrapper, which a replayed step never makes."""
-    trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
-
-
-def set_logged_step(trainer: Trainer, step: int) -> None:
-    """That of what callbacks log."""
-    _assign(trainer.fit_loop.epoch_loop, "_batches_that_stepped", step)
+    """For a resume without the loops' stored counters."""
+    loop = trainer.fit_loop.epoch_loop
+    loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
+    _assign(loop, "_batches_that_stepped", step)  # the step of what callbacks log
 
 
 def take_over_sigterm(trainer: Trainer) -> bool:

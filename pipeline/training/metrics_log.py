@@ -24,6 +24,10 @@ SECONDS_BETWEEN_WRITES = 2  # of metrics.csv; one can take longer than the steps
 Row = dict[str, float]
 
 
+class Diverged(InputError):
+    """All ranks find it at the same step."""
+
+
 class MetricsLog(Callback):
     """All rows live in the checkpoint, so the file is unbroken however often the run was."""
 
@@ -102,7 +106,7 @@ class MetricsLog(Callback):
         # With fp16 the scaler skips a bad step, so the weights may be sound and the loss not.
         if not sound or len(failed) == len(self._losses) >= self.log_every:
             step = self._step - len(self._losses) + 1 + failed[0] if failed else self._step
-            raise InputError(
+            raise Diverged(
                 f"Training diverged: the loss or the weights are not finite from step {step:,} on. "
                 "Nothing was saved since then. Train anew with a lower optimizer.lr, a longer "
                 "schedule.warmup, or trainer.precision=32-true."

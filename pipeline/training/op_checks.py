@@ -202,7 +202,7 @@ def _event_in_a_graph(device: torch.device, fast: bool) -> list[Tensor]:
     numbers = torch.arange(1.0, 5)
     if not fast:
         return [numbers]
-    graphs, stream = Graphs(device), torch.cuda.Stream(device)
+    graphs, stream = Graphs(torch.cuda.Stream(device)), torch.cuda.Stream(device)
     event, delay = torch.cuda.Event(external=True), torch.zeros(DELAYING_SIZE, device=device)
     written, seen = torch.zeros((), device=device), torch.zeros(len(numbers), device=device)
 

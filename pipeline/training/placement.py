@@ -40,6 +40,8 @@ class Placement:
             require_usable(device, "trainer.accelerator")
         precision = trainer.precision or default_precision(devices)
         recordable = can_record(kind, trainer.strategy, precision)
+        if given.compile and trainer.activation_checkpointing:
+            recordable = False  # compiled recomputation has generators that no graph of ours knows
         recorded = recordable and network.takes_static_batches and given.cuda_graphs is not False
         workers = 0 if kind == "cpu" else WORKERS_FOR_GRAPHS if recorded else GPU_WORKERS
         return cls(

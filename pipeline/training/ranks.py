@@ -7,6 +7,7 @@ import sys
 import time
 import uuid
 from contextlib import suppress
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -56,6 +57,7 @@ class RestartableDDP(DDPStrategy):
 
     def configure_ddp(self) -> None:
         """All ranks start from the first one's weights, in one precision."""
+        atexit.unregister(_leave)  # a script has caught an error, and all ranks go on
         device, task = self.root_device, self.lightning_module
         assert task is not None
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
@@ -70,17 +72,8 @@ class RestartableDDP(DDPStrategy):
 
     def exit_without_the_others(self, status: int) -> None:
         """After this rank has failed. To destroy NCCL's group at exit would wait for all ranks."""
-
-        def leave() -> None:
-            if self.launcher is not None:  # the ranks that this one has started
-                self.launcher.kill(signal.SIGKILL)
-            for stream in sys.stdout, sys.stderr:
-                with suppress(OSError, ValueError):
-                    stream.flush()
-            os._exit(status)
-
-        if dist.is_initialized():
-            atexit.register(leave)  # the last to be registered runs first
+        if self.world_size > 1 and dist.is_initialized():
+            atexit.register(_leave, self.launcher, status)  # the last to be registered runs first
 
     def setup_distributed(self) -> None:
         # torchrun keeps its store over a restart, where ranks would read the dead ones' addresses.
@@ -97,6 +90,15 @@ class RestartableDDP(DDPStrategy):
             if self.root_device.type == "cuda":
                 atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         super().setup_distributed()
+
+
+def _leave(launcher: Any, status: int) -> None:
+    if launcher is not None:  # the ranks that this one has started
+        launcher.kill(signal.SIGKILL)
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
 
 
 def _name_of_this_start(store: Store, rank: int, ranks: int) -> str:

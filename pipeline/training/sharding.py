@@ -138,7 +138,8 @@ class ShardedGradients:
         pass
 
     def clear(self) -> None:
-        self.task.zero_grad()
+        for weight in self.task.parameters():
+            weight.grad = None
 
     def close(self) -> None:
         pass

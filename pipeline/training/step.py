@@ -16,16 +16,15 @@ from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.averaging import WeightAverage
 from heedful.pipeline.training.data import StepBatch
 from heedful.pipeline.training.gradients import FlatGradients, Gradients
-from heedful.pipeline.training.lightning_internals import set_global_step
 from heedful.pipeline.training.optimizers import Muon, choose_kernels
 from heedful.pipeline.training.ranks import RestartableDDP
 from heedful.pipeline.training.sharding import ShardedGradients, ShardedStrategy
 
 
 class Step(Callback):
-    """A run's `training_step`. It is a callback only to be started, stored and ended.
+    """Lightning calls `sum_gradients` and then `update`. It is a callback to be started and stored.
 
-    With `recorded`, `_forward_and_backward` and `_update` are replayed as CUDA graphs.
+    With `recorded`, `_forward_and_backward` and `_apply_gradients` are replayed as CUDA graphs.
     """
 
     state_key = "Averaging"  # in stored checkpoints
@@ -44,30 +43,31 @@ class Step(Callback):
         self.compiled, self.recorded = compiled, recorded
         self.average = WeightAverage(average)
 
-    def __call__(self, batch: StepBatch) -> Tensor:
-        """Gives this rank's share of the step's loss, and does not wait for the device."""
-        trainer, device = self.task.trainer, self._loss.device
+    def sum_gradients(self, batch: StepBatch) -> Tensor:
+        """Gives this rank's share of the step's loss. Nothing here waits for the device."""
+        device = self._loss.device
         fit_threads()
+        self._loss.zero_()
         with torch.autocast(device.type, enabled=False):
-            self._loss.zero_()
             for micro_batch, seed in zip(batch.micro_batches, batch.seeds, strict=True):
                 self._gradients.hold_back(micro_batch is not batch.micro_batches[-1])
                 is_static = micro_batch.signature is not None
                 with seeded(seed, device), self._compiling() if is_static else nullcontext():
                     self._run(self._forward_and_backward, micro_batch, self._sums)
-            self._gradients.reduce()
-            if self._scaler is not None:
-                self._scaler.unscale_(self._optimizer)
-            self._set_rates(batch.step)
-            for callback in trainer.callbacks:  # type: ignore[attr-defined]
-                callback.on_after_backward(trainer, self.task)
-                callback.on_before_optimizer_step(trainer, self.task, self._optimizer)
-            if self._update_needs_other_ranks:
-                self._update(None)
-            else:
-                self._run(self._update, NO_INPUT, self._state)
-        set_global_step(trainer, batch.step + 1)
-        return self._loss.clone()
+        self._gradients.reduce()
+        return self._loss
+
+    def update(self) -> None:
+        trainer = self.task.trainer
+        if self._scaler is not None:
+            self._scaler.unscale_(self._optimizer)
+        self._set_rates(trainer.global_step)
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            callback.on_before_optimizer_step(trainer, self.task, self._optimizer)
+        if self._update_needs_other_ranks:
+            self._apply_gradients(None)
+        else:
+            self._run(self._apply_gradients, NO_INPUT, self._state)
 
     def _forward_and_backward(self, micro_batch: tuple[Any, Tensor]) -> None:
         data, loss_scales = micro_batch
@@ -77,7 +77,7 @@ class Step(Callback):
         loss = (objective * loss_scales).sum()
         self._gradients.backward(loss if self._scaler is None else self._scaler.scale(loss))
 
-    def _update(self, _: None) -> None:
+    def _apply_gradients(self, _: None) -> None:
         if self.clip:
             nn.utils.clip_grad_norm_(self._weights, self.clip, foreach=True)
         if self._scaler is None:
@@ -142,7 +142,7 @@ class Step(Callback):
         self._loss, self._lr_on_device, self._fraction_on_device = (
             torch.zeros((), device=device) for _ in range(3)
         )
-        self._graphs = Graphs(device) if self.recorded else None
+        self._graphs = Graphs(torch.cuda.Stream(device)) if self.recorded else None
         choose_kernels(optimizer, capturable=self.recorded)
         # A GPU computes a matrix about as fast as it would receive it, but unlike ones round apart.
         self._update_needs_other_ranks = False
@@ -159,6 +159,9 @@ class Step(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._graphs = None  # now, and not by the collector during another run's recording
         self._gradients.close()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self._graphs = None
 
     def state_dict(self) -> dict[str, Any]:
         return self.average.state_dict()

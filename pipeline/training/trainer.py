@@ -18,6 +18,7 @@ from heedful.pipeline.ops.graphs import ReplayDiffers
 from heedful.pipeline.training.checkpoints import SafeCheckpointIO
 from heedful.pipeline.training.data import RunData
 from heedful.pipeline.training.interrupted import Interrupted
+from heedful.pipeline.training.metrics_log import Diverged
 from heedful.pipeline.training.placement import Placement
 from heedful.pipeline.training.ranks import RestartableDDP, SlurmRanks
 from heedful.pipeline.training.settings import Settings
@@ -101,8 +102,9 @@ def fit(
         with _explaining_failures(data, folder):
             trainer.fit(task, datamodule=data, ckpt_path=resume_from, weights_only=True)
     except BaseException as error:
-        agreed = isinstance(error, Interrupted) and error.status > 128  # on a signal, and saved
-        if isinstance(trainer.strategy, RestartableDDP) and not agreed:
+        is_signal = isinstance(error, Interrupted) and error.status > 128
+        on_all_ranks = is_signal or isinstance(error, Diverged)
+        if isinstance(trainer.strategy, RestartableDDP) and not on_all_ranks:
             trainer.strategy.exit_without_the_others(_status_of(error))
         raise
     finally:

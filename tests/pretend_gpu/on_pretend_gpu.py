@@ -63,11 +63,8 @@ class Counting(Callback):
         steps.append({"static": all(each.signature for each in batch.micro_batches)})
         self.waits, self.calls = gpu.syncs.copy(), gpu.calls + gpu.uploads
         self.tokens = batch.tokens
-        if batch.step + 1 == self.stop:
+        if trainer.global_step + 1 == self.stop:
             os.kill(os.getpid(), signal.SIGTERM)
-
-    def on_before_optimizer_step(self, *_):
-        steps[-1]["before_update"] = (gpu.calls + gpu.uploads - self.calls).total()
 
     def on_train_batch_end(self, *_):
         steps[-1]["calls"] = gpu.calls + gpu.uploads - self.calls

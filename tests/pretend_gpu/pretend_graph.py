@@ -39,6 +39,9 @@ class Graph:
     def __init__(self):
         self.kernels, self.own, self.before = [], {}, {}
 
+    def __del__(self):
+        self.stream.workspace = object()
+
     def will_run(self, func, args, kwargs):
         """Keeps what the call is about to change."""
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False))
@@ -65,6 +68,7 @@ class Graph:
         return noted
 
     def replay(self):
+        assert self.workspace is self.stream.workspace, "another graph has freed cuBLAS's memory"
         self.calls["graph"] += 1
         with _disable_current_modes(), torch.no_grad():
             for kernel, args, kwargs, result in self.kernels:
@@ -84,7 +88,7 @@ def recording(graph, pool, stream, capture_error_mode):
     assert capture_error_mode == "thread_local" and Graph.recording is None
     # CUDA's generator can be turned back within a graph, as activation checkpointing does it.
     turning = {name: graph.repeating(getattr(torch, name)) for name in RANDOM_STATE}
-    Graph.recording = graph
+    Graph.recording, graph.stream, graph.workspace = graph, stream, stream.workspace
     try:
         with torch.random.fork_rng([]), on_stream(stream), patch.multiple(torch, **turning):
             yield
@@ -100,7 +104,8 @@ def recording(graph, pool, stream, capture_error_mode):
 class Stream:
     current: ClassVar["Stream"]
 
-    def __init__(self, device=None):
+    def __init__(self, device=None, priority=0):
+        self.device, self.workspace = device, object()
         self.event = None  # the latest that it has waited for
 
     def wait_stream(self, other):

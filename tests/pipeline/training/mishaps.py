@@ -76,6 +76,20 @@ class Fault(Callback):
             torch.save = save_once_to_a_full_disk
 
 
+class Hooks(Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_after_backward(self, trainer, task):
+        self.seen.append(bool(next(task.parameters()).grad.any()))
+
+    def on_before_optimizer_step(self, trainer, task, optimizer):
+        self.on_after_backward(trainer, task)
+
+    def on_train_end(self, trainer, task):
+        assert self.seen == [True] * 4  # in two steps
+
+
 class Traffic(Callback):
     """Writes how often gradients were reduced, and the share of the state that this rank holds."""
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Trainer
 
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.own import OwnConfig
@@ -28,8 +28,9 @@ def placed(monkeypatch):
     monkeypatch.setattr("torch.cuda.get_device_name", str)
     monkeypatch.setattr("torch.cuda.get_device_capability", lambda device: cards[device.index])
 
-    def placement(network=NetworkConfig, cuda_graphs=None, **trainer):
-        given = checked(Settings, REQUIRED | {"trainer": trainer, "cuda_graphs": cuda_graphs})
+    def placement(network=NetworkConfig, cuda_graphs=None, compile=False, **trainer):
+        settings = {"trainer": trainer, "cuda_graphs": cuda_graphs, "compile": compile}
+        given = checked(Settings, REQUIRED | settings)
         return Placement.of(given, 100_000, network(vocab_size=9, width=8))
 
     return placement
@@ -47,6 +48,7 @@ def test_null_records_the_step_wherever_that_works(placed):
     assert not placed(devices=1, cuda_graphs=False).recorded
     assert not placed(devices=[1]).recorded
     assert not placed(devices=1, strategy="fsdp").recorded
+    assert not placed(devices=1, compile=True, activation_checkpointing=True).recorded
     assert not placed(OwnConfig, devices=1).recorded
     assert not placed(accelerator="cpu").recorded
 
@@ -60,11 +62,8 @@ def test_a_recorded_run_from_scratch_validates_seldom():
 
 
 def test_lightning_has_its_private_names():
-    trainer, module = Trainer(accelerator="cpu", logger=False), LightningModule()
-    module.automatic_optimization = False
-    trainer.strategy.connect(module)
+    trainer = Trainer(accelerator="cpu", logger=False)
     lightning_internals.set_global_step(trainer, 7)
-    lightning_internals.set_logged_step(trainer, 7)
     assert (trainer.global_step, lightning_internals.take_over_sigterm(trainer)) == (7, False)
 
 

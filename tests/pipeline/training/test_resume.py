@@ -156,6 +156,17 @@ def test_a_rank_that_fails_alone_exits_at_once_and_ends_the_others(train, forked
     assert done.returncode == 2 and "Out of memory" in done.stderr, done.stderr
 
 
+def test_callbacks_see_each_steps_gradients_and_can_save_by_the_clock(heedful, train, tmp_path):
+    saving = "_target_=pytorch_lightning.callbacks.ModelCheckpoint", f"dirpath={tmp_path}/timed"
+    saving += "train_time_interval._target_=datetime.timedelta", "save_top_k=-1"
+    saving += ("train_time_interval.microseconds=1",)
+    callbacks = [f"+callbacks.t.{each}" for each in saving]
+    callbacks += ["+callbacks.x._target_=mishaps.Hooks", "+trainer.num_sanity_val_steps=1"]
+    for steps in 2, 4:
+        heedful(*train(tmp_path / "run", f"trainer.max_steps={steps}", *callbacks))
+    assert len([*tmp_path.glob("timed/*.ckpt")]) == 4
+
+
 def test_a_finished_run_is_left_alone_or_made_longer(heedful, train, outcome, unbroken, tmp_path):
     run = shutil.copytree(unbroken, tmp_path / "run")
     heedful(*train(run))
