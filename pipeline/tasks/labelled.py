@@ -1,8 +1,7 @@
 """What the downstream tasks share: a recipe for fine-tuning, and scoring text as it was written."""
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.tasks.base import Examples, Suggestion, Task, power_of_two
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
-from heedful.preprocessing.stages.labelled import Info, LabelledStage
+from heedful.preprocessing.stages.labelled import LabelledStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.progress import track
@@ -28,8 +27,6 @@ STEPS_OF_A_LONG_EPOCH = 1_000  # a pretrained model needs only two of those, as 
 FEWEST_STEPS = 250  # a new head needs about so many, however small the data
 WIDTHS = (128, 768, 1_024)  # of BERT-Tiny, BERT-base and BERT-large
 _SCORED_AT_ONCE = 512
-
-T = TypeVar("T")
 
 
 class LabelledExamples(Examples):
@@ -88,9 +85,7 @@ class LabelledTask(Task):
 
     def evaluate_split(self, data: PreparedFolder, split: Split) -> Evaluation:
         name = validation_name(data)
-        self.read_labels(
-            name, lambda ours: self.stage().check_labels(data.info, ours, str(data.path))
-        )
+        self.stage().check_labels(data.info, self.model.info, str(data.path))
         return self._evaluate(name, self.stage.stored_records(split, np.arange(len(split))))
 
     def evaluate_files(self, reading: dict[str, Any], **scoring: Any) -> Evaluation:
@@ -98,19 +93,11 @@ class LabelledTask(Task):
         stage = self.stage(**self.stage_settings(reading))
         stage.check_inputs()
         name = stage.input or ""
-
-        def read(info: Info) -> list[Any]:
-            account = Account()
-            if not (records := list(track(stage.to_score(name, info, account), "Reading"))):
-                raise InputError(f"{name} is empty, or has no label to score.")
-            account.warn_of_dropped(name)
-            return records
-
-        return self._evaluate(name, self.read_labels(name, read))
-
-    def read_labels(self, name: str, read: Callable[[Info], T]) -> T:
-        """`read` refuses any label that its argument does not know."""
-        return read(self.model.info)
+        account = Account()
+        if not (records := list(track(stage.to_score(name, self.model.info, account), "Reading"))):
+            raise InputError(f"{name} is empty, or has no label to score.")
+        account.warn_of_dropped(name)
+        return self._evaluate(name, records)
 
     def _evaluate(self, name: str, records: list[Any]) -> Evaluation:
         starts = range(_SCORED_AT_ONCE, len(records), _SCORED_AT_ONCE)

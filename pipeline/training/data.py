@@ -19,6 +19,7 @@ from heedful.pipeline.ops.packed import Ints, to_device
 from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch
 from heedful.pipeline.training.batch_plan import Plan, slice_of
 from heedful.pipeline.training.interrupted import STOP_SIGNALS
+from heedful.preprocessing.errors import InputError
 
 MEASURED_STEPS = 48  # that a static shape is found from
 
@@ -98,7 +99,7 @@ class RunData(_Data):
         self.room, self.workers, self.static_length = room, workers, static_length
         self.micro_batch_tokens, self.accumulation = batch_tokens, 1
         self._step_tokens = min(batch_tokens, self.plan.tokens)
-        self._batches: Iterator[StepBatch] | None = None
+        self._batches: Iterator[StepBatch | InputError] | None = None
 
     def setup(self, stage: str) -> None:
         """All ranks must take as many micro-batches, whatever their memory."""
@@ -142,7 +143,7 @@ class RunData(_Data):
 
 @dataclass
 class _Interval:
-    batches: Iterator[StepBatch]
+    batches: Iterator[StepBatch | InputError]
     steps: int
 
     def __len__(self) -> int:
@@ -150,7 +151,9 @@ class _Interval:
 
     def __iter__(self) -> Iterator[StepBatch]:
         for _ in range(self.steps):
-            yield next(self.batches)
+            if isinstance(batch := next(self.batches), InputError):
+                raise batch
+            yield batch
 
 
 class EpochData(_Data):
@@ -233,10 +236,16 @@ class _MicroBatches(Dataset[MicroBatch]):
 
 
 @dataclass
-class _Steps(Dataset[StepBatch]):
+class _Steps(Dataset[StepBatch | InputError]):
     parts: _MicroBatches
 
-    def __getitem__(self, step: int) -> StepBatch:
+    def __getitem__(self, step: int) -> StepBatch | InputError:
+        try:
+            return self._made(step)
+        except InputError as error:  # as of a damaged block. The loader would add a traceback.
+            return error
+
+    def _made(self, step: int) -> StepBatch:
         micro_batches, seeds = [], []
         for number in range(self.parts.accumulation):
             filler = self.parts.filler

@@ -14,6 +14,7 @@ from heedful.pipeline.ops.hardware import seeded
 from heedful.pipeline.ops.undrawn import Undrawn
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.new_words import with_new_words
+from heedful.preprocessing.cleaning.labels import label_key
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -118,7 +119,9 @@ def _take_encoder_and_head(model: Model, init: Model) -> None:
 
 def _rows_of_labels(model: Model, init: Model) -> list[int] | None:
     """Where the output layer of `init` has each of the model's labels, if it has them all."""
-    ours, theirs = model.labels, init.labels
-    if model.task != init.task or not ours or not theirs or not set(ours) <= set(theirs):
+    ours, theirs = model.labels or [], init.labels or []
+    if not set(ours) <= set(theirs):  # a published model may have them in capitals
+        ours, theirs = ([label_key(label) for label in each] for each in (ours, theirs))
+    if model.task != init.task or not ours or not set(ours) <= set(theirs):
         return None
     return [theirs.index(label) for label in ours]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from heedful.pipeline.tasks.pretraining import PretrainingExamples
 from heedful.pipeline.training.checkpoints import SafeCheckpointIO
 from heedful.pipeline.training.run_folder import RunFolder
 from heedful.preprocessing.errors import InputError
@@ -165,6 +166,15 @@ def test_callbacks_see_each_steps_gradients_and_can_save_by_the_clock(heedful, t
     for steps in 2, 4:
         heedful(*train(tmp_path / "run", f"trainer.max_steps={steps}", *callbacks))
     assert len([*tmp_path.glob("timed/*.ckpt")]) == 4
+
+
+def test_a_fault_that_a_loaders_process_finds_is_one_message(heedful, train, monkeypatch, tmp_path):
+    def damaged(*_):
+        raise InputError("The folder is damaged.")
+
+    monkeypatch.setattr(PretrainingExamples, "train_batch", damaged)
+    message = heedful.refuses(*train(tmp_path, "workers=1"))
+    assert message.endswith("\nThe folder is damaged.\n") and "Traceback" not in message
 
 
 def test_a_finished_run_is_left_alone_or_made_longer(heedful, train, outcome, unbroken, tmp_path):
