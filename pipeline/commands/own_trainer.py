@@ -14,7 +14,7 @@ from heedful.pipeline.commands.presets import default_settings, read_preset, tas
 from heedful.pipeline.networks.own import with_target_imported
 from heedful.pipeline.schema import checked
 from heedful.pipeline.tasks.base import Task
-from heedful.pipeline.training.build import Builder
+from heedful.pipeline.training.build import RunBuilder
 from heedful.pipeline.training.data import EpochData
 from heedful.pipeline.training.optimizers import build_optimizer, lr_factor
 from heedful.pipeline.training.recipe import Recipe
@@ -48,7 +48,7 @@ def lightning_modules(
     values |= {"data": str(data), "out": "", "init": init and str(init)}
     settings = checked(Settings, values | {"seed": seed, "batch_tokens": batch_tokens})
 
-    builder = Builder(settings, task_type, prepared)
+    builder = RunBuilder(settings, task_type, prepared)
     builder.load_init()
     recipe = builder.recipe(open_ended=True)
     task = builder.task(recipe)

@@ -73,7 +73,8 @@ def _reading(
         sides = sentence.text[span.start - 1 : span.start], sentence.text[span.end : span.end + 1]
         spaced = sides[0].isspace(), sides[1].isspace()
         if span in words:
-            text += " " * bool(_ENDS_IN_A_WORD.search(text[-1:]))
+            if _ENDS_IN_A_WORD.search(text[-1:]):
+                text += " "
             stand_ins[words[span]] = Mark(span, len(text), spaced)
             text += words[span]
         else:

@@ -205,8 +205,7 @@ def _warn_of_numbers(
     ]
     if lacking:
         named = ", ".join(number[:30] for number in lacking[:NAMED_NUMBERS])
-        more = f" and {len(lacking) - NAMED_NUMBERS:,} more" * (len(lacking) > NAMED_NUMBERS)
-        log.warning(
-            f"{origin}: the translation lacks or changes the number{'s' * (len(lacking) > 1)} "
-            f"{named}{more}."
-        )
+        if len(lacking) > NAMED_NUMBERS:
+            named += f" and {len(lacking) - NAMED_NUMBERS:,} more"
+        noun = "numbers" if len(lacking) > 1 else "number"
+        log.warning(f"{origin}: the translation lacks or changes the {noun} {named}.")

@@ -157,7 +157,11 @@ class TranslationEngine:
             )
             for row, hypotheses in zip(rows, found, strict=True):
                 results[row] = [
-                    Translation(vocabulary.decode(ids), score, [start, *ids, *[end] * finished])
+                    Translation(
+                        vocabulary.decode(ids),
+                        score,
+                        [start, *ids, end] if finished else [start, *ids],
+                    )
                     for ids, score, finished in hypotheses
                 ] or results[row]
         return results
@@ -259,7 +263,9 @@ def _warn_of_tags(
     known = vocabulary.language_tags
     for text, origin in zip(texts, origins, strict=False):
         if origin and not is_blank(text) and language_tag(text) not in (known or [""]):
-            shown = " ".join(known[:TAGS_SHOWN]) + " ..." * (len(known) > TAGS_SHOWN)
+            shown = " ".join(known[:TAGS_SHOWN])
+            if len(known) > TAGS_SHOWN:
+                shown += " ..."
             fault = "an unknown language tag" if language_tag(text) else "no language tag"
             log.warning(f"{origin} starts with {fault}. The model has: {shown or 'none'}")
             return

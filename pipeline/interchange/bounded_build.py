@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.ops.undrawn import Undrawn
+from heedful.pipeline.ops.skip_init import SkipInit
 from heedful.preprocessing.errors import InputError
 
 # Room for parts that are not stored, and for naming the weight where the two differ only a little.
@@ -31,5 +31,5 @@ def build_for(architecture: Architecture, weights: Mapping[str, Tensor], name: s
                 f"which are {stored:,} numbers in {len(weights):,} tensors. Restore it."
             )
 
-    with register_module_parameter_registration_hook(count), Undrawn():
+    with register_module_parameter_registration_hook(count), SkipInit():
         return architecture.build()

@@ -100,8 +100,15 @@ class TranslationTask(Task):
     stage = TranslationStage
     config_type = TranslationConfig
     scoring_options = (
-        *("beam", "length_penalty", "early_stop", "split", "protect", "language"),
-        *("tokenize", "lowercase", "baseline"),
+        "beam",
+        "length_penalty",
+        "early_stop",
+        "split",
+        "protect",
+        "language",
+        "tokenize",
+        "lowercase",
+        "baseline",
     )
     monitor = "bleu"
     same_in_a_mix = ()

@@ -11,7 +11,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.schema import checked
 from heedful.pipeline.tasks.base import Task, TaskConfig
 from heedful.pipeline.training.batch_plan import BatchPlan
-from heedful.pipeline.training.data import Corpus
+from heedful.pipeline.training.data import TrainingData
 from heedful.pipeline.training.freezing import freeze
 from heedful.pipeline.training.mixing import Mixed, MixedPlan, own_tokens, require_positions
 from heedful.pipeline.training.new_model import architecture_for, new_model
@@ -24,7 +24,7 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 
 
 @dataclass
-class Builder:
+class RunBuilder:
     """For `heedful train`, and for a user's own Trainer."""
 
     given: Settings
@@ -69,7 +69,7 @@ class Builder:
             recompute_activations(task.network)
         return task
 
-    def corpus(self, task: Task, recipe: Recipe) -> Corpus:
+    def corpus(self, task: Task, recipe: Recipe) -> TrainingData:
         data, mix, seed = self.prepared, self.mix, self.given.seed
         kind = PlanInRuns if recipe.shuffle == "runs" else BatchPlan
         own = kind(data.train.lengths, own_tokens(recipe.batch_tokens, mix), seed)
@@ -81,7 +81,7 @@ class Builder:
             for name, folder, _ in [Mixed("", data, 0), *mix]
             if folder.valid is not None and not self.given.one_batch
         }
-        return Corpus(
+        return TrainingData(
             train=task.examples(data, joined if mix else data.train, seed),
             valid=valid.pop("", None),
             mixed_valid=valid,

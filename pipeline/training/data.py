@@ -24,7 +24,7 @@ from heedful.preprocessing.errors import InputError
 MEASURED_STEPS = 48  # that a static shape is found from
 
 
-class Corpus(NamedTuple):
+class TrainingData(NamedTuple):
     train: Examples
     valid: Examples | None
     mixed_valid: dict[str, Examples]
@@ -44,7 +44,7 @@ class StepBatch:
 
 
 class _Data(LightningDataModule):
-    def __init__(self, corpus: Corpus) -> None:
+    def __init__(self, corpus: TrainingData) -> None:
         super().__init__()
         self.train, self.valid, self.mixed_valid, self.plan = corpus
 
@@ -80,7 +80,7 @@ class RunData(_Data):
 
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: TrainingData,
         *,
         steps: int,
         validate_every: int,

@@ -11,7 +11,7 @@ from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture, parse_name
 from heedful.pipeline.ops.hardware import seeded
-from heedful.pipeline.ops.undrawn import Undrawn
+from heedful.pipeline.ops.skip_init import SkipInit
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.new_words import with_new_words
 from heedful.preprocessing.cleaning.labels import label_key
@@ -48,7 +48,7 @@ def new_model(
 ) -> Model:
     private = (*task.stage.file_settings, "add_tokens", *_NOT_FOR_A_MODEL)
     with seeded(seed):
-        with nullcontext() if init is None else Undrawn():
+        with nullcontext() if init is None else SkipInit():
             network = architecture.build()
         if init is not None and isinstance(network, Head):
             network.init_parts()

@@ -15,8 +15,12 @@ log = logging.getLogger(__name__)
 _SOURCE, _TARGET = "embeddings.source.weight", "embeddings.target.weight"
 # Those with a row for each entry. All but `_SOURCE` follow the target's vocabulary.
 _BY_ENTRY = (
-    *(_SOURCE, _TARGET, "embeddings.output.weight", "embeddings.output_bias"),
-    *("bert.words.weight", "word_bias"),
+    _SOURCE,
+    _TARGET,
+    "embeddings.output.weight",
+    "embeddings.output_bias",
+    "bert.words.weight",
+    "word_bias",
 )
 
 

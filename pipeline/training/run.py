@@ -26,7 +26,7 @@ from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training import new_model
 from heedful.pipeline.training.batch_plan import Plan
 from heedful.pipeline.training.best_model import BestModel
-from heedful.pipeline.training.build import Builder
+from heedful.pipeline.training.build import RunBuilder
 from heedful.pipeline.training.checkpoints import Checkpointing
 from heedful.pipeline.training.data import RunData
 from heedful.pipeline.training.finishing import evaluations_of, finish
@@ -65,7 +65,7 @@ class Run:
         self.started = time.monotonic() if started is None else started
         self.settings = given = replace(given, model=with_target_imported(given.model))
         self.prepared, self.folder = prepared, RunFolder(given.out)
-        self.builder = builder = Builder(
+        self.builder = builder = RunBuilder(
             given, task_type, prepared, open_mix(given, task_type, prepared)
         )
         self.earlier = self.folder.earlier_checkpoint(

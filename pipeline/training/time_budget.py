@@ -16,7 +16,7 @@ from heedful.pipeline.reports.blocks import spread
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Examples, Task, eval_tokens
 from heedful.pipeline.training.batch_plan import Plan
-from heedful.pipeline.training.build import Builder
+from heedful.pipeline.training.build import RunBuilder
 from heedful.pipeline.training.data import RunData
 from heedful.pipeline.training.lightning_internals import take_over_sigterm
 from heedful.pipeline.training.recipe import Recipe, validation_interval
@@ -59,7 +59,7 @@ class StepTiming(NamedTuple):
 
 
 def planned(
-    builder: Builder, recipe: Recipe, try_out: Callable[[Recipe], tuple[StepTiming, Plan]]
+    builder: RunBuilder, recipe: Recipe, try_out: Callable[[Recipe], tuple[StepTiming, Plan]]
 ) -> Recipe:
     """As if the run had been given the steps that fit the time."""
     given = builder.given

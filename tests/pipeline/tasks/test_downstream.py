@@ -93,7 +93,9 @@ def test_class_weights_that_do_not_fit_name_the_classes(heedful, task_data, tmp_
     assert "ant, bee, fly" in heedful.refuses("train", *run, "task.class_weights=[1,2]")
 
 
-@pytest.mark.parametrize("labels", [("fly", "owl", "ant", "bee"), ("fly", "owl", "ant")])
+@pytest.mark.parametrize(
+    "labels", [("fly", "owl", "ant", "bee"), ("FLY", "OWL", "Ant", "bee"), ("fly", "owl", "ant")]
+)
 def test_an_output_layer_is_kept_by_label_name_or_announced_as_new(
     heedful, their_bert, task_data, tmp_path, labels
 ):

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 _DRAWS = {Tensor.normal_, Tensor.uniform_, init.normal_, init.uniform_, init.kaiming_uniform_}
 
 
-class Undrawn(TorchFunctionMode):
+class SkipInit(TorchFunctionMode):
     """Within it, a parameter gets zeros for random numbers, which cost more than reading it."""
 
     def __torch_function__(
