@@ -23,7 +23,6 @@ from heedful.pipeline.commands.sweeps.slurm import end_without_result
 from heedful.pipeline.training.interrupted import STOP_SIGNALS
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.utils.termination import TERMINATION_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +123,7 @@ def _run_process(command: list[str]) -> tuple[int, list[int]]:
 
     handlers = {}
     if threading.current_thread() is threading.main_thread():
-        for number in {*STOP_SIGNALS, *TERMINATION_SIGNALS}:
+        for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup; the run inherits that
                 handlers[number] = signal.signal(number, pass_on)
     try:

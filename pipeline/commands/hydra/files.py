@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 GROUPS = ("task", "model", "optimizer", "schedule", "trainer", "experiment")
 _EXTRAS = {"submitit_slurm": "submitit", "submitit_local": "submitit", "optuna": "optuna"}
+_SWEEPERS_TABLE = re.compile(r"\+*hydra\.sweeper\.(params|search_space)[.=]")
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,13 @@ class ConfigFiles:
                 )
 
     def _compose(self, overrides: tuple[str, ...]) -> DictConfig:
+        ours = ["hydra/output=heedful"]
+        for override in overrides:
+            if table := _SWEEPERS_TABLE.match(override):  # OmegaConf cannot add to it while null
+                ours.append(f"hydra.sweeper={{{table[1]}:{{}}}}")
         with _explaining(), as_hydra_1_3():
             config = self.loader.load_configuration(
-                self._root(), ["hydra/output=heedful", *overrides], RunMode.MULTIRUN
+                self._root(), [*ours, *overrides], RunMode.MULTIRUN
             )
             for group in *GROUPS, "prepare":
                 if group in config and not OmegaConf.is_dict(config[group]):

@@ -102,6 +102,15 @@ def test_a_file_can_hold_the_sweep_and_the_command_line_narrows_it(heedful, swee
     assert not Path("all").exists()
 
 
+@pytest.mark.parametrize("in_file", [None, {"patience": "5"}])
+def test_the_command_line_adds_to_the_sweepers_params(heedful, sweep, in_file):
+    Path("grid.yaml").write_text(yaml.safe_dump({"hydra": {"sweeper": {"params": in_file}}}))
+    added = "+hydra.sweeper.params.seed='1,2'"
+    shown = heedful(*sweep("gru", "-cp", ".", "-cn", "grid", added, "-m", "-c")).splitlines()
+    assert [line for line in shown if line.startswith("seed")] == ["seed: 1", "seed: 2"]
+    assert shown.count("patience: 5") == (2 if in_file else 0)
+
+
 @pytest.mark.parametrize(("model", "score", "best"), [("gru", "bleu", max), ("bert", "loss", min)])
 def test_optuna_seeks_the_better_monitored_score(heedful, sweep, model, score, best):
     search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.sampler.seed=0"
@@ -132,7 +141,14 @@ def test_a_failure_that_the_search_has_passed_does_not_send_it_another_way(searc
     assert search(*settings) == (1, [])
 
 
-@pytest.mark.parametrize("swept", ["average=range(0,1,0.5)", "--config-name=grid"])
+@pytest.mark.parametrize(
+    "swept",
+    [
+        "average=range(0,1,0.5)",
+        "--config-name=grid",
+        "+hydra.sweeper.params.average='range(0,1,0.5)'",
+    ],
+)
 def test_a_range_leaves_out_its_end_under_optuna_too(search, swept):
     Path("grid.yaml").write_text("hydra: {sweeper: {params: {average: 'range(0,1,0.5)'}}}")
     _, begun = search("-cp", ".", swept, "hydra/sweeper/sampler=grid", *THREE_TRIALS)
