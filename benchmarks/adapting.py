@@ -9,22 +9,15 @@ and `none` scores MODEL as it is.
 
 import argparse
 import json
-import subprocess
-import sys
 import zlib
 from pathlib import Path
 from typing import Any
 
-from xopen import xopen
+from common import heedful, lines_of, written
 
 from heedful.preprocessing.readers.pairs import read_pairs
 
 HELD_OUT = {"test": 500, "valid": 200}  # pairs of the memory
-
-
-def heedful(*arguments: str) -> str:
-    command = [sys.executable, "-m", "heedful", *arguments]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 
 def split_memory(memory: str, words: int, work: Path) -> dict[str, int]:
@@ -35,9 +28,8 @@ def split_memory(memory: str, words: int, work: Path) -> dict[str, int]:
     parts = {name: [next(sources) for _ in range(size)] for name, size in HELD_OUT.items()}
     parts["train"] = [each for each in sources if (words := words - len(each.split())) >= 0]
     for name, chosen in parts.items():
-        for language, lines in ("en", chosen), ("de", map(pairs.get, chosen)):
-            text = "".join(f"{line}\n" for line in lines)
-            (work / f"{name}.{language}").write_text(text, encoding="utf-8")
+        written(work / f"{name}.en", chosen)
+        written(work / f"{name}.de", map(pairs.get, chosen))
     train = parts["train"]
     return {"pairs": len(train), "words": sum(len(each.split()) for each in train)}
 
@@ -46,7 +38,7 @@ def measure(given: argparse.Namespace, share: str) -> dict[str, Any]:
     work, model, result = given.work, given.model, {"share": share}
     if share != "none":
         model = work / f"share-{share}"
-        mix = [f"mix.general={given.prepared}", f"share.general={share}"] * bool(float(share))
+        mix = [f"mix.general={given.prepared}", f"share.general={share}"] if float(share) else []
         folders = f"data={work}/data", f"init={given.model}", f"out={model}"
         result["valid"] = json.loads(heedful("train", *folders, *mix, *given.train.split()))
     test_sets = {
@@ -60,7 +52,7 @@ def measure(given: argparse.Namespace, share: str) -> dict[str, Any]:
     return result
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for argument in "model", "prepared", "multi30k", "memory", "work":
         parser.add_argument(argument, type=Path)
@@ -70,8 +62,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if not (given.work / "data").exists():
         given.work.mkdir(parents=True, exist_ok=True)
-        with xopen(given.multi30k / "train.en.gz", encoding="utf-8") as file:
-            tenth = len(file.read().split()) // 10
+        tenth = sum(len(line.split()) for line in lines_of(given.multi30k / "train.en.gz")) // 10
         print(json.dumps(split_memory(str(given.memory), tenth, given.work)), flush=True)
         files = [
             f"{prefix}{side}={given.work}/{split}.{language}"
@@ -82,3 +73,7 @@ if __name__ == "__main__":
         heedful("prepare", "task=translation", *files, *folders)
     for share in given.shares:
         print(json.dumps(measure(given, share)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

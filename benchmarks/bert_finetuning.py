@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-import heedful.pipeline.training.run
+import heedful.pipeline.training.run  # now, so that the import is not timed
 from heedful.pipeline.commands.main import main as heedful
 from heedful.pipeline.commands.presets import task_class
 from heedful.pipeline.interchange.folder import load_model
@@ -82,16 +82,11 @@ def command(*arguments: object) -> str:
 
 
 def prepare(options: argparse.Namespace, data: DataSet, work: Path) -> None:
-    command(
-        *(
-            "prepare",
-            f"task={data.task}",
-            f"input={options.data / data.train}",
-        ),
-        *["valid_size=0"] * ("labels" not in data.columns),  # a threshold needs validation data
-        *(f"{key}={column}" for key, column in data.columns.items()),
-        *(f"vocabulary={options.model}", f"out={work / 'data'}"),
-    )
+    settings = [f"{key}={column}" for key, column in data.columns.items()]
+    if "labels" not in data.columns:  # a threshold needs validation data
+        settings.append("valid_size=0")
+    files = f"input={options.data / data.train}", f"out={work / 'data'}"
+    command("prepare", f"task={data.task}", f"vocabulary={options.model}", *files, *settings)
 
 
 def ours(
@@ -99,7 +94,7 @@ def ours(
 ) -> dict[str, Any]:
     began = clock()
     prepare(options, data, work)
-    length = [f"trainer.max_epochs={options.epochs}"] * bool(options.epochs)
+    length = [f"trainer.max_epochs={options.epochs}"] if options.epochs else []
     run = f"data={work / 'data'}", f"out={work / 'run'}", f"seed={seed}", "trainer.devices=1"
     command("train", *run, *(start or [f"init={options.model}"]), *length, *options.set)
     seconds = clock() - began

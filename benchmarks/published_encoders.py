@@ -25,6 +25,7 @@ import numpy as np
 import torch
 import transformers
 from bert_peer import Classification, Squad, read_conll
+from common import written
 from xopen import xopen
 
 import heedful
@@ -38,13 +39,17 @@ from heedful.pipeline.tasks.squad import SquadTask
 from heedful.preprocessing.tokenization.importing import import_vocabulary
 
 ENCODERS = (
-    *("distilbert/distilbert-base-uncased", "distilbert/distilroberta-base"),
-    *("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"),
+    "distilbert/distilbert-base-uncased",
+    "distilbert/distilroberta-base",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
 )
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SQUAD, SQUAD_2 = "distilbert/distilbert-base-cased-distilled-squad", "deepset/tinyroberta-squad2"
 SQUAD_2_DEV = "squad-v2.0/dev-v2.0-part1.json.gz"
 COMPARED_PAIRS = 8
+LAYER_LENGTHS = (512, 2_048, 8_192)
 
 Figures = Iterator[dict[str, Any]]
 
@@ -81,7 +86,11 @@ def states(options: argparse.Namespace, work: Path) -> Figures:
         batch = Packed.from_lists(sequences)
         segments = np.concatenate(list(map(template.segment_ids, sequences)))
         found = head(head.inputs(batch, segments, np.arange(len(segments))))[0]
-        wanted = [theirs(torch.tensor([each])).logits[0] for each in sequences]
+        wanted = []
+        for each in sequences:
+            types = torch.tensor(template.segment_ids(each))[None]
+            of_bert = {"token_type_ids": types} if types.any() else {}
+            wanted.append(theirs(torch.tensor([each]), **of_bert).logits[0])
         *of_pairs, of_text = (
             (head.word_logits(ours) - logits).abs().max().item()
             for logits, ours in zip(wanted, found.split(batch.lengths.tolist()), strict=True)
@@ -99,10 +108,12 @@ def sst2(options: argparse.Namespace, work: Path) -> Figures:
     texts, labels = zip(*rows_of(file), strict=True)
     ours = heedful.Predictor.load(SST2).predict(texts)
     names = peer.network.config.id2label
+    in_order = written(work / "labels.txt", (names[number] for number in sorted(names)))
+    scores = heedful.evaluate(checkpoint=SST2, input=file, label_names=in_order, **columns)
     yield {
         "records": len(texts),
         "different": sum(a["label"] != names[b] for a, b in zip(ours, numbers, strict=True)),
-        "accuracy": heedful.evaluate(checkpoint=SST2, input=file, **columns)["accuracy"],
+        "accuracy": scores["accuracy"],
         "their_accuracy": 100 * np.mean(np.array(labels, int) == numbers),
     }
 
@@ -183,8 +194,8 @@ def abstaining(options: argparse.Namespace, work: Path) -> Figures:
 @torch.no_grad()
 def local(options: argparse.Namespace, work: Path) -> Figures:
     config = ModernBertConfig(vocab_size=1, width=768, heads=12, feed_forward=1_152, layers=1)
-    x = torch.randn(8_192, config.width)
-    for length in (512, 2_048, 8_192):
+    x = torch.randn(max(LAYER_LENGTHS), config.width)
+    for length in LAYER_LENGTHS:
         batch, seconds = Packed.from_lists([[0] * length] * (len(x) // length)), {}
         rotation = Rotation.of(batch.positions, config.width // config.heads, config.local_theta)
         for kind in ("local", "global"):

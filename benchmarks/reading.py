@@ -63,9 +63,11 @@ def measure(task, data: PreparedFolder, path: Path, kind: type[BatchPlan], ranks
     at_start, used = counters() - before, 0
     steps = plan.steps_per_epoch if plan.in_runs else COLD_STEPS
     batches = _MicroBatches(
-        **{"examples": task.examples(data, split, 0), "plan": plan, "first": 0, "steps": steps},
-        **{"rank": ranks // 2, "ranks": ranks, "accumulation": 1, "one_batch": False},
-        run_steps=None,
+        examples=task.examples(data, split, 0),
+        plan=plan,
+        rank=ranks // 2,
+        ranks=ranks,
+        accumulation=1,
         filler=NO_FILLER,
     )
     for step in range(steps):
@@ -85,7 +87,7 @@ def measure(task, data: PreparedFolder, path: Path, kind: type[BatchPlan], ranks
     }
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
@@ -100,3 +102,7 @@ if __name__ == "__main__":
             for name, kind in {"records": BatchPlan, "runs": PlanInRuns}.items():
                 figures = measure(task, prepared, path, kind, ranks)
                 print(json.dumps({"shuffle": name, "ranks": ranks, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -20,7 +20,10 @@ from pathlib import Path
 import torch
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
-KILLS = 50
+STEPS = {8_192: 11, 32_768: 6}  # by the tokens in each; the first three are not timed
+TIMED, ROUNDS = "model=bert_mini", 3
+KILLS = {1: 25, 2: 25}  # by the number of ranks
+LATEST_KILL = 1.5  # seconds after the first new step
 # A save at every step, so that many kills fall into one. Dropout, Muon and averaging are on.
 KILLED = "model=bert_tiny model.dropout=0.1 batch_tokens=512 checkpoint_every=1 log_every=1"
 KILLED += " trainer.max_steps=200 validate_every=40"
@@ -41,12 +44,12 @@ def train(data: Path, out: Path, ranks: int, settings: str) -> dict:
 def speed(data: Path, work: Path) -> dict:
     """Tokens a second of one rank and of two, for a small step and for the BERT paper's."""
     results = {}
-    for tokens, steps in {8_192: 11, 32_768: 6}.items():  # the first three are not timed
-        settings = f"model=bert_mini batch_tokens={tokens} trainer.max_steps={steps}"
+    for tokens, steps in STEPS.items():
+        settings = f"{TIMED} batch_tokens={tokens} trainer.max_steps={steps}"
         settings += " +trainer.limit_val_batches=0 overwrite=true"
         rounds = [
             [train(data, work, ranks, settings)["tokens_per_second"] for ranks in (1, 2)]
-            for _ in range(3)
+            for _ in range(ROUNDS)
         ]
         ratio = statistics.median(two / one for one, two in rounds)
         results[tokens] = {"rounds": rounds, "ratio": ratio}
@@ -69,7 +72,7 @@ def kill_at_random(process: subprocess.Popen[bytes], run: Path, chance: random.R
     else:
         while process.poll() is None and not (log.exists() and log.stat().st_mtime > started):
             time.sleep(0.01)
-        time.sleep(chance.uniform(0, 1.5))
+        time.sleep(chance.uniform(0, LATEST_KILL))
     if process.poll() is not None:
         return False
     os.killpg(process.pid, signal.SIGKILL)
@@ -79,12 +82,12 @@ def kill_at_random(process: subprocess.Popen[bytes], run: Path, chance: random.R
 
 def kills(data: Path, work: Path) -> dict:
     chance, results = random.Random(0), {}
-    for ranks in 1, 2:
+    for ranks, count in KILLS.items():
         train(data, work / f"unbroken-{ranks}", ranks, KILLED)
         expected, killed, in_a_save, equal = result_of(work / f"unbroken-{ranks}"), 0, 0, []
-        while killed < KILLS // 2:
+        while killed < count:
             run = work / f"killed-{ranks}-{len(equal)}"
-            while killed < KILLS // 2:
+            while killed < count:
                 process = start(data, run, ranks, KILLED)
                 if not kill_at_random(process, run, chance):
                     if process.returncode:
@@ -98,7 +101,7 @@ def kills(data: Path, work: Path) -> dict:
     return results
 
 
-if __name__ == "__main__":
+def main() -> None:
     parts = {"speed": speed, "kills": kills}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
@@ -107,3 +110,7 @@ if __name__ == "__main__":
     for part in given.parts:
         with tempfile.TemporaryDirectory() as folder:
             print(json.dumps({part: parts[part](given.data, Path(folder))}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -9,15 +9,13 @@ same command goes on after an interruption. Each run prints one JSON object.
 import argparse
 import json
 import resource
-import subprocess
-import sys
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from common import heedful, lines_of, written
 from sacrebleu import BLEU
 from sacremoses import MosesPunctNormalizer, MosesTokenizer
-from xopen import xopen
 
 TATOEBA_TEST_PAIRS = 2_000  # about
 
@@ -43,21 +41,6 @@ RUNS = {
     "tatoeba_spa": Run("spa", experiment="tatoeba_spa"),
     "tatoeba_cmn": Run("cmn", experiment="tatoeba_cmn"),
 }
-
-
-def heedful(*arguments: str) -> str:
-    command = [sys.executable, "-m", "heedful", *arguments]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
-
-
-def lines_of(path: Path) -> list[str]:
-    with xopen(path, encoding="utf-8-sig") as file:
-        return [line.rstrip("\n") for line in file if line.strip()]
-
-
-def written(path: Path, lines: list[str]) -> Path:
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    return path
 
 
 def multi30k(data: Path, work: Path, pairs: int | None) -> tuple[list[str], Path, Path]:
@@ -131,7 +114,7 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     result = {"run": name, "processor_seconds": round(processor_seconds() - before), "valid": valid}
     model = f"checkpoint={work}/run"
     # That text is tokenised already, and papers score it as it is.
-    scoring = ["tokenize=none", "split=false", "protect=false"] * (run.corpus == "iwslt")
+    scoring = ["tokenize=none", "split=false", "protect=false"] if run.corpus == "iwslt" else []
     sides = f"source={source}", f"target={target}"
     result["test"] = json.loads(heedful("evaluate", model, *sides, *scoring))
     if in_german:
@@ -140,7 +123,7 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     return result
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
@@ -148,3 +131,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for name in arguments.runs:
         print(json.dumps(measure(name, arguments.data, arguments.work)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -10,22 +10,20 @@ import argparse
 import logging
 import re
 import statistics
-import sys
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
 from functools import cached_property, partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from random import Random
 from xml.etree import ElementTree
 
+from common import heedful, lines_of
 from sacrebleu import BLEU
-from xopen import xopen
 
 from heedful import Translator
-from heedful.pipeline.commands.main import main
 from heedful.pipeline.ops.hardware import tune_process
 
 Row = tuple[str, str, str, str]  # what is measured; without the handling; with it; to compare with
@@ -116,7 +114,7 @@ class Benchmark:
             words, span = line.split(), SPANS[number % len(SPANS)]
             first = random.randrange(len(words))
             if span == "<b>":
-                tags = ["<b>", "</b>", *["<i>", "</i>"] * random.randrange(2)]
+                tags = ["<b>", "</b>", "<i>", "</i>"] if random.randrange(2) else ["<b>", "</b>"]
                 last = min(len(words) - 1, first + random.randrange(3))
                 if len(tags) > 2:
                     words[last] = f"<i>{words[last]}</i>"
@@ -206,9 +204,10 @@ class Benchmark:
     def export(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as out:
             settings = f"checkpoint={self.checkpoint}", "format=ctranslate2", "quantize=int8"
-            with redirect_stdout(sys.stderr):
-                if main(["export", *settings, f"out={out}"]):  # it refuses a GRU
-                    return
+            try:
+                heedful("export", *settings, f"out={out}")
+            except subprocess.CalledProcessError:  # it refuses a GRU, and has said so
+                return
             exported = Benchmark(out, self.sources, self.references)
             scores = (bleu(each.new(self.sources), self.references) for each in (exported, self))
             yield "int8 export, BLEU", "", *scores
@@ -220,12 +219,7 @@ class Benchmark:
 ROWS = "plain speed paragraphs capitals spans placeholders tags no_letters numbers export"
 
 
-def lines_of(path: Path) -> list[str]:
-    with xopen(path, encoding="utf-8") as file:
-        return [line.strip() for line in file]
-
-
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("multi30k", type=Path)
     parser.add_argument("checkpoint")
@@ -241,3 +235,7 @@ if __name__ == "__main__":
     for name in arguments.rows:
         for row in getattr(benchmark, name)():
             print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 MARK = re.compile(r"^mark (?P<work>\d+)")
 ON_GPU = torch.cuda.is_available()
 WARM_UP = 10 if ON_GPU else 2  # steps; the heap still grows in the first with an optimizer state
+PEAK_SIZE = 8_192 if ON_GPU else 2_048  # of the square matmul that shows the device's speed
 THREADS = {} if ON_GPU else {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 RECORDED = ["cuda_graphs=true"] if ON_GPU else []
 # What `heedful` sets for itself, so the peers get it too.
@@ -170,7 +171,7 @@ def matmul_flops(_: torch.Size, left: torch.Size, right: torch.Size, **__: Any) 
 
 @cache
 def peak_flops() -> float:
-    size, seconds = 8_192 if ON_GPU else 2_048, []
+    size, seconds = PEAK_SIZE, []
     where = {"device": "cuda", "dtype": torch.bfloat16} if ON_GPU else {}
     a, b, out = torch.rand(3, size, size, **where)
     clock = time.perf_counter if ON_GPU else time.process_time

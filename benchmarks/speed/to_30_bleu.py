@@ -24,10 +24,10 @@ def seconds_for(command: list[Any]) -> int:
     return round(clock() - began)
 
 
-def ours(corpus: Corpus, epochs: float) -> dict[str, Any]:
+def ours(options: Namespace, corpus: Corpus, epochs: float) -> dict[str, Any]:
     """With the defaults. The time includes the scoring, which Eole's does not."""
     out = corpus.work / "run"
-    settings = f"trainer.max_epochs={epochs}", "trainer.devices=1", "overwrite=true"
+    settings = f"trainer.max_epochs={epochs}", "trainer.devices=1", "overwrite=true", *options.set
     seconds = seconds_for(heedful("train", f"data={corpus.prepared}", f"out={out}", *settings))
     bleu = json.loads((out / "metrics.json").read_text())["bleu"]
     return {"epochs": epochs, "seconds": seconds, "bleu": round(bleu, 1)}
@@ -43,7 +43,10 @@ def eole(options: Namespace, corpus: Corpus, trial: str) -> dict[str, Any]:
     shutil.rmtree(work / "short", ignore_errors=True)  # the last trial's model
     at_once = min(int(pairs), AT_ONCE["eole"])
     training = eole_peer.training(
-        *(options.eole, work, "transformer", "short"),
+        options.eole,
+        work,
+        "transformer",
+        "short",
         train_steps=steps,
         batch_size=at_once,
         accum_count=[int(pairs) // at_once],
@@ -65,6 +68,6 @@ def compare(options: Namespace) -> dict[str, Any]:
     (work := options.work / "to_30_bleu").mkdir(exist_ok=True)
     corpus = Corpus(options.data, work, options.small, "task=translation")
     return {
-        "heedful": [ours(corpus, epochs) for epochs in options.epochs],
+        "heedful": [ours(options, corpus, epochs) for epochs in options.epochs],
         "eole": [eole(options, corpus, trial) for trial in options.trials if options.eole],
     }

@@ -112,28 +112,29 @@ corpus_of = cache(Corpus)
 
 
 def train(options: Namespace, model: str) -> dict[str, Any]:
-    corpus, work, steps = (
-        corpus_of(options.data, options.work, options.small),
-        options.work,
-        options.steps,
-    )
+    corpus = corpus_of(options.data, options.work, options.small)
+    work, steps = options.work, options.steps
     ours, peers = MODELS[model]
-    tokens, model = (
-        f"batch_tokens={round(STEP_PAIRS * corpus.pair_tokens)}",
-        model.partition("_")[0],
-    )
+    model = model.partition("_")[0]
+    tokens = f"batch_tokens={round(STEP_PAIRS * corpus.pair_tokens)}"
     sides = our_sides(options, corpus.prepared, *ours, "model.dropout=0.1", tokens)
     eole, joey = AT_ONCE["eole"], AT_ONCE["joeynmt"]
     if options.eole and "eole" in peers:
         sides["eole"] = eole_peer.training(
-            *(options.eole, work, model, "eole"),
+            options.eole,
+            work,
+            model,
+            "eole",
             train_steps=steps,
             batch_size=eole,
             accum_count=[STEP_PAIRS // eole],
         )
     if options.joeynmt and "joeynmt" in peers:
         sides["joeynmt"] = joey_peer.training(
-            *(options.joeynmt, work, model, corpus.pair_tokens),
+            options.joeynmt,
+            work,
+            model,
+            corpus.pair_tokens,
             updates=steps,
             batch_size=joey,
             batch_multiplier=STEP_PAIRS // joey,
@@ -148,10 +149,8 @@ def train(options: Namespace, model: str) -> dict[str, Any]:
 
 def against_eager(options: Namespace, model: str) -> dict[str, Any]:
     """The defaults with and without CUDA graphs. The warm-up meets the GRU's usual sizes."""
-    data, out = (
-        corpus_of(options.data, options.work, options.small).by_default,
-        options.work / "run",
-    )
+    data = corpus_of(options.data, options.work, options.small).by_default
+    out = options.work / "run"
     warm_up, steps = (WARM_UP, options.steps) if options.small else (100, 250)
     settings = f"model={model}", f"validate_every={steps}", *options.set
     sides = {
@@ -183,10 +182,8 @@ def search(options: Namespace) -> dict[str, Any]:
         sides["earlier"] = sides["heedful"]._replace(checkout=options.earlier)
     if options.eole:
         numbers = corpus.write("test.numbers", [f"<s> {corpus.numbered(ids)} </s>" for ids in rows])
-        copy, python = (
-            eole_peer.with_our_weights(options.eole, work, model),
-            options.eole / "bin/python",
-        )
+        copy = eole_peer.with_our_weights(options.eole, work, model)
+        python = options.eole / "bin/python"
         sides["eole"] = searcher(python, "eole", copy, numbers, AT_ONCE["eole_search"])
     if find_spec("ctranslate2") and not options.no_peers:
         exported = work / "ctranslate2"

@@ -8,7 +8,7 @@ import sys
 
 folder, *arguments = sys.argv[1:]
 arguments = arguments[arguments[0] == "-u" :]  # torchrun's
-if arguments[0] != "-m" and not arguments[0].endswith(".py"):
+if arguments[0] != "-m" and not os.path.exists(arguments[0]):  # noqa: PTH110
     os.execv(sys.executable, [sys.executable, *arguments])
 
 # Two servers hash strings differently, so ranks that rely on the order of a set still disagree.

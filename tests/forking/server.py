@@ -1,6 +1,6 @@
-"""python server.py FD: import torch and Lightning once, and fork for each client.py that calls.
+"""python server.py FD: import Lightning and heedful once, and fork for each client.py that calls.
 
-A fork takes the client's arguments, streams, folder and environment, and imports heedful itself.
+A fork takes the client's arguments, streams, folder and environment.
 The server ends with its standard input.
 """
 
@@ -19,7 +19,19 @@ from pathlib import Path
 
 from heedful.pipeline.commands.main import importing_quickly
 
-SLOW = "pytorch_lightning torch.distributed.run torch.utils.tensorboard sacrebleu"
+SLOW = [
+    "heedful.pipeline.commands.evaluate",
+    "heedful.pipeline.commands.predict",
+    "heedful.pipeline.commands.prepare",
+    "heedful.pipeline.commands.train",
+    "heedful.pipeline.commands.translate",
+    "heedful.pipeline.tasks.pretraining",
+    "heedful.pipeline.tasks.translation",
+    "heedful.pipeline.training.run",
+    "matplotlib.backends.backend_agg",
+    "torch.distributed.run",
+    "torch.utils.tensorboard",
+]
 
 
 def serve(listener):
@@ -66,6 +78,11 @@ def become(arguments, folder, environment, python):
     import torch
     from lightning_fabric.utilities import rank_zero
 
+    for stream in sys.stdin, sys.stdout, sys.stderr:  # each remembers whether its file can seek
+        name, mode = stream.name.strip("<>"), stream.mode
+        own = open(stream.fileno(), mode, errors=stream.errors, closefd=False)  # noqa: SIM115
+        own.reconfigure(line_buffering=name == "stderr" or "PYTHONUNBUFFERED" in environment)
+        setattr(sys, name, own)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
@@ -83,9 +100,7 @@ def become(arguments, folder, environment, python):
 
 
 with importing_quickly():
-    for name in SLOW.split():
+    for name in SLOW:
         import_module(name)
-for name in [name for name in sys.modules if name.partition(".")[0] == "heedful"]:
-    del sys.modules[name]
 gc.freeze()
 become(**serve(socket.socket(fileno=int(sys.argv[1]))))

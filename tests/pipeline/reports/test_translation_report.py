@@ -1,7 +1,6 @@
 import errno
 import json
 import re
-import runpy
 from base64 import b64decode
 from pathlib import Path
 from random import Random
@@ -212,12 +211,6 @@ def test_a_report_that_cannot_be_written_loses_no_score(heedful, files, monkeypa
     result = heedful.attempt(*command, "report=a.html")
     assert result.status and "a.html" in result.err and not Path("a.html").exists()
     assert result.out == scores
-
-
-def test_the_benchmark_of_a_pages_cost_runs(files, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["", "--records=30", "hypotheses=good", "target=de"])
-    runpy.run_path(Path(__file__).parents[3] / "benchmarks/report_cost.py", run_name="__main__")
-    assert json.loads(capsys.readouterr().out)["page_mb"] > 0
 
 
 def test_scores_that_cannot_be_shown_lose_no_report(heedful, files, monkeypatch):

@@ -1,0 +1,72 @@
+"""The benchmarks of translation."""
+
+import gzip
+import re
+import sys
+from itertools import islice
+
+import pytest
+
+from heedful.pipeline.demo.grammar import pairs
+
+SCORES = {"bleu", "chrf", "bleu_interval"}
+
+
+def test_a_command_gets_a_process_and_gives_its_output(module):
+    del sys.modules["common"]  # whose commands run in this process
+    assert "heedful train" in module("common").heedful("train", "--help")
+
+
+@pytest.mark.parametrize("name", ["multi30k_gru", "iwslt", "tatoeba_spa"])
+def test_a_run_is_prepared_trained_and_scored(heedful, module, printed, data, name):
+    quality = module("translation_quality", TATOEBA_TEST_PAIRS=4)
+    small = heedful.small("gru" if name.endswith("gru") else "transformer")
+    run = quality.RUNS[name]
+    quality.RUNS[name] = run._replace(train=" ".join([run.train, *small, "trainer.max_steps=1"]))
+    (figures,) = printed(quality.main, data, "work", name)
+    assert figures["run"] == name and figures["valid"]["steps"] == 1
+    assert figures["test"].keys() >= SCORES and "processor_seconds" in figures
+    assert ("tok:none" in figures["test"]["signature"]) == (name == "iwslt")
+    assert ("moses_lowercased_bleu" in figures) == (name == "multi30k_gru")
+
+
+def test_the_settings_of_every_run_are_known(heedful, module, pair_data):
+    for run in module("translation_quality").RUNS.values():
+        recipe = [f"experiment={run.experiment}"] if run.experiment else []
+        settings = f"data={pair_data}", "out=run", *recipe, *run.train.split()
+        assert "max_epochs: " in heedful("train", *settings, "--cfg", "job")
+
+
+def test_adapting_scores_both_kinds_of_text(module, printed, data, trained, pair_data, tmp_path):
+    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'
+    units = "".join(unit.format(*pair) for pair in islice(pairs(seed=6), 30))
+    (tmp_path / "a.tmx").write_text(f"<tmx><header/><body>{units}</body></tmx>", encoding="utf-8")
+    main = module("adapting", HELD_OUT={"test": 2, "valid": 2}).main
+    folders = trained("transformer"), pair_data, data / "multi30k", "a.tmx", "work"
+    brief = "--train", "trainer.max_steps=1 batch_tokens=100"
+    size, before, mixed = printed(main, *folders, "none", 0.5, *brief)
+    assert size["words"] == len((tmp_path / "work/train.en").read_text().split()) > 0
+    assert list(before) == ["share", "memory", "multi30k"] and "general" in mixed["valid"]["mix"]
+    for figures in before, mixed:
+        assert figures["memory"].keys() == figures["multi30k"].keys() == SCORES
+
+
+def test_whole_texts_prints_each_row_of_its_table(module, printed, trained, tmp_path):
+    sides = {"en": "Two dogs see my cat.\nThe dog sees.", "de": "Zwei Hunde.\nDer Hund sieht."}
+    for language, text in sides.items():
+        (tmp_path / f"val.{language}.gz").write_bytes(gzip.compress(text.encode()))
+    main = module("whole_texts", ROUNDS=1).main
+    header, _, *lines = printed(main, tmp_path, trained("transformer"), "--split", "val")
+    rows = {name: cells for name, *cells in (line[2:-2].split(" | ") for line in lines)}
+    assert len(rows) == 17 and header.count("|") == 5
+    for cells in rows.values():
+        assert len(cells) == 3 and re.fullmatch(r"\d+ of \d+|\d+\.\d+( \(.+\))?", cells[1])
+    assert rows["No letters, copied"][1] == "100 of 100"
+    assert rows["Spans, there once and well nested"][1] == "2 of 2"
+
+
+def test_the_cost_of_a_page(module, printed, data):
+    files = (f"{key}={data}/multi30k/val.de.gz" for key in ("hypotheses", "target"))
+    (figures,) = printed(module("report_cost").main, "--records=30", *files)
+    assert list(figures) == ["scoring_seconds", "page_seconds", "added_percent", "page_mb"]
+    assert figures["page_mb"] > 0
