@@ -18,7 +18,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from heedful.pipeline.commands.hydra.internals import Loader, as_hydra_1_3, as_running_job
+from heedful.pipeline.commands.hydra.internals import (
+    Loader,
+    apply_values,
+    as_hydra_1_3,
+    as_running_job,
+)
 from heedful.pipeline.commands.usage import CONF
 from heedful.preprocessing.errors import InputError
 
@@ -47,10 +52,18 @@ class ConfigFiles:
 
     def compose(self, overrides: Sequence[str] = ()) -> DictConfig:
         """The command's root file under the overrides, but for those that sweep."""
-        if self.flags or re.search("searchpath|env_copy", " ".join(overrides)):  # these may change
-            return self._compose(tuple(overrides))
-        config = copy.deepcopy(_cached(self, tuple(overrides)))
-        config.hydra.runtime.cwd = str(Path.cwd())
+        with _explaining(), as_hydra_1_3():
+            if self.flags or re.search("searchpath|env_copy", " ".join(overrides)):  # may change
+                config = self._compose(tuple(overrides))
+            else:  # merging the files takes far longer than changing values
+                values = list(filter(_is_value, overrides))
+                choices = tuple(each for each in overrides if each not in values)
+                config = copy.deepcopy(_cached(self, choices))
+                config.hydra.runtime.cwd = str(Path.cwd())
+                apply_values(config, values, overrides)
+            for group in *GROUPS, "prepare":
+                if group in config and not OmegaConf.is_dict(config[group]):
+                    raise _no_group(group, config[group])
         return config
 
     def own_group(self, group: str) -> dict[str, Any]:
@@ -82,14 +95,7 @@ class ConfigFiles:
         for override in overrides:
             if table := _SWEEPERS_TABLE.match(override):  # OmegaConf cannot add to it while null
                 ours.append(f"hydra.sweeper={{{table[1]}:{{}}}}")
-        with _explaining(), as_hydra_1_3():
-            config = self.loader.load_configuration(
-                self._root(), [*ours, *overrides], RunMode.MULTIRUN
-            )
-            for group in *GROUPS, "prepare":
-                if group in config and not OmegaConf.is_dict(config[group]):
-                    raise _no_group(group, config[group])
-        return config
+        return self.loader.load_configuration(self._root(), [*ours, *overrides], RunMode.MULTIRUN)
 
     def _root(self) -> str | None:
         """A user's file goes over the command's root file, unless it holds that or a copy."""
@@ -140,6 +146,14 @@ def unknown_preset(group: str, name: str, known: Sequence[str]) -> InputError:
     if name in _EXTRAS:
         hint = f" Install it with `pip install 'heedful[{_EXTRAS[name]}]'`."
     return InputError(f"{group}={name} is unknown.{hint} Choose from: {', '.join(known)}.")
+
+
+def _is_value(override: str) -> bool:
+    """It chooses no preset, and leaves Hydra's own settings alone."""
+    key, _, value = override.lstrip("+~").partition("=")
+    if key in GROUPS:
+        return value.startswith("{")
+    return not re.search(r"^hydra\b|[/@]", key)
 
 
 def _no_group(group: str, value: object) -> InputError:

@@ -4,17 +4,18 @@ The public `compose` goes through a global instance, which a program that calls 
 also takes one folder only, and no override that sweeps.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra._internal.callbacks import Callbacks
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.plugins.launcher import Launcher
@@ -44,6 +45,17 @@ class Loader(ConfigLoaderImpl):
         return set(self.compute_defaults_list(name, [], RunMode.MULTIRUN).overrides.known_choices)
 
 
+def apply_values(config: DictConfig, values: list[str], overrides: Sequence[str]) -> None:
+    """As if `config` had been composed with all the `overrides`. It lacks only the `values`."""
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    plain = [each for each in parsed if each.input_line in values and not each.is_sweep_override()]
+    Loader._apply_overrides_to_config(plain, config)
+    of_task = [each for each in parsed if not each.is_hydra_override()]
+    config.hydra.overrides.task = [each.input_line for each in of_task]
+    naming = config.hydra.job.config.override_dirname
+    config.hydra.job.override_dirname = get_overrides_dirname(of_task, **naming)
+
+
 @contextmanager
 def as_hydra_1_3() -> Iterator[None]:
     base = version.VersionBase.instance()
@@ -62,8 +74,7 @@ def as_running_job(config: DictConfig) -> Iterator[None]:
     shared = HydraConfig.instance()
     theirs = shared.cfg
     try:
-        shared.set_config(config)
-        OmegaConf.set_readonly(config.hydra, False)
+        shared.cfg = config  # type: ignore[assignment]  # `set_config` would copy it
         yield
     finally:
         shared.cfg = theirs

@@ -6,12 +6,13 @@ from pathlib import Path
 import hydra
 import pytest
 import yaml
+from hydra.types import RunMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 import heedful as public
-from heedful.pipeline.commands.hydra.files import escaped
+from heedful.pipeline.commands.hydra.files import ConfigFiles, escaped
 from heedful.pipeline.commands.hydra.internals import Loader, as_hydra_1_3
 
 
@@ -164,3 +165,21 @@ def test_a_file_that_ours_hides_is_named_and_config_path_prefers_it(heedful, fol
     assert "sgd.yaml is not read" in heedful.attempt(*command, "-cd", conf).err
     config = yaml.safe_load(heedful(*command, "-cp", conf))
     assert config["optimizer"]["lr"] == 0.25 and "launcher" in config["hydra"]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "seed=3 model=gru task=translation model.width=8 ~experiment ++share.a=0.5",
+        "model.width=8 model={width:16} optimizer=sgd optimizer.lr=1,2 +callbacks.a.b=${seed}",
+        "hydra/launcher=basic seed=1 hydra.job.config.override_dirname.exclude_keys=[seed]",
+    ],
+)
+def test_values_on_remembered_presets_give_what_hydra_composes_at_once(overrides):
+    files = ConfigFiles("train")
+    for each in overrides.split(), [*overrides.split(), "~average"]:
+        with as_hydra_1_3():
+            whole = files.loader.load_configuration(
+                "train", ["hydra/output=heedful", *each], RunMode.MULTIRUN
+            )
+        assert OmegaConf.to_container(files.compose(each)) == OmegaConf.to_container(whole)
