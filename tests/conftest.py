@@ -19,7 +19,7 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and so do their ranks
 os.environ["HF_HUB_OFFLINE"] = "1"
 
-from heedful.pipeline.commands.main import main
+from heedful.pipeline.commands.main import importing_quickly, main
 from heedful.pipeline.demo.grammar import ADJECTIVES, NOUNS, pairs
 
 SMALL = {
@@ -34,6 +34,12 @@ TASKS = {
     "squad": "task=squad",
     "tagging": "task=tagging",
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing_quickly():  # which also spares each later collection of garbage the modules
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -192,9 +192,9 @@ def test_a_run_shows_its_settings_and_samples_and_tensorboard_has_them(trained, 
 
 
 def test_a_long_run_keeps_samples_from_its_whole_length():
-    samples = SampleLog(SimpleNamespace(samples=[("a", "b", "c")]))
+    samples = SampleLog()
     for step in range(1, 1_001):
-        samples.on_train_epoch_end(SimpleNamespace(global_step=step, is_global_zero=False), None)
+        samples.add(SimpleNamespace(global_step=step, is_global_zero=False), [("a", "b", "c")])
     steps = list(samples.steps)
     assert (len(steps), steps[0], steps[-1]) == (MOST_STEPS, 1, 1_000)
     assert np.diff(steps).max() < 3 * 1_000 / MOST_STEPS
