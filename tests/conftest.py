@@ -2,12 +2,13 @@
 
 import json
 import os
+import runpy
 import shlex
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,20 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 from heedful.pipeline.commands.main import importing_quickly, main
 from heedful.pipeline.demo.grammar import ADJECTIVES, NOUNS, pairs
 
+FORKING = Path(__file__).parent / "forking"
+runpy.run_path(str(FORKING / "drawing_once.py"))
+
+# The longest files, which start first so that no worker is left alone with one at the end.
+FIRST = [
+    "test_ranks.py",
+    "test_pretend_gpu.py",
+    "test_cuda_graphs.py",
+    "test_resume.py",
+    "test_docs.py",
+    "test_program.py",
+    "test_train.py",
+    "test_own_trainer.py",
+]
 SMALL = {
     "transformer": "model=transformer_tiny model.width=32 model.feed_forward=48 "
     "model.encoder_layers=1 model.decoder_layers=2",
@@ -40,6 +55,19 @@ TASKS = {
 def pytest_collection():
     with importing_quickly():  # which also spares each later collection of garbage the modules
         return (yield)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(FIRST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(FIRST)))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    config.option.loadscopereorder = False  # which would start the files with few tests last
+    config.add_cleanup((stack := ExitStack()).close)
+    os.environ["TESTS_FORKED_PYTHON"] = stack.enter_context(forking_servers())  # for all workers
 
 
 def pytest_runtest_setup(item):
@@ -89,24 +117,33 @@ def heedful():
     return Heedful()
 
 
-@pytest.fixture(scope="session")
-def forked_python():
-    """In place of sys.executable, for `-m` or a script: a process that has Lightning imported."""
-    programs = Path(__file__).parent / "forking"
+@contextmanager
+def forking_servers():
+    """Gives a program that acts as `python`."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())  # a socket's path must be short
         for number in 0, 1:
             with socket.socket(socket.AF_UNIX) as listener:
                 listener.bind(f"{folder}/{number}")
                 listener.listen()
-                server = [sys.executable, programs / "server.py", str(listener.fileno())]
+                server = [sys.executable, FORKING / "server.py", str(listener.fileno())]
                 stack.enter_context(
                     subprocess.Popen(server, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
                 )
-        client = shlex.join([sys.executable, "-IS", str(programs / "client.py"), folder])
+        client = shlex.join([sys.executable, "-IS", str(FORKING / "client.py"), folder])
         (python := Path(folder, "python")).write_text(f'#!/bin/sh\nexec {client} "$@"\n')
         python.chmod(0o700)
         yield str(python)
+
+
+@pytest.fixture(scope="session")
+def forked_python(request):
+    """In place of sys.executable, for `-m` or a script: a process that has heedful imported."""
+    if hasattr(request.config, "workerinput"):
+        yield os.environ["TESTS_FORKED_PYTHON"]
+    else:
+        with forking_servers() as python:
+            yield python
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import heedful as public
@@ -15,7 +14,7 @@ sys.exit(any(main(command.split()) for command in sys.argv[1:]))
 """
 
 
-def test_five_files_make_a_task_that_every_command_knows(trained, tmp_path):
+def test_five_files_make_a_task_that_every_command_knows(trained, forked_python, tmp_path):
     toy = Path(__file__).with_name("toy_task")
     package = shutil.copytree(Path(public.__file__).parent, tmp_path / "heedful")
     added = [file.relative_to(toy) for file in toy.rglob("*.*") if file.suffix != ".pyc"]
@@ -32,8 +31,9 @@ def test_five_files_make_a_task_that_every_command_knows(trained, tmp_path):
         "export checkpoint=run format=huggingface out=exported",
         "evaluate checkpoint=run input=test.tsv count_column=dogs",
     ]
+    (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run(
-        [sys.executable, "-c", SCRIPT, *commands], cwd=tmp_path, capture_output=True, text=True
+        [forked_python, "script.py", *commands], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert "with a new counting head" in done.stderr

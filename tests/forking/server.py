@@ -15,6 +15,7 @@ import sys
 import threading
 from contextlib import suppress
 from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from heedful.pipeline.commands.main import importing_quickly
@@ -91,15 +92,21 @@ def become(arguments, folder, environment, python):
     rank_zero.rank_zero_only.rank = rank_zero._get_rank() or 0
     sys.executable = python  # so that ranks and the runs of a sweep are forks too
     sys.path[:1] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
-    if arguments[0] == "-m":
-        sys.argv, sys.path[:0] = arguments[1:], [folder]
+    is_module = arguments[0] == "-m"
+    sys.path.insert(0, folder if is_module else str(Path(arguments[0]).resolve().parent))
+    found = PathFinder.find_spec("heedful")
+    if found and found.origin != sys.modules["heedful"].__file__:  # a copy comes first
+        for name in [name for name in sys.modules if name.partition(".")[0] == "heedful"]:
+            del sys.modules[name]
+    sys.argv = arguments[1:] if is_module else arguments
+    if is_module:
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
     else:
-        sys.argv, sys.path[:0] = arguments, [str(Path(arguments[0]).resolve().parent)]
         runpy.run_path(arguments[0], run_name="__main__")
 
 
 with importing_quickly():
+    import_module("drawing_once")
     for name in SLOW:
         import_module(name)
 gc.freeze()

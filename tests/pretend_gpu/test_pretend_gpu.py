@@ -38,6 +38,7 @@ def decided(heedful, pair_data, trained, tmp_path_factory):
     """As `trained`, but its Transformer tells the nouns apart, which begin as near ties."""
     out = tmp_path_factory.mktemp("decided")
     settings = "trainer.max_steps=300 batch_tokens=400 optimizer.lr=0.02 model.dropout=0"
+    settings += " validate_every=300"
     heedful(
         "train", f"data={pair_data}", f"out={out}", *heedful.small("transformer"), *settings.split()
     )
@@ -61,6 +62,7 @@ def commands(
             made[f"plainly {task}"] = [*train, f"out={out / 'plain' / task}", *PLAIN.split()]
             made[f"evaluate {task}"] = ["evaluate", f"checkpoint={run}", f"data={data}"]
             if task in TRANSLATORS:
+                made[f"plainly {task}"].append("+trainer.limit_val_batches=0")  # "train" searches
                 made[f"use {task}"] = ["translate", f"checkpoint={run}", f"input={texts}/valid.en"]
             else:
                 file = masked if task == "bert" else task_texts / f"{task}.valid"

@@ -34,9 +34,9 @@ class Outcome:
         pair = [(each.weights, each.model) for each in (self, other)]
         torch.testing.assert_close(*pair, atol=0, rtol=0)
 
-    def assert_close(self, other):
+    def assert_close(self, other, atol=1e-4):
         pair = [(each.weights, each.model) for each in (self, other)]
-        torch.testing.assert_close(*pair, atol=1e-4, rtol=0)
+        torch.testing.assert_close(*pair, atol=atol, rtol=0)
         assert self.rows == [pytest.approx(row, abs=1e-3, rel=1e-5) for row in other.rows]
 
 

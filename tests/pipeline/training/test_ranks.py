@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 PLAIN = "optimizer=sgd model.dropout=0 trainer.max_steps=20 validate_every=10 log_every=5"
+SHORT, NEAR = f"{PLAIN} trainer.max_steps=8 validate_every=4 log_every=2", 1e-5
 TASKS = ["transformer", "gru", "bert", "classification", "regression", "squad", "tagging"]
 LAYOUTS = {
     "accumulated": (1, "micro_batch_tokens=40"),
@@ -35,13 +36,14 @@ def train(heedful, pair_data, instance_data, task_data, tuned):
 
 
 def test_every_task_ends_with_the_same_weights(heedful, train, torchrun, outcome, tmp_path):
-    for task in TASKS:
-        heedful(*train(task, tmp_path / task, PLAIN))
+    lengths = dict.fromkeys(TASKS, SHORT) | {"tagging": PLAIN}  # which meets a second epoch
+    for task, length in lengths.items():
+        heedful(*train(task, tmp_path / task, length))
     for ranks in 1, 2, 3:
         commands = [
-            train(task, tmp_path / layout / task, f"{PLAIN} trainer.devices={ranks} {settings}")
+            train(task, tmp_path / layout / task, f"{length} trainer.devices={ranks} {settings}")
             for layout, (count, settings) in LAYOUTS.items()
-            for task in TASKS
+            for task, length in lengths.items()
             if count == ranks
         ]
         if ranks == 1:
@@ -56,7 +58,7 @@ def test_every_task_ends_with_the_same_weights(heedful, train, torchrun, outcome
             > 1e-3
         )
         for layout in LAYOUTS:
-            outcome(tmp_path / layout / task).assert_close(alone)
+            outcome(tmp_path / layout / task).assert_close(alone, NEAR)
 
 
 def test_ranks_that_share_muons_work_get_the_result_of_one(
@@ -118,15 +120,15 @@ def test_ranks_agree_on_a_plan_compile_once_and_wait_only_to_log(
 
 
 def test_two_nodes_share_one_run(heedful, train, torchrun, outcome, tmp_path):
-    heedful(*train("gru", tmp_path / "alone", PLAIN))
+    heedful(*train("gru", tmp_path / "alone", SHORT))
     launcher = torchrun.command(1, "--nnodes=2")
-    command = train("gru", tmp_path / "nodes", f"{PLAIN} trainer.num_nodes=2")
+    command = train("gru", tmp_path / "nodes", f"{SHORT} trainer.num_nodes=2")
     nodes = [
         subprocess.Popen([*launcher, f"--node-rank={node}", "-m", "heedful", *command])
         for node in (0, 1)
     ]
     assert [node.wait(200) for node in nodes] == [0, 0]
-    outcome(tmp_path / "nodes").assert_close(outcome(tmp_path / "alone"))
+    outcome(tmp_path / "nodes").assert_close(outcome(tmp_path / "alone"), NEAR)
 
 
 def test_a_sweep_starts_its_own_ranks_from_relative_paths(
