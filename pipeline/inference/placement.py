@@ -245,13 +245,14 @@ def _joined(words: list[str], placed: list[tuple[int, Mark]]) -> str:
                 is_word = span.kind is Kind.WORD
                 spaced = before or (is_word and (space or bool(_WORD.match(last))))
                 spaced = spaced and not (_NO_SPACE.match(last) and span.text[0] in "{%$")
-                text += (
-                    " " * bool(last and spaced and span.text[0] not in ",:") + opening + span.text
-                )
+                if last and spaced and span.text[0] not in ",:":
+                    text += " "
+                text += opening + span.text
                 opening, last = "", span.text[-1]
                 wanted = after or (is_word and bool(_WORD.match(word)))
                 wanted = wanted and not (_NO_SPACE.match(word) and span.text[0] in "{%$")
-        spaced = bool(word and last) and (space or (wanted and (not cut or _is_wordy(word[0]))))
-        text += " " * spaced + opening + word.rstrip(" ")
+        if word and last and (space or (wanted and (not cut or _is_wordy(word[0])))):
+            text += " "
+        text += opening + word.rstrip(" ")
         opening, last, space = "", word.rstrip(" ")[-1:] or last, word.endswith(" ")
     return text
