@@ -76,9 +76,8 @@ def _pretraining() -> None:
     settings = "input=text/python-topics.txt vocab_size=1000 max_length=48"
     print(_heedful(f"prepare task=pretraining {settings} out=data/topics"), end="")
     print(_heedful("inspect data=data/topics limit=1"), end="")
-    model = "model=bert_tiny model.feed_forward=128"
-    settings = "trainer.max_steps=320 batch_tokens=1024 optimizer.lr=0.005 validate_every=80"
-    _heedful(f"train data=data/topics out=runs/bert {model} {settings}")
+    settings = "trainer.max_steps=400 batch_tokens=1024 optimizer.lr=0.005 validate_every=80"
+    _heedful(f"train data=data/topics out=runs/bert model=bert_tiny {settings}")
     rows = csv.DictReader(_lines(Path("runs/bert/metrics.csv")))
     losses = [f"{float(row['valid_mask_loss']):.2f}" for row in rows if row["valid_mask_loss"]]
     report = json.loads(Path("data/topics/report.json").read_text(encoding="utf-8"))
