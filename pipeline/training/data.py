@@ -243,7 +243,7 @@ class _Steps(Dataset[StepBatch | InputError]):
         try:
             return self._made(step)
         except InputError as error:  # as of a damaged block. The loader would add a traceback.
-            return error
+            return InputError(str(error))
 
     def _made(self, step: int) -> StepBatch:
         micro_batches, seeds = [], []

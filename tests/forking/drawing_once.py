@@ -3,7 +3,7 @@
 Later runs with the same curves get a copy, since drawing takes a fifth of a tiny run.
 """
 
-import heedful.pipeline.training.curves as curves
+from heedful.pipeline.training import curves
 from heedful.pipeline.reports.curves import curves_of
 from heedful.preprocessing.storage.writing import replacing
 
