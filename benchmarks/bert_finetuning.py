@@ -26,8 +26,8 @@ from typing import Any, NamedTuple
 import torch
 
 import heedful.pipeline.training.run  # now, so that the import is not timed
+from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.commands.main import main as heedful
-from heedful.pipeline.commands.presets import task_class
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.ops.hardware import default_device, has_fast_bf16, tune_process
 from heedful.preprocessing.storage.prepared import PreparedFolder

@@ -23,8 +23,8 @@ import transformers
 from bert_peer import Tagging, read_conll
 from seqeval.metrics import f1_score
 
-from heedful.pipeline.inference.label_scores import tag_scores
 from heedful.pipeline.inference.predictor import Predictor
+from heedful.pipeline.inference.scoring.label_scores import tag_scores
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.packed import Packed

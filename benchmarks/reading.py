@@ -20,9 +20,9 @@ import numpy as np
 
 import heedful
 from heedful.pipeline.ops.filler import NO_FILLER
-from heedful.pipeline.training.batch_plan import BatchPlan
-from heedful.pipeline.training.data import _MicroBatches
-from heedful.pipeline.training.plan_in_runs import PlanInRuns
+from heedful.pipeline.training.data.batch_plan import BatchPlan
+from heedful.pipeline.training.data.loaders import _MicroBatches
+from heedful.pipeline.training.data.plan_in_runs import PlanInRuns
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import RECORDS_FILE, Split, SplitWriter
 

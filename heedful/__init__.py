@@ -16,8 +16,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from heedful.pipeline.commands.functions import evaluate, prepare, train
-    from heedful.pipeline.commands.own_trainer import lightning_modules
+    from heedful.pipeline.commands.python.functions import evaluate, prepare, train
+    from heedful.pipeline.commands.python.own_trainer import lightning_modules
     from heedful.pipeline.inference.predictor import Predictor
     from heedful.pipeline.inference.translator import Translator
     from heedful.pipeline.networks.seq2seq import Seq2Seq
@@ -30,8 +30,10 @@ else:  # on first use, because `python -m heedful --help` must not wait for torc
         "Predictor": "heedful.pipeline.inference.predictor",
         "Seq2Seq": "heedful.pipeline.networks.seq2seq",
         "Translator": "heedful.pipeline.inference.translator",
-        "lightning_modules": "heedful.pipeline.commands.own_trainer",
-        **dict.fromkeys(("evaluate", "prepare", "train"), "heedful.pipeline.commands.functions"),
+        "lightning_modules": "heedful.pipeline.commands.python.own_trainer",
+        **dict.fromkeys(
+            ("evaluate", "prepare", "train"), "heedful.pipeline.commands.python.functions"
+        ),
     }
 
     def __getattr__(name: str) -> object:

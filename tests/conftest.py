@@ -150,7 +150,7 @@ def forked_python(request):
 def forked_sweeps(forked_python, monkeypatch):
     """The runs of a sweep that this process makes are forks."""
     program = forked_python, "-m", "heedful"
-    monkeypatch.setattr("heedful.pipeline.commands.sweep_jobs.PROGRAM", program)
+    monkeypatch.setattr("heedful.pipeline.commands.sweeps.jobs.PROGRAM", program)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,15 +13,15 @@ from typing import Annotated
 
 import torch
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.prepare import stage_of
 from heedful.pipeline.commands.train import metrics_of
 from heedful.pipeline.demo.grammar import pairs
 from heedful.pipeline.ops.hardware import chosen_device, default_precision
 from heedful.pipeline.schema import Range
-from heedful.pipeline.training.launch import Launch, plan_launch
-from heedful.pipeline.training.op_checks import CheckResult, check_ops
-from heedful.pipeline.training.placement import can_record, devices_of
+from heedful.pipeline.training.devices.launch import Launch, plan_launch
+from heedful.pipeline.training.devices.op_checks import CheckResult, check_ops
+from heedful.pipeline.training.devices.placement import can_record, devices_of
 from heedful.pipeline.training.settings import TrainerSettings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare

@@ -9,7 +9,7 @@ from importlib import import_module
 from io import StringIO
 from pathlib import Path
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.demo.texts import SHOWN, texts
 from heedful.preprocessing.storage.writing import blocked_folder, refuse_others, replacing_folder
 

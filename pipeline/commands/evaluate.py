@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Any
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
+from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.commands.output.files import refuse_to_replace, writing
 from heedful.pipeline.commands.output.results import check_output_name, writing_results
 from heedful.pipeline.commands.output.scores import print_scores
-from heedful.pipeline.commands.presets import task_class
 from heedful.pipeline.commands.usage import presets
-from heedful.pipeline.inference.references import names_translations
+from heedful.pipeline.inference.scoring.references import names_translations
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores

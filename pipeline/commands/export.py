@@ -11,10 +11,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import yaml
 
-from heedful.pipeline.commands.config import CommandLine
-from heedful.pipeline.commands.presets import task_class
+from heedful.pipeline.commands.hydra.command_line import CommandLine
+from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.commands.usage import presets
-from heedful.pipeline.inference.agreement import disagreement
+from heedful.pipeline.inference.scoring.agreement import disagreement
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.interchange.ctranslate2_export import export_ctranslate2, files_of_ctranslate2
 from heedful.pipeline.interchange.embeddings import export_embeddings, files_of_embeddings

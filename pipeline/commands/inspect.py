@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.output.files import writing
 from heedful.preprocessing.reporting.inspection import inspect_lines
 

@@ -67,7 +67,7 @@ def _dispatch(arguments: list[str]) -> int:
     elif any(argument in HELP for argument in overrides):
         print(command_help(verb))
     else:
-        from heedful.pipeline.commands.config import CommandLine, ShowConfig
+        from heedful.pipeline.commands.hydra.command_line import CommandLine, ShowConfig
 
         with importing_quickly():  # only this command's module: torch alone takes seconds
             command = import_module(f"heedful.pipeline.commands.{verb}")

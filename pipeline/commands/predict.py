@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.output.files import refuse_to_replace
 from heedful.pipeline.commands.output.results import check_output_name, with_kept, writing_results
 from heedful.pipeline.inference.encoding import TextEncoder
-from heedful.pipeline.inference.pictures import attention_folder
+from heedful.pipeline.inference.pictures.attention import attention_folder
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process

@@ -4,7 +4,7 @@ import dataclasses
 
 from hydra.utils import get_class
 
-from heedful.pipeline.commands.config import CommandLine, literal_keys, parse_value
+from heedful.pipeline.commands.hydra.command_line import CommandLine, literal_keys, parse_value
 from heedful.pipeline.commands.hydra.files import resolved
 from heedful.pipeline.commands.output.files import writing
 from heedful.pipeline.commands.usage import presets

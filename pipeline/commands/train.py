@@ -8,11 +8,11 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
+from heedful.pipeline.commands.hydra.presets import default_settings, task_class
 from heedful.pipeline.commands.hydra.train_settings import asks_for_a_sweep, settings_and_data
 from heedful.pipeline.commands.main import importing_quickly
 from heedful.pipeline.commands.output.scores import print_scores
-from heedful.pipeline.commands.presets import default_settings, task_class
 from heedful.pipeline.training.interrupted import Interrupted
 from heedful.preprocessing.errors import InputError
 

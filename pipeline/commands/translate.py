@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.output.files import refuse_to_replace
 from heedful.pipeline.commands.output.results import Result, check_output_name, writing_results
-from heedful.pipeline.inference.exported import engine_of
-from heedful.pipeline.inference.pictures import AttentionFolder, attention_folder
-from heedful.pipeline.inference.texts import Handling, TextTranslator
-from heedful.pipeline.inference.translation import Origin, Search, TranslationEngine
+from heedful.pipeline.inference.pictures.attention import AttentionFolder, attention_folder
+from heedful.pipeline.inference.search.engine import Origin, Search, TranslationEngine
+from heedful.pipeline.inference.search.exported import engine_of
+from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from heedful.pipeline.inference.translation import Alignment
+from heedful.pipeline.inference.search.engine import Alignment
 from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.networks.pooling import POOLINGS, pooled
 from heedful.pipeline.ops.encoder_input import EncoderInput

@@ -6,9 +6,9 @@ from typing import Any, TypedDict, Unpack, overload
 
 import torch
 
-from heedful.pipeline.inference.exported import engine_of
-from heedful.pipeline.inference.texts import Handling, TextTranslator
-from heedful.pipeline.inference.translation import Origin, Search
+from heedful.pipeline.inference.search.engine import Origin, Search
+from heedful.pipeline.inference.search.exported import engine_of
+from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.model import Model
 from heedful.pipeline.schema import Precision

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from heedful.pipeline.inference.answer_scores import answer_scores
+from heedful.pipeline.inference.scoring.answer_scores import answer_scores
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.classes import mistakes
 from heedful.pipeline.reports.evaluation import Evaluation, Trivial

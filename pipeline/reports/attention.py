@@ -9,7 +9,7 @@ import numpy as np
 from tokenizers import decoders
 
 from heedful.pipeline.inference.encoding import TextEncoder
-from heedful.pipeline.inference.translation import Alignment
+from heedful.pipeline.inference.search.engine import Alignment
 from heedful.pipeline.model import Model
 from heedful.preprocessing.reporting.blocks import Attention, AttentionMap, Section, short
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER

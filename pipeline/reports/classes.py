@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heedful.pipeline.inference.label_scores import class_scores, multilabel_scores, scores_by_class
+from heedful.pipeline.inference.scoring.label_scores import (
+    class_scores,
+    multilabel_scores,
+    scores_by_class,
+)
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
 from heedful.preprocessing.cleaning.labels import is_imbalanced, listed
@@ -39,7 +43,7 @@ class Classified(NamedTuple):
     probability: float  # of the predicted class
 
 
-class Scored(NamedTuple):
+class LabelProbabilities(NamedTuple):
     labels: Array  # (L,) bool
     probabilities: Array  # (L,)
     loss: float

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from heedful.pipeline.reports.course import Course
 from heedful.pipeline.reports.evaluation import Evaluation
+from heedful.pipeline.reports.history import TrainingHistory
 from heedful.pipeline.reports.verdict import Verdict
 from heedful.preprocessing.reporting.render import opening, render
 
@@ -11,15 +11,18 @@ _KIND = "report"
 
 
 def render_page(
-    title: str, evaluation: Evaluation | None, verdict: Verdict, course: Course | None = None
+    title: str,
+    evaluation: Evaluation | None,
+    verdict: Verdict,
+    history: TrainingHistory | None = None,
 ) -> str:
     """A run without validation data has no `evaluation`."""
     sections, subtitle = [], ""
     if evaluation is not None:
         sections = list(evaluation.sections())
         subtitle = f"Scored on {len(evaluation.results):,} records of {evaluation.name}"
-    if course is not None:
-        sections = [*course.sections(verdict.trivial), *sections, course.appendix()]
+    if history is not None:
+        sections = [*history.sections(verdict.trivial), *sections, history.appendix()]
     return render(_KIND, title, [verdict.section(evaluation), *sections], subtitle=subtitle)
 
 

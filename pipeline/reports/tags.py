@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from heedful.pipeline.inference.label_scores import spans_of
+from heedful.pipeline.inference.scoring.label_scores import spans_of
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.classes import class_table, confusions, never_predicted, where
 from heedful.pipeline.reports.evaluation import Evaluation, Trivial

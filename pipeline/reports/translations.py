@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from heedful.pipeline.inference.scores import Scorer
-from heedful.pipeline.inference.translation import Alignment
+from heedful.pipeline.inference.scoring.translation_scores import Scorer
+from heedful.pipeline.inference.search.engine import Alignment
 from heedful.pipeline.reports.attention import EXAMPLES, attention_block
 from heedful.pipeline.reports.differences import differences
 from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial

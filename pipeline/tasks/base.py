@@ -15,7 +15,7 @@ from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.references import validation_name
+from heedful.pipeline.inference.scoring.references import validation_name
 from heedful.pipeline.interchange.folder import save_model
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.network import Network

@@ -8,8 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.label_scores import class_scores, correlations, scores_by_class
 from heedful.pipeline.inference.predictors.classification import Classifier
+from heedful.pipeline.inference.scoring.label_scores import (
+    class_scores,
+    correlations,
+    scores_by_class,
+)
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.classification import (
     ClassificationHead,

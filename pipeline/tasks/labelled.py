@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from heedful.pipeline.inference.references import validation_name
+from heedful.pipeline.inference.scoring.references import validation_name
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput

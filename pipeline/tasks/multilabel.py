@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from heedful.pipeline.inference.label_scores import best_threshold, multilabel_scores
 from heedful.pipeline.inference.predictors.multilabel import MultiLabeller
+from heedful.pipeline.inference.scoring.label_scores import best_threshold, multilabel_scores
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.classification import ClassificationHeadConfig
 from heedful.pipeline.networks.heads.multilabel import MultiLabelHead
@@ -16,7 +16,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import IGNORED, NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
-from heedful.pipeline.reports.classes import MultiLabelEvaluation, Scored
+from heedful.pipeline.reports.classes import LabelProbabilities, MultiLabelEvaluation
 from heedful.pipeline.tasks.base import Examples, Scores
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
@@ -78,22 +78,24 @@ class MultiLabelTask(LabelledTask):
         weighted = _losses(logits + log_weights, labels, log_weights.exp())
         return (weighted * real).sum()[None], (_losses(logits, labels) * real).sum()[None]
 
-    def eval_step(self, batch: list[MultiLabelled], final: bool) -> list[Scored]:
-        numbers, results = LabelNumbers.of(self.model.info), list[Scored]()
+    def eval_step(self, batch: list[MultiLabelled], final: bool) -> list[LabelProbabilities]:
+        numbers, results = LabelNumbers.of(self.model.info), list[LabelProbabilities]()
         for records, logits in MultiLabeller(self.model).logits_in_parts(batch):
             labels = torch.zeros_like(logits, dtype=torch.bool)
             for row, record in enumerate(records):
                 labels[row, [numbers[label] for label in record.labels]] = True
             losses = _losses(logits, labels.double()).tolist()
-            results += map(Scored, labels.numpy(), logits.sigmoid().float().numpy(), losses)
+            results += map(
+                LabelProbabilities, labels.numpy(), logits.sigmoid().float().numpy(), losses
+            )
         return results
 
-    def calibrate(self, results: list[Scored]) -> None:
+    def calibrate(self, results: list[LabelProbabilities]) -> None:
         labels, probabilities, _ = map(np.array, zip(*results, strict=True))
         threshold = best_threshold(labels, probabilities)
         self.model.settings = self.model.settings | {"threshold": threshold}
 
-    def metrics(self, results: list[Scored]) -> Scores:
+    def metrics(self, results: list[LabelProbabilities]) -> Scores:
         labels, probabilities, losses = map(np.array, zip(*results, strict=True))
         threshold = MultiLabeller(self.model).threshold
         scores = multilabel_scores(labels, probabilities >= threshold, self.model.info["labels"])

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.references import validation_name
+from heedful.pipeline.inference.scoring.references import validation_name
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.bert import INIT_STD, BertConfig
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead, PretrainingHeadConfig

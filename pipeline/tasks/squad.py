@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.answer_scores import answer_scores
 from heedful.pipeline.inference.predictors.squad import Answerer
+from heedful.pipeline.inference.scoring.answer_scores import answer_scores
 from heedful.pipeline.networks.heads.base import HeadConfig
 from heedful.pipeline.networks.heads.spans import SpanHead
 from heedful.pipeline.networks.registry import Architecture

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from heedful.pipeline.inference.label_scores import scores_by_tag, tag_scores
 from heedful.pipeline.inference.predictors.tagging import Tagger
+from heedful.pipeline.inference.scoring.label_scores import scores_by_tag, tag_scores
 from heedful.pipeline.networks.heads.tagging import TaggingHead, TaggingHeadConfig
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput

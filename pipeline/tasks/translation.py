@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from heedful.pipeline.inference.exported import engine_of
-from heedful.pipeline.inference.references import References, validation_name
-from heedful.pipeline.inference.scores import Scorer
-from heedful.pipeline.inference.texts import Handling, TextTranslator
-from heedful.pipeline.inference.translation import (
+from heedful.pipeline.inference.scoring.references import References, validation_name
+from heedful.pipeline.inference.scoring.translation_scores import Scorer
+from heedful.pipeline.inference.search.engine import (
     Alignment,
     Origin,
     PairScore,
     Search,
 )
+from heedful.pipeline.inference.search.exported import engine_of
+from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
@@ -26,7 +26,6 @@ from heedful.pipeline.networks.transformer import Transformer
 from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
-from heedful.pipeline.reports.blocks import spread
 from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig
@@ -34,6 +33,7 @@ from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
 from heedful.pipeline.tasks.neighbours import records_to_count, start_from_neighbours
 from heedful.pipeline.tasks.translation_recipe import from_pretrained, from_scratch
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.reporting.blocks import spread
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split

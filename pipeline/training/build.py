@@ -10,15 +10,15 @@ from heedful.pipeline.model import Model
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.schema import checked
 from heedful.pipeline.tasks.base import Task, TaskConfig
-from heedful.pipeline.training.batch_plan import BatchPlan
-from heedful.pipeline.training.data import TrainingData
-from heedful.pipeline.training.freezing import freeze
-from heedful.pipeline.training.mixing import Mixed, MixedPlan, own_tokens, require_positions
-from heedful.pipeline.training.new_model import architecture_for, new_model
-from heedful.pipeline.training.plan_in_runs import PlanInRuns
+from heedful.pipeline.training.data.batch_plan import BatchPlan
+from heedful.pipeline.training.data.loaders import TrainingData
+from heedful.pipeline.training.data.mixing import Mixed, MixedPlan, own_tokens, require_positions
+from heedful.pipeline.training.data.plan_in_runs import PlanInRuns
+from heedful.pipeline.training.devices.sharding import recompute_activations
+from heedful.pipeline.training.initialising.freezing import freeze
+from heedful.pipeline.training.initialising.new_model import architecture_for, new_model
 from heedful.pipeline.training.recipe import Recipe
 from heedful.pipeline.training.settings import Settings
-from heedful.pipeline.training.sharding import recompute_activations
 from heedful.preprocessing.storage.joined import JoinedSplit
 from heedful.preprocessing.storage.prepared import PreparedFolder
 

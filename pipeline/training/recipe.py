@@ -10,16 +10,16 @@ import numpy as np
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.schema import as_dict, checked
 from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, Task
-from heedful.pipeline.training.mixing import Mixed, own_tokens
-from heedful.pipeline.training.optimizers import lr_factor
-from heedful.pipeline.training.placement import Placement
-from heedful.pipeline.training.plan_in_runs import exceeds_a_block
+from heedful.pipeline.training.data.mixing import Mixed, own_tokens
+from heedful.pipeline.training.data.plan_in_runs import exceeds_a_block
+from heedful.pipeline.training.devices.placement import Placement
 from heedful.pipeline.training.settings import (
     OptimizerSettings,
     ScheduleSettings,
     Settings,
     Shuffle,
 )
+from heedful.pipeline.training.step.optimizers import lr_factor
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 

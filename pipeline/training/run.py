@@ -23,25 +23,25 @@ from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.reports.page import is_page
 from heedful.pipeline.schema import as_dict, flattened
 from heedful.pipeline.tasks.base import Task
-from heedful.pipeline.training import new_model
-from heedful.pipeline.training.batch_plan import Plan
-from heedful.pipeline.training.best_model import BestModel
 from heedful.pipeline.training.build import RunBuilder
-from heedful.pipeline.training.checkpoints import Checkpointing
-from heedful.pipeline.training.data import RunData
-from heedful.pipeline.training.finishing import evaluations_of, finish
-from heedful.pipeline.training.metrics_log import MetricsLog
-from heedful.pipeline.training.micro_batch_size import tokens_that_fit
-from heedful.pipeline.training.mixing import open_mix
-from heedful.pipeline.training.optimizers import build_optimizer
-from heedful.pipeline.training.placement import Placement
+from heedful.pipeline.training.data.batch_plan import Plan
+from heedful.pipeline.training.data.loaders import RunData
+from heedful.pipeline.training.data.mixing import open_mix
+from heedful.pipeline.training.devices.micro_batch_size import tokens_that_fit
+from heedful.pipeline.training.devices.placement import Placement
+from heedful.pipeline.training.initialising import new_model
+from heedful.pipeline.training.monitoring.best_model import BestModel
+from heedful.pipeline.training.monitoring.metrics_log import MetricsLog
+from heedful.pipeline.training.monitoring.validation import Validation, require_score
 from heedful.pipeline.training.recipe import Recipe, filled_in
-from heedful.pipeline.training.run_folder import RunFolder
+from heedful.pipeline.training.saving.checkpoints import Checkpointing
+from heedful.pipeline.training.saving.finishing import evaluations_of, finish
+from heedful.pipeline.training.saving.run_folder import RunFolder
 from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
-from heedful.pipeline.training.step import Step
+from heedful.pipeline.training.step.optimizers import build_optimizer
+from heedful.pipeline.training.step.step import Step
 from heedful.pipeline.training.time_budget import StepTiming, Trial, planned
 from heedful.pipeline.training.trainer import build_trainer, fit, quiet_lightning
-from heedful.pipeline.training.validation import Validation, require_score
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.writing import write_text

@@ -15,14 +15,14 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 
 from heedful.pipeline.ops.graphs import ReplayDiffers
-from heedful.pipeline.training.checkpoints import SafeCheckpointIO
-from heedful.pipeline.training.data import RunData
+from heedful.pipeline.training.data.loaders import RunData
+from heedful.pipeline.training.devices.placement import Placement
+from heedful.pipeline.training.devices.ranks import RestartableDDP, SlurmRanks
+from heedful.pipeline.training.devices.sharding import ShardedStrategy
 from heedful.pipeline.training.interrupted import Interrupted
-from heedful.pipeline.training.metrics_log import Diverged
-from heedful.pipeline.training.placement import Placement
-from heedful.pipeline.training.ranks import RestartableDDP, SlurmRanks
+from heedful.pipeline.training.monitoring.metrics_log import Diverged
+from heedful.pipeline.training.saving.checkpoints import SafeCheckpointIO
 from heedful.pipeline.training.settings import Settings
-from heedful.pipeline.training.sharding import ShardedStrategy
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.log_levels import at_log_level
 

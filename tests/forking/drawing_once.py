@@ -3,8 +3,8 @@
 Later runs with the same curves get a copy, since drawing takes a fifth of a tiny run.
 """
 
-from heedful.pipeline.training import curves
 from heedful.pipeline.reports.curves import curves_of
+from heedful.pipeline.training.monitoring import curves
 from heedful.preprocessing.storage.writing import replacing
 
 pictures = {}

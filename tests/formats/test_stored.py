@@ -11,7 +11,7 @@ import torch
 import yaml
 
 from heedful.pipeline.interchange import folder
-from heedful.pipeline.training import checkpoints
+from heedful.pipeline.training.saving import checkpoints
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.stages.base import later_setting

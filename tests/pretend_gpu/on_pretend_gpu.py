@@ -19,10 +19,12 @@ from pretend_cuda import pretend_cuda
 from pytorch_lightning import Callback
 
 from heedful.pipeline.commands.main import main
-from heedful.pipeline.inference import search_steps
+from heedful.pipeline.inference.search import beam_steps as search_steps
 from heedful.pipeline.ops.filler import DoesNotFit, StaticFiller
-from heedful.pipeline.training import finishing, gradients, run
-from heedful.pipeline.training.step import Step
+from heedful.pipeline.training import run
+from heedful.pipeline.training.saving import finishing
+from heedful.pipeline.training.step import gradients
+from heedful.pipeline.training.step.step import Step
 
 
 class Counting(Callback):

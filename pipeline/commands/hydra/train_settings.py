@@ -4,9 +4,9 @@ from typing import Any
 
 from hydra.types import RunMode
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.hydra.files import resolved
-from heedful.pipeline.commands.presets import keys_of_presets, read_preset, task_target
+from heedful.pipeline.commands.hydra.presets import keys_of_presets, read_preset, task_target
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
 from heedful.preprocessing.errors import InputError

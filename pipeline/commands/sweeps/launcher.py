@@ -13,9 +13,9 @@ import yaml
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 
-from heedful.pipeline.commands.config import ShowConfig
+from heedful.pipeline.commands.hydra.command_line import ShowConfig
 from heedful.pipeline.commands.hydra.train_settings import settings_and_data
-from heedful.pipeline.commands.sweep_jobs import Jobs
+from heedful.pipeline.commands.sweeps.jobs import Jobs
 from heedful.pipeline.commands.sweeps.slurm import submitting
 from heedful.pipeline.commands.sweeps.table import RunResult
 from heedful.pipeline.reports.score_names import is_loss

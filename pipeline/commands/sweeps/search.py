@@ -9,10 +9,10 @@ from enum import Enum
 
 from omegaconf import DictConfig
 
-from heedful.pipeline.commands.config import CommandLine
+from heedful.pipeline.commands.hydra.command_line import CommandLine
+from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.commands.hydra.train_settings import settings_and_data
 from heedful.pipeline.commands.main import importing_quickly
-from heedful.pipeline.commands.presets import task_class
 from heedful.pipeline.reports.score_names import is_loss
 from heedful.preprocessing.errors import InputError
 

@@ -12,11 +12,11 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from heedful.pipeline.commands.config import CommandLine, parsed
+from heedful.pipeline.commands.hydra.command_line import CommandLine, parsed
 from heedful.pipeline.commands.hydra.files import resolved
 from heedful.pipeline.commands.hydra.internals import multirun
 from heedful.pipeline.commands.output.log import logging_to_standard_error
-from heedful.pipeline.commands.sweep_jobs import FAILED_TRIALS, Jobs, sweep_config
+from heedful.pipeline.commands.sweeps.jobs import FAILED_TRIALS, Jobs, sweep_config
 from heedful.pipeline.commands.sweeps.launcher import ScoringLauncher
 from heedful.pipeline.commands.sweeps.search import set_up_search
 from heedful.pipeline.commands.sweeps.table import table_of

@@ -3,7 +3,7 @@ import json
 import pytest
 import sacrebleu
 
-from heedful.pipeline.inference.scores import Scorer
+from heedful.pipeline.inference.scoring.translation_scores import Scorer
 from heedful.preprocessing.errors import InputError
 
 

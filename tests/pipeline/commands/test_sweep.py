@@ -12,8 +12,8 @@ import pytest
 import yaml
 from submitit import Job
 
-from heedful.pipeline.commands import sweep_jobs
 from heedful.pipeline.commands.main import main
+from heedful.pipeline.commands.sweeps import jobs as sweep_jobs
 from heedful.pipeline.commands.sweeps.table import RunResult, table_of
 
 

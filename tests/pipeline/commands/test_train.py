@@ -8,8 +8,8 @@ import yaml
 from safetensors.torch import load_file
 
 from heedful.pipeline.schema import as_dict, defaults
-from heedful.pipeline.training.optimizers import lr_factor
 from heedful.pipeline.training.settings import ScheduleSettings, Settings, TrainerSettings
+from heedful.pipeline.training.step.optimizers import lr_factor
 
 
 @pytest.fixture

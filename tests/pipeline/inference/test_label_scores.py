@@ -7,8 +7,8 @@ from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 from torchmetrics.functional.text import squad
 
-from heedful.pipeline.inference.answer_scores import answer_scores
-from heedful.pipeline.inference.label_scores import class_scores, correlations, tag_scores
+from heedful.pipeline.inference.scoring.answer_scores import answer_scores
+from heedful.pipeline.inference.scoring.label_scores import class_scores, correlations, tag_scores
 from heedful.preprocessing.cleaning.labels import entities
 
 

@@ -1,8 +1,8 @@
 import pytest
 import sacrebleu
 
-from heedful.pipeline.inference.references import References
-from heedful.pipeline.inference.scores import Scorer
+from heedful.pipeline.inference.scoring.references import References
+from heedful.pipeline.inference.scoring.translation_scores import Scorer
 
 OUTPUTS = ["the train is late again today", "we need some fresh bread now"]
 FIRST = ["the train is delayed today", "we need some fresh bread"]
@@ -24,7 +24,7 @@ def files(tmp_path, monkeypatch):
     "target, second", [("ref.*", SECOND), ("tabs", SECOND), ("uneven", [SECOND[0], None])]
 )
 def test_several_references_score_as_in_sacrebleu(monkeypatch, target, second, with_sources):
-    monkeypatch.setattr("heedful.pipeline.inference.scores._LINES_AT_ONCE", 1)
+    monkeypatch.setattr("heedful.pipeline.inference.scoring.translation_scores._LINES_AT_ONCE", 1)
     texts = References.from_target(target, "source", None, None)
     if with_sources:
         texts = References.from_files({"source": "source", "target": target}, None)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from heedful.pipeline.inference.sampling import sample
-from heedful.pipeline.inference.search import beam_search
+from heedful.pipeline.inference.search.beam import beam_search
+from heedful.pipeline.inference.search.sampling import sample
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.packed import Packed
 

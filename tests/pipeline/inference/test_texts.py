@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heedful.pipeline.inference.number_check import lacking_numbers
-from heedful.pipeline.inference.protected import find_spans
-from heedful.pipeline.inference.texts import Handling, TextTranslator
-from heedful.pipeline.inference.translation import Origin, Search, Translation
+from heedful.pipeline.inference.search.engine import Origin, Search, Translation
+from heedful.pipeline.inference.texts.number_check import lacking_numbers
+from heedful.pipeline.inference.texts.protected import find_spans
+from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 

@@ -7,8 +7,8 @@ import pytest
 from tokenizers import Tokenizer
 
 from heedful import Translator
-from heedful.pipeline.inference.exported import engine_of
-from heedful.pipeline.inference.translation import Search
+from heedful.pipeline.inference.search.engine import Search
+from heedful.pipeline.inference.search.exported import engine_of
 from heedful.pipeline.interchange.folder import load_on_device
 
 

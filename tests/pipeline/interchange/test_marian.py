@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from transformers import AutoTokenizer, MarianConfig, MarianMTModel, MarianTokenizer
 
-from heedful.pipeline.inference.translation import Search, TranslationEngine
+from heedful.pipeline.inference.search.engine import Search, TranslationEngine
 from heedful.pipeline.inference.translator import Translator
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.ops.packed import Packed

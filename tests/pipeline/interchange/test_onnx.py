@@ -9,9 +9,9 @@ import pytest
 import torch
 import transformers
 
-from heedful.pipeline.commands.presets import task_class
-from heedful.pipeline.inference.agreement import disagreement
+from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.inference.predictor import Predictor
+from heedful.pipeline.inference.scoring.agreement import disagreement
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.interchange.onnx_export import INPUTS, _Padded, files_of_onnx
 from heedful.pipeline.interchange.onnx_runtime import run_by

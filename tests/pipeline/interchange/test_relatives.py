@@ -28,7 +28,7 @@ from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.interchange.huggingface_export import export_huggingface
 from heedful.pipeline.interchange.onnx_export import export_onnx
 from heedful.pipeline.tasks.pretraining import PretrainingTask
-from heedful.pipeline.training.new_model import architecture_for, new_model
+from heedful.pipeline.training.initialising.new_model import architecture_for, new_model
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.sentences import SentenceEncoder
 from heedful.preprocessing.readers.queries import Query

@@ -11,11 +11,11 @@ from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 
 from heedful.pipeline.commands.output.scores import print_scores
-from heedful.pipeline.inference.label_scores import scores_by_class, scores_by_tag
+from heedful.pipeline.inference.scoring.label_scores import scores_by_class, scores_by_tag
 from heedful.pipeline.reports.answers import _nearest
 from heedful.pipeline.reports.classes import MATRIX_CLASSES, confusions
-from heedful.pipeline.reports.course import Course
 from heedful.pipeline.reports.evaluation import Evaluation
+from heedful.pipeline.reports.history import TrainingHistory
 
 
 def assert_equals_their_report(scores, report):
@@ -161,8 +161,8 @@ def test_rare_classes_are_warned_of_and_choose_the_model(heedful, task_texts, tm
 def test_a_model_must_beat_its_init(monitor, ours, best_step, warns):
     metrics = {monitor: ours, "best_step": best_step, "init": {monitor: 50.0}}
     unused = {key: {} for key in ("samples", "given", "resolved", "defaults")}
-    course = Course(metrics=metrics, rows=[], monitor=monitor, **unused)
-    verdict = course.verdict(Evaluation(name="", scores=metrics, results=[]))
+    history = TrainingHistory(metrics=metrics, rows=[], monitor=monitor, **unused)
+    verdict = history.verdict(Evaluation(name="", scores=metrics, results=[]))
     assert any("no better than its init=" in each for each in verdict.warnings) == warns
 
 
@@ -173,7 +173,7 @@ def test_the_page_costs_no_model_and_replaces_no_file_of_the_user(
     command += (*heedful.small("bert"), "trainer.max_steps=1")
     with monkeypatch.context() as patch:
         for drawing in "render_page", "draw_curves":
-            patch.setattr(f"heedful.pipeline.training.finishing.{drawing}", lambda *_: 1 / 0)
+            patch.setattr(f"heedful.pipeline.training.saving.finishing.{drawing}", lambda *_: 1 / 0)
         status, scores, err = heedful.attempt(*command)
     assert status == 0 and "The model is saved" in err and not (tmp_path / "report.html").exists()
     assert heedful(*command) == scores and (tmp_path / "report.html").exists()

@@ -13,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from heedful.pipeline.inference import scores as scoring
-from heedful.pipeline.inference.translation import Alignment
+from heedful.pipeline.inference.scoring import translation_scores as scoring
+from heedful.pipeline.inference.search.engine import Alignment
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.reports.attention import attention_block
 from heedful.pipeline.reports.differences import differences
-from heedful.pipeline.training.samples import MOST_STEPS, SampleLog
+from heedful.pipeline.training.monitoring.samples import MOST_STEPS, SampleLog
 from heedful.preprocessing.reporting import blocks
 
 

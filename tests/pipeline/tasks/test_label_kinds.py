@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from heedful.pipeline.demo.grammar import pairs
-from heedful.pipeline.inference.answer_scores import answer_scores
-from heedful.pipeline.inference.label_scores import best_threshold, multilabel_scores
+from heedful.pipeline.inference.scoring.answer_scores import answer_scores
+from heedful.pipeline.inference.scoring.label_scores import best_threshold, multilabel_scores
 from heedful.pipeline.interchange.folder import load_model, save_model
 from heedful.pipeline.ops.filler import LONGEST, NO_FILLER, SEQUENCES, StaticFiller
 from heedful.pipeline.tasks.multilabel import MultiLabelledTexts, MultiLabelTask

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from pytorch_lightning import Callback
 
 from heedful.pipeline.ops import newton_schulz
-from heedful.pipeline.training.data import RunData
+from heedful.pipeline.training.data.loaders import RunData
 
 
 class Signal(Callback):

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heedful.pipeline.training import batch_plan, plan_in_runs
-from heedful.pipeline.training.batch_plan import BatchPlan, slice_of
-from heedful.pipeline.training.mixing import MixedPlan
-from heedful.pipeline.training.plan_in_runs import PlanInRuns
+from heedful.pipeline.training.data import batch_plan, plan_in_runs
+from heedful.pipeline.training.data.batch_plan import BatchPlan, slice_of
+from heedful.pipeline.training.data.mixing import MixedPlan
+from heedful.pipeline.training.data.plan_in_runs import PlanInRuns
 from heedful.preprocessing.storage.joined import JoinedSplit
 
 corpora = st.lists(st.integers(1, 30), min_size=1, max_size=200).map(np.array)

@@ -60,7 +60,9 @@ def test_a_run_goes_on_compiled_or_not_and_an_oversized_batch_compiles_nothing(
     heedful, train, outcome, graphs, tmp_path, monkeypatch
 ):
     heedful(*train("bert", tmp_path / "eager"))
-    monkeypatch.setattr("heedful.pipeline.training.data.MEASURED_STEPS", 1)  # too small a shape
+    monkeypatch.setattr(
+        "heedful.pipeline.training.data.loaders.MEASURED_STEPS", 1
+    )  # too small a shape
     misfits = []
     monkeypatch.setattr(filler.DoesNotFit, "__init__", lambda error: misfits.append(error))
     command = train("bert", tmp_path / "run", "+callbacks.x._target_=mishaps.Signal")

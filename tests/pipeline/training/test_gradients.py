@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint
 
-from heedful.pipeline.training import gradients
+from heedful.pipeline.training.step import gradients
 
 SHAPES = st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=2), min_size=1, max_size=6)
 

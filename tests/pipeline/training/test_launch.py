@@ -2,7 +2,7 @@
 
 import pytest
 
-from heedful.pipeline.training.launch import plan_launch
+from heedful.pipeline.training.devices.launch import plan_launch
 from heedful.preprocessing.errors import InputError
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "1"}

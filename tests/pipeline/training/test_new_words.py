@@ -4,7 +4,7 @@ from torch.testing import assert_close
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.tasks.pretraining import PretrainingTask
 from heedful.pipeline.tasks.translation import TranslationTask
-from heedful.pipeline.training.new_model import architecture_for, new_model
+from heedful.pipeline.training.initialising.new_model import architecture_for, new_model
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from heedful.pipeline.training.averaging import WeightAverage
-from heedful.pipeline.training.optimizers import build_optimizer, lr_factor
 from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettings
+from heedful.pipeline.training.step.averaging import WeightAverage
+from heedful.pipeline.training.step.optimizers import build_optimizer, lr_factor
 
 
 def test_muon_follows_torchs_muon_on_hidden_matrices_and_adamw_elsewhere():

@@ -9,7 +9,7 @@ from heedful.pipeline.networks.own import OwnConfig
 from heedful.pipeline.ops import hardware, rnn
 from heedful.pipeline.schema import checked
 from heedful.pipeline.training import lightning_internals
-from heedful.pipeline.training.placement import Placement
+from heedful.pipeline.training.devices.placement import Placement
 from heedful.pipeline.training.recipe import validation_interval
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from heedful.pipeline.tasks.pretraining import PretrainingExamples
-from heedful.pipeline.training.checkpoints import SafeCheckpointIO
-from heedful.pipeline.training.run_folder import RunFolder
+from heedful.pipeline.training.saving.checkpoints import SafeCheckpointIO
+from heedful.pipeline.training.saving.run_folder import RunFolder
 from heedful.preprocessing.errors import InputError
 
 # Dropout, Muon and averaging are on, and a pass over the instances takes under 10 steps.

@@ -1,0 +1,1 @@
+"""The commands for a Python program, and the modules for its own Trainer."""

@@ -1,0 +1,1 @@
+"""From the ids of a source to those of its translations."""

@@ -1,0 +1,1 @@
+"""Whole texts around the search: sentences, capitals, markup and numbers."""

@@ -1,0 +1,1 @@
+"""Which records each step trains on, and their way to the ranks."""

@@ -1,0 +1,1 @@
+"""Where a run trains: its devices, its ranks and their memory."""

@@ -1,0 +1,1 @@
+"""Validation, the best model and the log."""

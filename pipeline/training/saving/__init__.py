@@ -1,0 +1,1 @@
+"""The run folder: its checkpoint, and what a run leaves in it at the end."""
