@@ -7,7 +7,10 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from heedful.pipeline.networks.bert import BertConfig
+from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.registry import Architecture
+from heedful.pipeline.networks.transformer import TransformerConfig
 from heedful.pipeline.schema import as_dict, checked
 from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, Task
 from heedful.pipeline.training.data.mixing import Mixed, own_tokens
@@ -29,6 +32,8 @@ VALIDATIONS = 10  # in a run of many epochs
 FEWEST_STEPS_UNVALIDATED, MOST_STEPS_UNVALIDATED = 50, 5_000
 FEWEST_RECORDED_STEPS = 1_000  # from scratch; a small model replays hundreds in a validation's time
 SMALL_BATCH = 16  # tokens for each channel; up to there five iterations take a sixth of a step
+TINY_BATCH = 8  # up to there, strips save more time than they lose in each step
+STRIP, NARROWEST_IN_STRIPS = 64, 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +79,9 @@ class Recipe:
         steps = math.ceil(min(max_steps or math.inf, (epochs or math.inf) * steps_per_epoch))
         if not open_ended:
             suggestion = task.suggest(data, architecture, pretrained, steps / steps_per_epoch)
-        quick = not pretrained and batch_tokens <= SMALL_BATCH * architecture.config.width
+        optimizer = _with_orthogonalisation(
+            given.optimizer, architecture.config, batch_tokens, pretrained
+        )
         return cls(
             architecture=architecture.changed(dropout=_first(given.dropout, suggestion.dropout)),
             batch_tokens=batch_tokens,
@@ -82,7 +89,7 @@ class Recipe:
             steps=steps,
             steps_a_minute=steps_a_minute,
             epochs=epochs,
-            optimizer=_optimizer(given.optimizer, suggestion, 3 if quick else 5, open_ended),
+            optimizer=_optimizer(optimizer, suggestion, open_ended),
             schedule=replace(given.schedule, warmup=given.schedule.warmup_steps(steps)),
             validate_every=validation_interval(given, steps, steps_per_epoch),
             log_every=given.log_every or min(50, math.ceil(steps / 50)),
@@ -153,8 +160,25 @@ def validation_interval(given: Settings, steps: int, steps_per_epoch: int) -> in
     return given.validate_every or min(max(between, fewest), MOST_STEPS_UNVALIDATED)
 
 
+def _with_orthogonalisation(
+    given: OptimizerSettings, network: NetworkConfig, batch_tokens: int, pretrained: bool
+) -> OptimizerSettings:
+    """Its cost does not fall with the batch, so a small one gets the cheaper ways."""
+    iterations: Literal[3, 5] = 5
+    block = 0
+    if not pretrained and batch_tokens <= SMALL_BATCH * network.width:
+        iterations = 3
+        is_transformer = isinstance(network, TransformerConfig | BertConfig)
+        is_wide = is_transformer and network.width >= NARROWEST_IN_STRIPS
+        if is_wide and batch_tokens <= TINY_BATCH * network.width:
+            block = STRIP
+    return replace(
+        given, iterations=given.iterations or iterations, block=_first(given.block, block)
+    )
+
+
 def _optimizer(
-    given: OptimizerSettings, suggestion: Suggestion, iterations: Literal[3, 5], open_ended: bool
+    given: OptimizerSettings, suggestion: Suggestion, open_ended: bool
 ) -> OptimizerSettings:
     lr, momentum = suggestion.lr, MUON_MOMENTUM if given.name == "muon" else 0.0
     if given.name == "muon" and not open_ended:
@@ -164,7 +188,6 @@ def _optimizer(
         lr=_first(given.lr, lr),
         weight_decay=_first(given.weight_decay, suggestion.weight_decay),
         momentum=_first(given.momentum, momentum),
-        iterations=given.iterations or iterations,
     )
 
 

@@ -108,7 +108,7 @@ def test_a_stored_run_keeps_its_optimizer_where_a_new_one_would_get_another(heed
     for more in [], ["trainer.max_steps=8"], ["trainer.max_steps=9", "optimizer.momentum=0.95"]:
         heedful(*command, *more)
         found = yaml.safe_load(Path("runs/transformer/config.yaml").read_text())["optimizer"]
-        assert (found["momentum"], found["iterations"]) == (0.95, 5)
+        assert (found["momentum"], found["iterations"], found["block"]) == (0.95, 5, 0)
 
 
 def test_a_switch_that_was_stored_as_typed_gives_the_network_that_was_trained(heedful, expected):

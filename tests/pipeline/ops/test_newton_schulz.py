@@ -1,7 +1,12 @@
 import pytest
 import torch
 
-from heedful.pipeline.ops.newton_schulz import POLYNOMIALS, gram_iterations, plain_iterations
+from heedful.pipeline.ops.newton_schulz import (
+    POLYNOMIALS,
+    gram_iterations,
+    orthogonalised,
+    plain_iterations,
+)
 
 
 def singular_vectors():
@@ -34,3 +39,12 @@ def test_three_iterations_bring_a_value_of_a_hundredth_or_more_near_1_in_any_pre
         along = (left.mT @ found.double() @ right.mT).diagonal(dim1=1, dim2=2)
         assert (along - 1).abs().max() < (0.5 if dtype == torch.bfloat16 else 0.32)
     assert not plain_iterations(torch.zeros(1, 4, 4, dtype=dtype), 3).any()
+
+
+@pytest.mark.usefixtures("muon_in_fp32")
+@pytest.mark.parametrize("shape, side", [((2, 8, 20), 1), ((2, 20, 8), 2), ((2, 8, 8), 1)])
+def test_strips_along_the_shorter_side_are_taken_apart(shape, side):
+    matrices = torch.randn(shape)
+    apart = torch.cat([orthogonalised(strip, 3) for strip in matrices.split(4, side)], side)
+    torch.testing.assert_close(orthogonalised(matrices, 3, block=4), apart, atol=1e-4, rtol=0)
+    assert torch.equal(orthogonalised(matrices, 3, block=3), orthogonalised(matrices, 3))

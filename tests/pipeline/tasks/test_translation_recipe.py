@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from heedful import lightning_modules
 from heedful.pipeline.networks.transformer import TransformerConfig
 from heedful.pipeline.tasks.translation_recipe import from_scratch
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -76,6 +78,17 @@ def test_muon_follows_the_length_and_the_batch(train, tmp_path, settings, moment
     checkpoint = torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)
     for found in config["optimizer"], checkpoint["optimizer_states"][0]["param_groups"][0]:
         assert (found["momentum"], found["iterations"]) == (momentum, iterations)
+
+
+@pytest.mark.parametrize(
+    "width, batch_tokens, block", [(256, 2_048, 64), (256, 2_049, 0), (128, 256, 0)]
+)
+def test_a_wide_model_at_a_small_batch_gets_muon_in_strips(pair_data, width, batch_tokens, block):
+    model = {"network": "transformer", "width": width, "heads": 2, "feed_forward": 8}
+    model |= {"encoder_layers": 1, "decoder_layers": 1}
+    module, _ = lightning_modules(pair_data, model=model, batch_tokens=batch_tokens)
+    module.trainer = SimpleNamespace(estimated_stepping_batches=10)
+    assert module.configure_optimizers()["optimizer"].param_groups[0]["block"] == block
 
 
 def test_the_first_loss_is_near_the_entropy_of_the_targets(train, pair_data):
