@@ -180,7 +180,9 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
     vocabulary = next(iter(draft.vocabularies.values()))
     # The first format that could hold this data, so that it keeps its fingerprint in later ones.
     first_format = max(draft.info.get("format_version", 1), vocabulary.format_version)
-    fingerprint = _hash_json([first_format, request, vocabularies, *draft.revisions])
+    of_files = {how for layout in chain(*draft.groups.values()) for how in layout.revisions}
+    revisions = [*draft.revisions, *sorted(of_files)]
+    fingerprint = _hash_json([first_format, request, vocabularies, *revisions])
     for name, vocabulary in draft.vocabularies.items():
         vocabulary.save(draft.path / name)
     for split in draft.splits.values():

@@ -60,7 +60,7 @@ class LabelNumbers(dict[str, int]):
 
 def label_key(label: str) -> str:
     """Equal for the spellings of one label."""
-    return unicodedata.normalize("NFKC", label).lower()
+    return unicodedata.normalize("NFKC", label).lower().removeprefix("__label__")
 
 
 def as_number(label: str, *, decimal_comma: bool = False) -> float | None:

@@ -20,9 +20,7 @@ _ZERO_WIDTH_SPACE = "\u200b"
 class Aligned(NamedTuple):
     words: list[str]
     tags: list[str]  # in BIO
-    changed: list[
-        tuple[str, EntitySpan]
-    ]  # what became of each span that the tags do not hold exactly
+    changed: list[tuple[str, EntitySpan]]  # what became of those that the tags do not hold exactly
 
 
 def word_bounds(text: str) -> list[tuple[int, int]]:

@@ -18,8 +18,12 @@ class FileLayout:
     found: str = ""  # all of its columns, for a message
     partner: str | None = None  # the file of its targets
     languages: list[str] | None = None  # of source and target, where names tell them
-    # For `Account.revise`. A reader in a worker adds to them while it reads.
-    revisions: list[str] = field(default_factory=list)
+    revisions: list[str] = field(default_factory=list)  # its copies share them
+
+    def revise(self, how: str) -> None:
+        """As `Account.revise`, for a reader that has no account, as in a worker."""
+        if how not in self.revisions:
+            self.revisions.append(how)
 
     @property
     def kind(self) -> dict[str, Any]:
@@ -32,6 +36,7 @@ class Account:
         self.groups: dict[str, list[FileLayout]] = {}  # the files that were read alike, in order
         self.dropped: Counter[str] = Counter()  # rows, by reason
         self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
+        self.revisions: list[str] = []  # they enter the fingerprint
 
     @property
     def kinds(self) -> list[FileLayout]:
@@ -46,7 +51,9 @@ class Account:
         self.dropped[reason] += 1
 
     def revise(self, how: str) -> None:
-        """Say that the records differ from those that an earlier heedful read from these files."""
+        """Say that the records differ from an earlier heedful's, so that no run mixes the two."""
+        if how not in self.revisions:
+            self.revisions.append(how)
 
     def warn_of_dropped(self, name: str) -> None:
         """For a command that has no summary."""

@@ -1,6 +1,7 @@
 """Parquet and Arrow files, and saved `datasets` folders. Class numbers become their names."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,55 +15,45 @@ from heedful.preprocessing.readers.records import Entries
 _ROWS_AT_ONCE = 8  # Parquet stores a repeated value once, and each row unpacks a copy of it
 
 
-def read_parquet(path: Path) -> Entries:
-    from pyarrow.parquet import ParquetFile
-
-    with failures_as_messages(path), ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        check_expansion(path, sum(group.total_byte_size for group in groups), path.stat().st_size)
-        batches = file.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-        yield from _entries(file.schema_arrow, _within_limit(path, batches))
-
-
-def read_arrow(path: Path) -> Entries:
-    """A stream, as `datasets` saves, or a Feather file."""
-    with failures_as_messages(path), pa.memory_map(str(path)) as file:
-        batches = reader = _ipc_reader(file)
-        if isinstance(reader, pa.ipc.RecordBatchFileReader):
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        slices = (
-            batch.slice(start, _ROWS_AT_ONCE)
-            for batch in _within_limit(path, batches)
-            for start in range(0, len(batch), _ROWS_AT_ONCE)
-        )
-        yield from _entries(reader.schema, slices)
-
-
-def read_saved_dataset(path: Path) -> Entries:
-    with failures_as_messages(path):
-        saved = _saved_split(path)
-        yield from _entries(saved.features.arrow_schema, saved.data.to_batches(_ROWS_AT_ONCE))
+def read_arrow(path: Path, format: str) -> Entries:
+    with _opened(path, format) as (schema, batches):
+        classes = _class_names(schema)
+        records = (record for batch in batches for record in batch.to_pylist())
+        for number, record in enumerate(records, 1):
+            for column, names in classes.items():
+                record[column] = _spell(record[column], names)
+            yield number, record
 
 
 def stored_classes(path: Path, format: str, column: str | None) -> list[str]:
     """The names of a column's classes in their stored order, if the file has one."""
     if format not in ARROW_FORMATS:
         return []
-    from pyarrow.parquet import read_schema
-
-    with failures_as_messages(path):
-        if format == "arrow":
-            with pa.memory_map(str(path)) as file:
-                schema = _ipc_reader(file).schema
-        elif format == "parquet":
-            schema = read_schema(path)
-        else:
-            schema = _saved_split(path).features.arrow_schema
+    with _opened(path, format) as (schema, _):
         return list(filter(None, _class_names(schema).get(column or "", {}).values()))
 
 
-def _ipc_reader(file: Any) -> Any:
-    return (pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(file)
+@contextmanager
+def _opened(path: Path, format: str) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
+    with failures_as_messages(path):
+        if format == "datasets":
+            saved = _saved_split(path)
+            yield saved.features.arrow_schema, saved.data.to_batches(_ROWS_AT_ONCE)
+        elif format == "parquet":
+            from pyarrow.parquet import ParquetFile
+
+            with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                check_expansion(path, sum(g.total_byte_size for g in groups), path.stat().st_size)
+                batches = file.iter_batches(_ROWS_AT_ONCE, use_threads=False)
+                yield file.schema_arrow, _within_limit(path, batches)
+        else:
+            with pa.memory_map(str(path)) as file:
+                is_feather = file.read_at(6, 0) == b"ARROW1"  # else a stream, as `datasets` saves
+                batches = reader = (pa.ipc.open_file if is_feather else pa.ipc.open_stream)(file)
+                if is_feather:
+                    batches = map(reader.get_batch, range(reader.num_record_batches))
+                yield reader.schema, _within_limit(path, batches)
 
 
 def _saved_split(path: Path) -> Any:
@@ -82,16 +73,7 @@ def _within_limit(path: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.
     for batch in batches:
         unpacked += batch.get_total_buffer_size()
         check_expansion(path, unpacked, packed)
-        yield batch
-
-
-def _entries(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Entries:
-    classes = _class_names(schema)
-    records = (record for batch in batches for record in batch.to_pylist())
-    for number, record in enumerate(records, 1):
-        for column, names in classes.items():
-            record[column] = _spell(record[column], names)
-        yield number, record
+        yield from (batch.slice(at, _ROWS_AT_ONCE) for at in range(0, len(batch), _ROWS_AT_ONCE))
 
 
 def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:

@@ -16,6 +16,9 @@ _PRINTED_PART = re.compile(
     r"""array\(|dtype=[^)]{1,20}\)|(?P<quoted>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
     r"|(?P<mark>[][{}])|(?<=['\"]):|(?<=\])\)|(?P<bare>[^][{},\s]+)"
 )
+_NUMPY_SCALAR = re.compile(
+    r"""(?<=[\[({ ])np\.(?:(?:str_|u?int\d+|float\d+)\(('[^']*'|"[^"]*"|[^()]*)\)|(True|False)_)"""
+)
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True)
 _FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n", ""), False)
 
@@ -69,14 +72,20 @@ def flag_of(text: str) -> bool | None:
     return _FLAGS.get(text)
 
 
+def plainly_printed(text: str) -> str:
+    """Without the quotes that pandas puts around a cell of TSV, or the types of NumPy's scalars."""
+    text = text.strip()
+    if text.startswith(('"[', '"{', '"(')) and text.endswith('"'):
+        text = text[1:-1].replace('""', '"')
+    return _NUMPY_SCALAR.sub(r"\1\2", text) if "np." in text else text
+
+
 def printed_value(text: str) -> Any:
     """The list or object that Python, NumPy or JSON printed as this text, or else None.
 
     Its numbers stay text.
     """
-    text = text.strip()
-    if text.startswith(('"[', '"{')) and text.endswith('"'):  # as pandas quotes a cell of TSV
-        text = text[1:-1].replace('""', '"')
+    text = plainly_printed(text)
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
     levels: list[list[Any]] = [[]]

@@ -37,6 +37,8 @@ def read_delimited(
         format = guess_format(path, head, names)
     if format in ("text", "tsv"):
         return format, line_rows(path, format, encoding)
+    if format == "quoted_tsv":
+        return format, _read_csv(path, encoding, "\t", exact)
     forced = {"comma": ",", "semicolon": ";"}.get(format)
     separator = forced or _choose_separator(path, head, names) or ","
     return "csv", _read_csv(path, encoding, separator, exact)

@@ -6,7 +6,7 @@ from pathlib import Path
 from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.readers.records import Entries
 
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)[\s,]*")
 
 
 def read_fasttext(path: Path, encoding: str | None) -> Entries:

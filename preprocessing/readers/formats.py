@@ -13,7 +13,7 @@ from heedful.preprocessing.readers.files import (
 )
 from heedful.preprocessing.readers.lines import open_text
 
-GRID_FORMATS = ("tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells, maybe with a header
+GRID_FORMATS = ("tsv", "quoted_tsv", "csv", "comma", "semicolon", "xlsx")  # rows of cells
 MEMORY_FORMATS = ("tmx", "xliff", "po")  # their columns are languages
 ARROW_FORMATS = ("parquet", "arrow", "datasets")
 RECORD_FORMATS = ("jsonl", "json", *ARROW_FORMATS, "fasttext", *MEMORY_FORMATS)  # named values
@@ -50,6 +50,7 @@ SEGMENT_MARKUP = re.compile(
 )
 GETTEXT = re.compile(r'(?:#[^\n]*\n\s*)*msg(id|ctxt) "')
 _CELL = r'(?:"(?:[^"]|"")*+"|[-+.,\d]*+)'  # programs that quote every text may leave numbers bare
+_LABELS = r"(?:__label__\S+[ \t]*)*+"
 _TITLES = r'(?:[^\t"\n]*\n)*+'
 _ALL_QUOTED = re.compile(
     rf'(?=[^"]*"){_TITLES}{_CELL}(?:[\r\n]{_CELL})*+\t{_CELL}(?:[\t\r\n]{_CELL})*+'
@@ -68,7 +69,8 @@ _OPENINGS = {
     "tmx": re.compile(rf"{_PROLOG}<(!DOCTYPE )?tmx"),
     "xliff": re.compile(rf"{_PROLOG}<(!DOCTYPE |\w+:)?xliff"),
     "po": GETTEXT,
-    "fasttext": re.compile(r"([^\n]*\s)?__label__\S"),
+    # A table has further tabs.
+    "fasttext": re.compile(rf"(?=(.*\s)?__label__\S){_LABELS}[^\t\n]*+(\t{_LABELS})?\r?(\n|$)"),
     "wikiextractor": re.compile("<doc "),
     "wikitext": re.compile(r"= [^=\n][^\n]* =[ \t\r]*\n"),
     "conllu": re.compile(r"(#[^\n]*\n)*1(-\d+)?(\t[^\t\n]*){9}\n(2|1|\r?\n)"),
@@ -88,7 +90,7 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
     require_regular_file(path)
     suffix = extension(path)
     if format is None and suffix == ".tsv" and _is_all_quoted(_opening(path, encoding)):
-        return "csv"
+        return "quoted_tsv"
     if settled := format or _EXTENSIONS.get(suffix):
         return settled
     if suffix in _WAYS_OUT:
@@ -110,7 +112,7 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
         return "xliff" if suffix in _XLIFF_EXTENSIONS else "tmx"
     if suffix in _JSON_EXTENSIONS and found not in ("json", "jsonl"):
         return _JSON_EXTENSIONS[suffix]
-    return found or ("csv" if _is_all_quoted(opening) else None)
+    return found or ("quoted_tsv" if _is_all_quoted(opening) else None)
 
 
 def _is_all_quoted(opening: str) -> bool:

@@ -52,8 +52,6 @@ class Grid:
         self._is_own = format != "xlsx" and is_own_table(
             self._first[1], (cells for _, cells in self._head)
         )
-        if self._is_own and any(cell[:1] in "'\"" for _, r in self._head for cell in r if cell):
-            self.layout = replace(self.layout, revisions=["guards are undone"])
         if not self._even:
             for _, cells in self._head:
                 cells += [""] * (self._width - len(cells))
@@ -117,14 +115,19 @@ class Grid:
             if not self._even or (len(cells) < used and not is_filled(cells)):
                 cells += [""] * (used - len(cells))
             elif len(cells) != len(names) and (len(cells) < used or is_filled(cells[used:])):
+                is_quoted = self.layout.format == "tsv" and '"' in "".join(cells)
+                advice = " For cells in quotes, add format=csv." if is_quoted else ""
                 raise InputError(
                     f"{place(self.file, line)} has {field_count(cells)}, and line {first_line:,} "
                     f"has {len(names)}. Found {listing(cells)}. Look for a separator that is "
-                    "missing, or that stands inside the text."
+                    f"missing, or that stands inside the text.{advice}"
                 )
             chosen = [cells[position] for position in positions]
             if self._is_own:
-                chosen = [text_of_cell(cell, tabs=self.layout.format == "tsv") for cell in chosen]
+                texts = [text_of_cell(cell, tabs=self.layout.format == "tsv") for cell in chosen]
+                if texts != chosen:
+                    self.layout.revise("guards are undone")
+                chosen = texts
             yield line, chosen
 
     def _header(self, named: Sequence[str]) -> Row:

@@ -12,7 +12,7 @@ Rows = Iterator[Row]
 Wanted = Sequence[str | Sequence[str]]  # for each column its name, or the names that it may have
 
 
-def is_filled(cells: Sequence[str]) -> bool:
+def is_filled(cells: Iterable[str]) -> bool:
     return any(map(str.strip, cells))
 
 

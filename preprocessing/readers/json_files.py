@@ -10,12 +10,7 @@ from heedful.preprocessing.limits import MAX_JSON_DENSITY, MAX_NESTING
 from heedful.preprocessing.readers.cells import JsonNumber
 from heedful.preprocessing.readers.columns import has_all
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.lines import (
-    WHOLE,
-    Stretch,
-    read_raw_lines,
-    read_whole,
-)
+from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_raw_lines, read_whole
 from heedful.preprocessing.readers.records import Entries
 
 _DECODER = json.JSONDecoder(

@@ -9,7 +9,13 @@ from typing import Any
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.annotations import Annotation
-from heedful.preprocessing.readers.cells import Number, flag_of, printed_value, scalar_text
+from heedful.preprocessing.readers.cells import (
+    Number,
+    flag_of,
+    plainly_printed,
+    printed_value,
+    scalar_text,
+)
 from heedful.preprocessing.readers.files import find_files, place
 from heedful.preprocessing.readers.lines import read_lines
 from heedful.preprocessing.readers.tables import clean_text
@@ -18,11 +24,12 @@ log = logging.getLogger(__name__)
 
 _ROWS_TO_JUDGE = 1_000
 _SEPARATORS = "\n|;,"
-_WEAK_SEPARATORS = "# "  # which a name may well hold
+_WEAK_SEPARATORS = {"#": r"\S#\S", " ": r"\S +\S"}  # which a name may well hold, as C# does
+_NO_SEPARATOR = "\0"
 _WRAPPERS = ("choices", "taxonomy", "rating", "number")  # Label Studio's
 # As Python, PostgreSQL and R print a collection.
 _BRACKETED = re.compile(r"(?:set|frozenset|c)?(?:\(\{(.*)\}\)|\((.*)\)|\{(.*)\}|\[(.*)\])", re.S)
-_ITEM = re.compile(r"""\s*('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^,\s][^,]*)""", re.S)
+_ONE_PRINTED = re.compile(r"""\[?\{["'].*[}\]]|\[('[^']*'|"[^"]*")?\]""", re.S)
 _BIT = re.compile(r"[01](\.0*)?|true|false", re.I)
 
 
@@ -67,6 +74,20 @@ def labels_in(value: Any, file: str, line: int) -> list[str]:
     return labels_in([name for name, flag in flags.items() if flag], file, line)
 
 
+def with_classes(
+    annotations: Iterator[Annotation], known: Collection[str], account: Account
+) -> Iterator[Annotation]:
+    """Each with a list. Printed lists of one lose their brackets, unless others are longer."""
+    head = list(islice(annotations, _ROWS_TO_JUDGE))
+    lists = (x.value for x in head if type(x.value) is str and x.value.startswith(("['", '["')))
+    are_single = all(map(_ONE_PRINTED.fullmatch, lists))
+    for texts, value, file, line, by in chain(head, annotations):
+        if are_single and type(value) is str and _ONE_PRINTED.fullmatch(value):
+            account.revise("labels are unbracketed")
+            value = value if value in known else _unprinted(value, account)
+        yield Annotation(texts, labels_in(value, file, line), file, line, by)
+
+
 def with_label_lists(
     annotations: Iterable[Annotation],
     separator: str | None,
@@ -77,8 +98,7 @@ def with_label_lists(
     for file, of_file in groupby(annotations, key=lambda each: each.file):
         rows = ((each, _unprinted(each.value, account)) for each in of_file)
         head = list(islice(rows, _ROWS_TO_JUDGE))
-        cells = {value for _, value in head if isinstance(value, str)}
-        chosen = separator or _separator_of(cells, known, file)
+        chosen = separator or _separator_of([value for _, value in head], known, file)
         lists = (
             each._replace(value=labels_in(_split(value, chosen, known), file, each.line))
             for each, value in chain(head, rows)
@@ -124,31 +144,28 @@ def _unprinted(value: Any, account: Account) -> Any:
     """What was printed into a cell. Names that nothing parts plainly stay one text."""
     if not isinstance(value, str):
         return value
-    cell = value.strip()
-    if cell.startswith(('"[', '"{', '"(')) and cell.endswith('"'):  # as pandas quotes it in TSV
-        cell = cell[1:-1].replace('""', '"')
+    cell = plainly_printed(value)
     if cell.startswith("<") and cell.endswith(">"):  # as Stack Exchange writes tags
         return cell[1:-1].split("><")
     if not (bracketed := _BRACKETED.fullmatch(cell)):
         return value if type(value) is not str else cell
     inner = "".join(filter(None, bracketed.groups()))
-    if not cell.startswith("["):
+    if not cell.startswith("[") or "np." in value:
         account.revise("labels are unbracketed")
-    if re.match(r"""\s*(\{\s*)?(['"]).*?\2\s*:""", inner) and (printed := printed_value(cell)):
-        return printed
-    if inner.lstrip().startswith(("'", '"')) or '"' in inner:
-        items = (item.strip() for item in _ITEM.findall(inner))
-        return [
-            (printed_value(f"[{item}]") or [item])[0] if item[0] in "'\"" else item
-            for item in items
-        ]
+    if re.search(r"""(^|[,{])\s*['"]""", inner):
+        is_object = re.match(r"""\{\s*(['"]).*?\1\s*:""", cell)
+        if printed := printed_value(cell if is_object else f"[{inner}]"):
+            return printed
     if re.match(r"[^(\[{]*?[)\]}]", inner):
         return cell  # as in (a) Sport, Arts (b)
     return inner.split(",") if "," in inner else inner
 
 
-def _separator_of(cells: set[str], known: Collection[str], file: str) -> str | None:
+def _separator_of(values: list[Any], known: Collection[str], file: str) -> str | None:
     """The one that leaves the fewest different labels, since true ones recur."""
+    if any(isinstance(value, dict) for value in values):
+        return _NO_SEPARATOR  # Label Studio writes one choice bare, and several as an object
+    cells = {value for value in values if isinstance(value, str)}
 
     def labels_with(separator: str) -> int:
         parts = {part.strip() for cell in cells for part in _split(cell, separator, known)}
@@ -157,8 +174,10 @@ def _separator_of(cells: set[str], known: Collection[str], file: str) -> str | N
     parted = cells.difference(known)
     if present := [each for each in _SEPARATORS if any(each in cell for cell in parted)]:
         return min(present, key=labels_with)
-    for separator in _WEAK_SEPARATORS:
-        if not (found := [c for c in parted if separator in c.strip(separator)]):
+    if any(isinstance(value, list) and value for value in values):
+        return None
+    for separator, between_names in _WEAK_SEPARATORS.items():
+        if not (found := [cell for cell in parted if re.search(between_names, cell)]):
             continue
         if all(re.fullmatch(r"[\d. ]+", cell) for cell in found):
             return separator

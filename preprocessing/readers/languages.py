@@ -62,6 +62,12 @@ def is_language_name(name: str) -> bool:
     return len(name.strip()) > 3 and name.strip().casefold() in _CODE_OF
 
 
+def is_long_code(name: str) -> bool:
+    """As `fin` and `ceb_Latn` are, which only the library knows."""
+    parts = re.split("[-_.]", name.strip().casefold())
+    return not any(len(part) == 2 or part in _CODE_OF for part in parts)
+
+
 def language_code(language: str) -> str:
     """The code that `language=` stands for, without its region."""
     if code := _CODE_OF.get(language.casefold()) or code_of(language):

@@ -12,13 +12,14 @@ from xml.parsers import expat
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LINE_CHARACTERS, MAX_NESTING
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.files import open_bytes
 from heedful.preprocessing.readers.lines import open_text
 from heedful.preprocessing.readers.records import Entries
 
 log = logging.getLogger(__name__)
 
-LEFT_OUT_REASONS = ("unfinished", "rejected", "not_translatable")
+LEFT_OUT_REASONS = ("unfinished", "rejected", "not_translatable", "ignored")
 
 _BLOCK = 2**20
 _BREAK_TYPE = re.compile(r"(x-|xlf:)?([lpc]b|br|break|tab|nbsp)", re.IGNORECASE)
@@ -42,11 +43,11 @@ class MemoryParser(ABC):
 
     root: ClassVar[str]
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
+    def __init__(self, path: Path, encoding: str | None, layout: FileLayout) -> None:
         """XML states its encoding, unless one is given."""
         with open_bytes(path) as file:
             wide = json.detect_encoding(file.read(4))  # as in XML, the first bytes tell UTF-16
-        self._path = path
+        self._path, self._layout = path, layout
         self._encoding = encoding or (wide if wide.startswith("utf-16") else None)
         self.units: list[tuple[int, dict[str, str]]] = []
         self.open: list[str] = []  # the elements around this place
@@ -95,6 +96,26 @@ class MemoryParser(ABC):
         """Whether it passes over a part of which nothing is kept, however long."""
         return False
 
+    def text_of_code(self, code: str, kind: str, name: str | None) -> str:
+        """For `joined`: a break, nothing for formatting, or a variable such as {name} or %s.
+
+        Only a placeholder has a `name`, which may be empty. It serves where there is no `code`.
+        """
+        if _BREAK_TYPE.fullmatch(kind) or _BREAK_CODE.fullmatch(code.lower()):
+            return _BREAK
+        if name is None or (not code and _FORMATTING_KIND.fullmatch(kind)):
+            return ""
+        is_marked_up = _FORMATTING.search(code)
+        if re.fullmatch(r"&#?\w+;", code):
+            text = unescape(code)
+        elif is_marked_up and not code.startswith(("{{", "${")):
+            return ""
+        else:
+            text = re.sub(r"^\w[^{}%$]*$", r"{\g<0>}", code or name)
+        if text != code or is_marked_up:
+            self._layout.revise("variables stay")
+        return text
+
     def _opened(self, tag: str, attributes: dict[str, str]) -> None:
         name = tag.rpartition(":")[2]
         if not self.open and name != self.root:
@@ -112,23 +133,6 @@ class MemoryParser(ABC):
 
     def _refuse(self, problem: str) -> NoReturn:
         raise InputError(f"{self._path}, line {self.line:,}: {problem}.")
-
-
-def text_of_code(code: str, kind: str, name: str | None) -> str:
-    """For `joined`: a break, nothing for formatting, or a variable in a form such as {name} or %s.
-
-    Only a placeholder has a `name`, which may be empty, and which serves where it has no `code`.
-    """
-    if _BREAK_TYPE.fullmatch(kind) or _BREAK_CODE.fullmatch(code.lower()):
-        return _BREAK
-    if name is None or (not code and _FORMATTING_KIND.fullmatch(kind)):
-        return ""
-    if re.fullmatch(r"&#?\w+;", code):
-        return unescape(code)
-    if not code.startswith(("{{", "${")) and _FORMATTING.search(code):
-        return ""
-    code = code or name
-    return f"{{{code}}}" if re.match(r"\w[^{}%$]*$", code) else code
 
 
 def joined(parts: list[str]) -> str:

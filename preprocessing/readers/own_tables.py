@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 # Apostrophes before a formula get one more, so that taking one away always gives the text back.
-_FORMULA = re.compile(r"'*(\s*[-+=@]|[\t\r])|'+ ")  # a CR is read as a space
+_FORMULA = re.compile(r"[\s']*[-+=@\t]|\r|\s*'+\s")  # a guarded CR is read as a space or an LF
 _HARMLESS = re.compile(r"'*[-+]([0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?")  # a number, or a sign alone
-_QUOTED = re.compile(r'"(""[^"]*+)++"')
+_QUOTED = re.compile(r'" *(""[^"]*+)++"')
 # Columns of what `translate`, `evaluate` and `predict` write. A user may have added others.
 _OWN_HEADER = re.compile(
     r"(^|\t)(translations?|probabilities\.[^\t]*|value|answer\tstart\tend\tscore|tags\tentities"
@@ -21,22 +21,24 @@ def written_cell(text: str, *, tabs: bool) -> str:
     if _needs_guard(text):
         text = "'" + text  # or a spreadsheet would run it
     # TSV quotes nothing, but spreadsheets and pandas take a first quote for one that does.
-    needs_quotes = text.startswith('"') if tabs else re.search('^ |[",;\t\r\n]', text)
+    needs_quotes = re.search('^ *"' if tabs else '^ |[",;\t\r\n]', text)
     return '"{}"'.format(text.replace('"', '""')) if needs_quotes else text
 
 
 def text_of_cell(cell: str, *, tabs: bool) -> str:
     """The inverse, for a table that `is_own_table`. A reader of CSV has undone its quotes."""
-    if tabs and _QUOTED.fullmatch(cell):
-        return cell[1:-1].replace('""', '"')
-    return cell[1:] if cell.startswith("'") and _needs_guard(cell) else cell
+    bare = cell.lstrip(" ")  # a person may have typed spaces around it
+    if tabs and _QUOTED.fullmatch(quoted := bare.rstrip(" ")):
+        return quoted[1:-1].replace('""', '"')
+    return bare[1:] if bare.startswith("'") and _needs_guard(bare) else cell
 
 
 def is_own_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bool:
     """Whether heedful may have written it. In any other table, such marks are its author's."""
     if not _OWN_HEADER.search("\t".join(name.strip().lower() for name in header)):
         return False
-    return all(cell.startswith("'") for row in rows for cell in row if _needs_guard(cell))
+    cells = (cell.strip(" ") for row in rows for cell in row)
+    return all(cell.startswith("'") for cell in cells if _needs_guard(cell))
 
 
 def _needs_guard(text: str) -> bool:

@@ -124,14 +124,13 @@ def _starts_with_two_texts(table: Table) -> bool:
     """As in lists that credit each pair's authors in a third column."""
     if not isinstance(table, Grid) or len(table.names) <= 2:
         return False
-    keys = (_are_mostly_keys(table.sample(at)) for at in (0, 1))
+    keys = (are_keys(table.sample(at)) or _are_addresses(table.sample(at)) for at in (0, 1))
     return all(map(str.strip, table.names[:2])) and not any(keys)
 
 
-def _are_mostly_keys(cells: Sequence[str]) -> bool:
-    """A crawl has some addresses of every odd form."""
-    keys = sum(are_keys([cell]) or bool(_ADDRESS.fullmatch(cell.strip())) for cell in cells)
-    return 2 * keys > len(cells)
+def _are_addresses(cells: Sequence[str]) -> bool:
+    """Most of them, since a crawl has some of every odd form."""
+    return 2 * sum(bool(_ADDRESS.fullmatch(cell.strip())) for cell in cells) > len(cells)
 
 
 def _is_text(table: Table, position: int) -> bool:
@@ -142,8 +141,7 @@ def _is_text(table: Table, position: int) -> bool:
         cells = first + cells
     ids = [re.fullmatch(r"[A-Za-z_#-]{0,20}([0-9]{1,18})\.?0?", cell.strip()) for cell in cells]
     rising = len(ids) > 1 and all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(ids))
-    are_addresses = 2 * sum(bool(_ADDRESS.fullmatch(cell.strip())) for cell in cells) > len(cells)
-    is_key = are_addresses or (first_present(_KEY_NAMES, first) and are_keys(cells))
+    is_key = _are_addresses(cells) or (first_present(_KEY_NAMES, first) and are_keys(cells))
     are_few = 0 < 10 * len(set(cells)) <= len(cells) and " " not in "".join(cells)
     has_choice = len(table.names) > 2 and table.layout.format not in MEMORY_FORMATS
     return not (rising or is_key or (are_few and has_choice))

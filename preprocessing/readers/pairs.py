@@ -1,7 +1,6 @@
 """Sentence pairs, from aligned files or from two columns of a table."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -10,9 +9,11 @@ from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, FileLayout
+from heedful.preprocessing.readers.annotations import has_header, marks_of, not_gold
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import MEMORY_FORMATS, detect_format
-from heedful.preprocessing.readers.languages import language_of, script_of
+from heedful.preprocessing.readers.grid import Grid
+from heedful.preprocessing.readers.languages import is_long_code, language_of, script_of
 from heedful.preprocessing.readers.lines import WHOLE, Stretch
 from heedful.preprocessing.readers.pair_columns import pair_columns
 from heedful.preprocessing.readers.pair_files import file_languages, pair_files
@@ -122,25 +123,29 @@ class PairReader:
         found = detect_format(path, self.format, self.encoding)
         table = open_table(path, found, self.encoding, columns)
         narrow(table, self.encoding, stretch)
-        keep = [LEFT_OUT] if found in MEMORY_FORMATS else []
-        rows = text_rows(table, *pair_columns(table, *columns, self.header, earlier), keep)
+        columns_to_read, header = pair_columns(table, *columns, self.header, earlier)
+        keep = {LEFT_OUT: LEFT_OUT} if found in MEMORY_FORMATS else {}
+        if not keep and has_header(table, columns_to_read.values(), header):
+            marks = marks_of(table, [*columns_to_read.values()])
+            keep = {mark: at for mark, at in marks.items() if mark in ("verdict", "fuzzy")}
+        rows = text_rows(table, columns_to_read, header, [*keep.values()])
         names = list(table.layout.columns.values())
         languages = [language_of(name) or name for name in names]
         known = any(map(language_of, names))
-        pairs = (
-            Pair(left.replace("\n", " "), right.replace("\n", " "), file, line, *left_out)
-            for (left, right, *left_out), file, line in rows
-        )
         layout = replace(table.layout, languages=languages if known else None)
-        return layout, _noting_revision(layout, pairs) if keep else pairs
+        is_guessed = isinstance(table, Grid) and not any((*columns, self.header))
+        if known and is_guessed and any(map(is_long_code, names)):
+            layout.revise("codes of three letters head columns")
 
+        def pairs() -> Iterator[Pair]:
+            for (left, right, *cells), file, line in rows:
+                marks = dict(zip(keep, cells, strict=True))
+                reason = marks.get(LEFT_OUT) or not_gold(marks) if marks else ""
+                if reason and right not in ("", left):  # those were always dropped
+                    layout.revise("drafts go")
+                yield Pair(left.replace("\n", " "), right.replace("\n", " "), file, line, reason)
 
-def _noting_revision(layout: FileLayout, pairs: Iterator[Pair]) -> Iterator[Pair]:
-    """A memory with no draft and no variable keeps the fingerprint that it always had."""
-    for pair in pairs:
-        if not layout.revisions and (pair.left_out or re.search(r"\{\w", pair.source)):
-            layout.revisions.append("variables stay and drafts go")
-        yield pair
+        return layout, pairs()
 
 
 def add_pair_layout(account: Account, layout: FileLayout) -> None:

@@ -231,7 +231,7 @@ def _from_table(source: QuerySource, layout: str, pairs: bool | None) -> Iterato
     )
     if not table.names:
         return
-    columns = _text_columns(source, table, pairs)
+    columns = {"text": "text"} if layout == "fasttext" else _text_columns(source, table, pairs)
     for line, values in table.select(columns, source.header, source.keep):
         # As written, with any outer spaces, because offsets count the characters of the input.
         texts = [cell_text(value, "the text", table.file, line) for value in values[: len(columns)]]

@@ -1,6 +1,7 @@
 """A table whose records name their own values, as JSON, Parquet and TMX have."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -33,11 +34,10 @@ MISSING = _Missing()
 class Records:
     """Read once, with `select`. A nested value has a dotted name, such as translation.en."""
 
-    def __init__(self, file: str, format: str, entries: Entries) -> None:
-        self.file = file
-        self.layout = FileLayout(file=file, format=format)
+    def __init__(self, layout: FileLayout, entries: Entries) -> None:
+        self.file, self.layout = layout.file, layout
         self.kept: list[str] = []
-        self._sparse = format in MEMORY_FORMATS  # a record may lack a column
+        self._sparse = layout.format in MEMORY_FORMATS  # a record may lack a column
         rest = _flattened(entries)
         self._head = list(islice(rest, HEAD_ROWS))
         self._entries: Entries = chain(self._head, rest)
@@ -98,7 +98,8 @@ class Records:
         """The name in a record with these; or None; or the gold's name and those within it."""
         if not matches(column, names):
             if setting in _GOLD:
-                parents = list(dict.fromkeys(name.partition(".")[0] for name in names))
+                dots = (dot for name in names for dot in re.finditer(r"\.", name))
+                parents = list(dict.fromkeys(dot.string[: dot.start()] for dot in dots))
                 outer = [f"{parents[at]}." for at in matches(column, parents)][:1]
                 return outer + [name for name in names if name.startswith(tuple(outer))]
             if self._sparse or (setting in _OPTIONAL and matches(column, self.names)):
@@ -118,6 +119,8 @@ class Records:
                 f"{self.file}: texts in {code} {fate} those in {codes[0]}. To read them alone, "
                 f"add {setting}={code}."
             )
+        if not is_alike:
+            self.layout.revise("scripts stay apart")
         return code if is_alike else None
 
 

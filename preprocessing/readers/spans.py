@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.annotations import Annotation, by_majority, merged
-from heedful.preprocessing.readers.cells import cell_text, printed_value
+from heedful.preprocessing.readers.cells import cell_text, plainly_printed, printed_value
 from heedful.preprocessing.readers.files import extension, place
 from heedful.preprocessing.readers.lines import read_lines, read_whole
 
@@ -61,23 +61,35 @@ def read_brat(
                 "one of them. Give the folder that holds both."
             )
         elif file == marks:
-            spans = list(_brat_spans(marks, encoding))
-            yield Annotation([read_whole(text, encoding)], spans, str(marks), 1)
+            written = read_whole(text, encoding)
+            spans = list(_brat_spans(marks, written, encoding))
+            yield Annotation([_as_annotated(written, spans)], spans, str(marks), 1)
 
 
-def _brat_spans(path: Path, encoding: str | None) -> Iterator[EntitySpan]:
+def _as_annotated(text: str, spans: list[EntitySpan]) -> str:
+    """BRAT counts a byte-order mark, and git or an editor may since have changed the line ends."""
+    plain = text.replace("\r\n", "\n")
+    forms = (text, f" {text}", plain, plain.replace("\n", "\r\n"))
+    fitting = (x for x in forms if all(s.quoted in (None, x[s.start : s.end]) for s in spans))
+    return next(fitting, text)
+
+
+def _brat_spans(path: Path, text: str, encoding: str | None) -> Iterator[EntitySpan]:
     """Relations, events and notes are left out. Each part of a broken entity is a span."""
     for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.startswith("T"):
+        if line.lstrip()[:1] in "REAMN#*":  # or blank
             continue
-        if not (entity := _BRAT_ENTITY.fullmatch(line.rstrip())):
+        if not (entity := _BRAT_ENTITY.fullmatch(line.strip())):
             raise InputError(
                 f"{place(path, number)} is no entity of BRAT, such as: T1, a tab, LOC 0 4, a tab, "
                 "Oslo."
             )
-        parts = entity[2].split(";")
-        for start, end in map(str.split, parts):
-            yield EntitySpan(int(start), int(end), entity[1], None if parts[1:] else entity[3])
+        parts: list[list[int]] = []
+        for start, end in (map(int, part.split()) for part in entity[2].split(";")):
+            adjoins = parts and text[parts[-1][1] : start].isspace()  # as across a line break
+            parts.append([parts.pop()[0] if adjoins else start, end])
+        quoted = None if ";" in entity[2] else entity[3]
+        yield from (EntitySpan(start, end, entity[1], quoted) for start, end in parts)
 
 
 def _items(value: Any, file: str, line: int, account: Account) -> list[Any]:
@@ -88,7 +100,7 @@ def _items(value: Any, file: str, line: int, account: Account) -> list[Any]:
         value = printed_value(cell)
         if cell.startswith("[("):  # spaCy's tuples
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                value = ast.literal_eval(cell)
+                value = ast.literal_eval(plainly_printed(cell))
         if not isinstance(value, list):
             raise _malformed(cell, file, line)
     gold = [item for item in value if not isinstance(item, dict) or item.get("answer") != "reject"]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account
-from heedful.preprocessing.readers.arrow import read_arrow, read_parquet, read_saved_dataset
+from heedful.preprocessing.readers.account import Account, FileLayout
+from heedful.preprocessing.readers.arrow import read_arrow
 from heedful.preprocessing.readers.cells import cell_text
 from heedful.preprocessing.readers.columns import asked, is_position
 from heedful.preprocessing.readers.delimited import line_rows, read_delimited
@@ -61,30 +61,26 @@ def open_table(
     """`format` is what `detect_format` found. The `columns` help to tell separators and sheets."""
     file = str(path)
     names = [column for column in columns if column is not None and not is_position(column)]
+    layout = FileLayout(file=file, format=format or "text")
     match format:
-        case None | "text" | "tsv" | "csv" | "comma" | "semicolon":
+        case None | "text" | "tsv" | "quoted_tsv" | "csv" | "comma" | "semicolon":
             found, rows = read_delimited(path, format, encoding, names, exact=exact)
             return Grid(file, found, rows, names, every_row=every_row)
         case "xlsx":
             return Grid(file, format, read_sheet(path, names), names, every_row=every_row)
         case "jsonl":
-            return Records(file, format, read_json_lines(path, encoding))
-        case "json":
-            return Records(file, format, read_json(path, encoding, names))
-        case "parquet":
-            return Records(file, format, read_parquet(path))
-        case "arrow":
-            return Records(file, format, read_arrow(path))
-        case "datasets":
-            return Records(file, format, read_saved_dataset(path))
-        case "tmx":
-            return Records(file, format, TmxParser(path, encoding).entries())
-        case "xliff":
-            return Records(file, format, XliffParser(path, encoding).entries())
+            return Records(layout, read_json_lines(path, encoding))
         case "po":
-            return Records(file, format, read_po(path, encoding))
+            return Records(layout, read_po(path, encoding))
         case "fasttext":
-            return Records(file, format, read_fasttext(path, encoding))
+            return Records(layout, read_fasttext(path, encoding))
+        case "json":
+            return Records(layout, read_json(path, encoding, names))
+        case "parquet" | "arrow" | "datasets":
+            return Records(layout, read_arrow(path, format))
+        case "tmx" | "xliff":
+            parser = TmxParser if format == "tmx" else XliffParser
+            return Records(layout, parser(path, encoding, layout).entries())
         case "brat":
             raise InputError(f"{path} holds BRAT's entities. Give its folder to task=tagging.")
         case "sgml":

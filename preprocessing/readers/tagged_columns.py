@@ -213,6 +213,8 @@ def _from_rows(
                 yield line, []
                 continue
             if between_sentences and not has_lists and is_comment(cells, width, tags):
+                if cells[0].startswith("##") and len(cells) == width:
+                    layout.revise("## opens a comment")
                 continue
             if len(cells) == 1 < width and len(again := respaced(cells[0], tags)) == width:
                 cells = again

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from heedful.preprocessing.readers.memories import MemoryParser, joined, text_of_code
+from heedful.preprocessing.readers.account import FileLayout
+from heedful.preprocessing.readers.memories import MemoryParser, joined
 from heedful.preprocessing.readers.records import LEFT_OUT
 
 _CODES = {"bpt", "ept", "it", "ph", "ut", "x"}  # they hold the original file's codes, not text
@@ -11,8 +12,8 @@ _CODES = {"bpt", "ept", "it", "ph", "ut", "x"}  # they hold the original file's 
 class TmxParser(MemoryParser):
     root = "tmx"
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        super().__init__(path, encoding)
+    def __init__(self, path: Path, encoding: str | None, layout: FileLayout) -> None:
+        super().__init__(path, encoding, layout)
         self._header_source = self._source = self._kind = ""
         self._line = 0
         self._texts: dict[str, list[str]] = {}
@@ -46,4 +47,4 @@ class TmxParser(MemoryParser):
             self.units.append((self._line, texts | {LEFT_OUT: ""}))
         elif tag in _CODES and _CODES.isdisjoint(self.open):
             name = "" if tag == "ph" else None  # an empty one is most often formatting
-            self._parts.append(text_of_code("".join(self._code), self._kind, name))
+            self._parts.append(self.text_of_code("".join(self._code), self._kind, name))

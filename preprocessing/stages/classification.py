@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import chain
@@ -25,10 +25,10 @@ from heedful.preprocessing.cleaning.labels import (
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_REAL_LABEL
 from heedful.preprocessing.readers.account import Account
-from heedful.preprocessing.readers.annotations import Annotation, merged
+from heedful.preprocessing.readers.annotations import merged
 from heedful.preprocessing.readers.cells import Number
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.label_lists import labels_in, numbered_flags
+from heedful.preprocessing.readers.label_lists import numbered_flags, with_classes
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Info
@@ -111,7 +111,7 @@ class ClassificationStage(TextStage):
         known, names = KnownLabels(info), LabelNames(self.label_names, self.encoding)
         no_gold = ("", _NO_GOLD_LABEL, *(_NO_CLASS if info.get("numbered") else ()))
         values: dict[str, str] = {}  # where each first stands
-        for record in self._read(pattern, account, names):
+        for record in self._read(pattern, account, names, known.numbers):
             texts, label, file, line = record
             is_known = known.numbers.find(label) is not None
             if not is_known and label in no_gold:
@@ -155,13 +155,12 @@ class ClassificationStage(TextStage):
         has_signs = not all(any(map(str.isalnum, label)) for label in labels)
         return self.labels == "classes" or has_signs or len(labels) < 2
 
-    def _read(self, pattern: str, account: Account, names: LabelNames) -> Iterator[Labelled]:
-        lists = (
-            Annotation(texts, labels_in(value, file, line), file, line, by)
-            for texts, value, file, line, by in self.annotations(pattern, account)
-        )
+    def _read(
+        self, pattern: str, account: Account, names: LabelNames, known: Collection[str] = ()
+    ) -> Iterator[Labelled]:
+        lists = with_classes(self.annotations(pattern, account), known, account)
         numbered = numbered_flags(lists, names.names, account)
-        for texts, labels, file, line, _ in merged(numbered, self._agreed, account):
+        for texts, labels, file, line, _ in merged(numbered, self._agreed, account, one_each=True):
             if len(labels) > 1:
                 raise InputError(
                     f"{place(file, line)}: label={self.label} holds {len(labels)} values, and a "

@@ -97,9 +97,11 @@ class ShardReader:
         groups = self._grouped(shards, step, wholes, sizes, shard_bytes)
         jobs = list(zip(groups, self._earlier(shards, step, wholes, groups), strict=True))
         done = shards.run(f"read-{step}", partial(self._read, shard_bytes), jobs, "Reading")
+        layouts = [FileLayout(**layout) for shard in done for layout in shard.facts["layouts"]]
+        layouts[0].revisions.extend(how for shard in done for how in shard.facts["revisions"])
         return SpooledInput(
             [Spooled(x.folder / name, *sizes) for x in done for name, *sizes in x.facts["spools"]],
-            [FileLayout(**layout) for shard in done for layout in shard.facts["layouts"]],
+            layouts,
             next(filter(None, (shard.facts["first_texts"] for shard in done)), []),
             any(group[0].stretches[0].starts_in_document for group in groups),
         )
@@ -172,7 +174,8 @@ class ShardReader:
                 spools.extend(self.keying(records, portion.names[0]))
                 if portion.stretches[0].first == 1:
                     layouts.append(asdict(layout))
-        return {"spools": spools.close(), "layouts": layouts, "first_texts": spools.first_texts}
+        facts = {"spools": spools.close(), "layouts": layouts, "first_texts": spools.first_texts}
+        return facts | {"revisions": layout.revisions}  # a later stretch gives no layout
 
     def _open(self, portion: Portion, account: Account) -> tuple[FileLayout, Iterator[Any]]:
         layout, records = self.reader.open(portion.files, portion.stretches, account.kinds)

@@ -127,7 +127,7 @@ class TaggingStage(LabelledStage):
             log.warning(
                 f"No tag of {self.input} opens an entity, as B-LOC does, so none is scored."
             )
-        draft.info |= {"labels": labels}
+        draft.info["labels"] = labels
         draft.notes.append(f"{'Entity' if has_entities else 'Plain'} tags: {listed(labels)}")
 
     def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Tagged]:

@@ -30,7 +30,7 @@ from heedful.preprocessing.instances.pairs import (
 )
 from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.readers.files import place
-from heedful.preprocessing.readers.formats import MEMORY_FORMATS, TABLE_FORMATS, detect_format
+from heedful.preprocessing.readers.formats import TABLE_FORMATS, detect_format
 from heedful.preprocessing.readers.lines import WHOLE
 from heedful.preprocessing.readers.memories import LEFT_OUT_REASONS
 from heedful.preprocessing.readers.pairs import Pair, PairReader, add_pair_layout, files_of_pairs
@@ -158,9 +158,10 @@ class TranslationStage(ShardedStage):
         for layout in read.layouts:
             add_pair_layout(draft, layout)
         corpus = self.corpus_of(draft, source or table or "", read)
-        if any(layout.format in MEMORY_FORMATS for layout in read.layouts):
-            for reason, key in _LEFT_OUT.items():
-                corpus.drop(reason, _keys(corpus, 1) == np.uint64(key))
+        for reason, key in _LEFT_OUT.items() if table else ():
+            corpus.drop(reason, _keys(corpus, 1) == np.uint64(key))
+        if name == "valid" and not corpus.in_train.all():
+            draft.revise("drafts go")
         return corpus
 
     def _clean(self, draft: Draft, corpus: Corpus) -> None:

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 DROPPED_FILE = "dropped.jsonl"
 _UNKNOWN_SHARE_TO_WARN = 0.05
+_ONCE_READ_AS_TEXT = ("quoted_tsv", "fasttext", "brat")
 
 
 class Draft(Account, ExitStack):
@@ -41,9 +42,6 @@ class Draft(Account, ExitStack):
         self.info: dict[str, Any] = {}  # for the task, through the manifest
         self.figures: dict[str, Any] = {}  # for the report, beside those that every task has
         self.notes: list[str] = []  # further lines of the summary
-        # How the records differ from an earlier heedful's for the same request. They enter the
-        # fingerprint, so that no run goes on with other data.
-        self.revisions: list[str] = []
         self.rows_read = 0
         self.rows_kept = 0
         self.first_record: dict[str, Any] = {}  # as it was read
@@ -71,12 +69,8 @@ class Draft(Account, ExitStack):
     def add_layout(self, layout: FileLayout) -> None:
         super().add_layout(layout)
         self.info.setdefault("layout", layout.kind)
-        for how in layout.revisions:
-            self.revise(how)
-
-    def revise(self, how: str) -> None:
-        if how not in self.revisions:
-            self.revisions.append(how)
+        if layout.format in _ONCE_READ_AS_TEXT:
+            layout.revise(layout.format)
 
     def drop(self, reason: str, file: str, line: int, **content: Any) -> None:
         super().drop(reason, file, line)

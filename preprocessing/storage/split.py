@@ -179,9 +179,7 @@ class Split:
         if (found := sum(map(len, batches))) != len(self):
             cause = f"{self.path.name} has {found:,} records instead of {len(self):,}"
             raise damaged(self.path.parent, cause)
-        if (
-            self._blocks is not None
-        ):  # Arrow's descriptions of the batches lie between their buffers
+        if self._blocks is not None:  # Arrow describes the batches between their buffers
             starts, stops = self._bounds_of(column for each in batches for column in each.columns)
             starts, stops = np.append(0, stops), np.append(starts, self._file.size)
             is_more_than_padding = stops - starts >= _ALIGNMENT

@@ -29,6 +29,15 @@ def test_a_text_comes_back_as_it_was_written(write, tmp_path, name, texts):
     assert [row.cells[1] for row in rows] == [text.strip() for text in texts]
 
 
+def test_typed_spaces_and_a_first_carriage_return_leave_no_mark(write):
+    rows = [' \'- Ja \t """Halt"" hier" ', " -5 \t's so"]
+    path = write("a.tsv", "\n".join(["source\ttranslation", *rows]))
+    found = [row.cells for row in read_table(path, {"s": "source", "t": "translation"})]
+    assert found == [("- Ja", '"Halt" hier'), ("-5", "'s so")]
+    path = write("a.csv", table([("translation", "n"), ("\r", "1"), ("\r\na", "2")], tabs=False))
+    assert [row.cells[0] for row in read_table(path, {"t": "translation"})] == ["", "a"]
+
+
 @pytest.mark.parametrize("header", ["text,label", "text,translation"])
 def test_a_users_own_apostrophe_stays(write, header):
     texts = ["'Tis so", "'=' means equal", "'@anna' she wrote", "- and no guard here"]

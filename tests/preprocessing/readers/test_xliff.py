@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.pairs import read_pairs
 from heedful.preprocessing.stages.translation import TranslationStage
 
@@ -175,8 +174,21 @@ def test_a_catalogue_gives_its_finished_messages(write, name):
         sides(write(name, 'msgid "a"\nmsgstr "b"\nbroken\n'))
 
 
-def test_only_a_memory_that_was_read_otherwise_before_gets_another_fingerprint(write):
-    for source, revisions in ("Hi", 0), ('Hi <x id="PH"/>', 1):
-        account = Account()
-        list(read_pairs(input=write("a.xlf", version_1(both(source, "Hallo"))), account=account))
-        assert len(account.kinds[0].revisions) == revisions
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("a.csv", "source,target,fuzzy\nOpen,Zu,True\nHi,Hallo,False\n"),
+        ("a.csv", "en,de,answer\nOpen,Zu,reject\nGo,Geh,ignore\nHi,Hallo,accept\n"),
+        (
+            "a.mxliff",
+            version_1(both("Open", "Zu"), both("Hi", "Hallo")).replace(
+                'id="u"', 'm:confirmed="0"', 1
+            ),
+        ),
+    ],
+    ids=range(3),
+)
+def test_pairs_that_a_tool_marks_as_drafts_are_not_trained_on(write, prepared, name, content):
+    assert sides(write(name, content)) == [("Hi", "Hallo")]
+    folder = prepared(TranslationStage, input=write(name, content), valid_size=0, level="word")
+    assert len(folder.train) == 1

@@ -9,6 +9,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.stages.classification import ClassificationStage
+from heedful.preprocessing.stages.label_sets import LabelNames
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
 from heedful.preprocessing.stages.tagging import TaggingStage
 
@@ -28,6 +29,10 @@ def read(file, stage=ClassificationStage, labels=("bad", "good"), label="label",
 def task(text, *votes, **marks):
     results = ([{"from_name": "label", "value": {"choices": each}}] for each in votes)
     return {"data": {"text": text}, "annotations": [{"result": r} | marks for r in results]}
+
+
+def response(value, status="submitted"):
+    return {"user_id": "u", "value": value, "status": status}
 
 
 EXPORTS = {
@@ -66,6 +71,40 @@ EXPORTS = {
         {},
     ),
     "fasttext.txt": ("__label__bad dull, long\nwarm __label__good\nunseen\n", {"no_label": 1}),
+    "dbpedia.txt": ("__label__bad , dull, long\n__label__good , warm\n", {}),
+    "prefixed.txt": ("id\tlabel\ttext\n1\t__label__bad\tdull, long\n2\t__label__good\twarm\n", {}),
+    "printed.tsv": (
+        'text\tlabel\ndull, long\t[\'bad\']\nwarm\t[{"taxonomy": [["good"]]}]\nunseen\t[]\n',
+        {"no_label": 1},
+    ),
+    "nested.json": (
+        json.dumps([{"text": t, "meta": {"label": {x: 1.0, "fair": 0.0}}} for t, x in PLAIN]),
+        {},
+    ),
+    "truth.json": (
+        json.dumps([task(t, [x], ground_truth=True) for t, x in PLAIN]).replace(
+            '"annotations": [', '"annotations": [{"result": [{"value": {"choices": ["fair"]}}]}, '
+        ),
+        {"further_annotation": 2},
+    ),
+    "argilla.jsonl": (
+        lines(
+            {"text": "dull, long", "label": [response("good", "discarded"), response("bad")]},
+            {"text": "begun", "label": [response("good", "draft")]},
+            {"text": "warm", "label": [response("good"), response("good")]},
+            {"text": "junk", "label": "good", "status": "Discarded"},
+        ),
+        {"no_label": 1, "further_annotation": 1, "rejected": 1},
+    ),
+    "turk.csv": (
+        'text,label,AssignmentStatus,status\n"dull, long",bad,Approved,rejected\n'
+        "warm,bad,Rejected,\nwarm,good,Approved,\n",
+        {"rejected": 1},
+    ),
+    "again.csv": (
+        'text,label,annotator\n"dull, long",bad,a\nwarm,bad,a\nwarm,good,a\nwarm,good,a\n',
+        {"further_annotation": 2},
+    ),
     "cased.csv": ('text,label\n"dull, long",BAD\nwarm,\uff47ood\n', {}),
 }
 
@@ -75,7 +114,7 @@ def test_each_export_gives_the_plain_table_and_counts_the_rest(write, name):
     content, dropped = EXPORTS[name]
     found, account = read(write(name, content))
     assert (found, account.dropped) == (PLAIN, dropped)
-    disagreements = {"studio.csv": 2, "studio.json": 1}.get(name, 0)
+    disagreements = {"studio.csv": 2, "studio.json": 1, "again.csv": 1}.get(name, 0)
     assert account.changed["texts_whose_annotators_disagree"] == disagreements
 
 
@@ -85,6 +124,47 @@ def test_a_verdict_may_be_the_label_and_other_answers_are_no_verdicts(write):
     assert [label for _, label in found] == ["reject", "accept", "ignore", "accept"]
     found, _ = read(write("a.csv", "text,label,answer\na,bad,reject\nb,good,maybe\n"))
     assert len(found) == 2
+
+
+def test_only_submitted_responses_of_a_flat_export_vote(write):
+    votes = ["good", "good", "bad"], ["discarded", "draft", "submitted"]
+    row = dict(zip(("a.responses", "a.responses.status"), votes, strict=True))
+    file = write("a.jsonl", lines({"text": "dull, long"} | row))
+    assert read(file, label="a.responses")[0] == PLAIN[:1]
+
+
+def test_a_file_for_each_annotator_gives_one_record_and_a_blank_is_no_vote(write, tmp_path):
+    for name, lists in ("a", [[], ["good"]]), ("b", [["bad"], ["good"]]):
+        rows = ({"id": n, "text": PLAIN[n][0], "label": lists[n], "Comments": []} for n in (0, 1))
+        write(f"all/{name}.jsonl", lines(*rows))
+    found, _ = read(str(tmp_path / "all"), MultiLabelStage)
+    assert found == [(text, [label]) for text, label in PLAIN]
+
+
+@pytest.mark.parametrize(
+    "name, content, label, expected",
+    [
+        ("a.csv", "text,tag1,tag2\nt,a,b\nt,b,\n", "tag1,tag2", [["a", "b"], ["b"]]),
+        ("a.tsv", "text\tx\nt\t[np.str_('a'), np.str_('b')]\n", "x", [["a", "b"]]),
+        ("a.tsv", "text\tx\nt\t[np.int64(0), np.True_, np.float32(1.0)]\n", "x", [["1", "2"]]),
+        ("a.csv", "text,x\nt,c# a\nt,a b\nt,b c#\n", "x", [["c#", "a"], ["a", "b"], ["b", "c#"]]),
+        ("a.tsv", 'text\tx\nt\t{"choices": ["a", "b"]}\nt\ta, b\n', "x", [["a", "b"], ["a, b"]]),
+        ("a.tsv", "text\tx\nt\t[a, b]\nt\t[a]\nt\t[a a]\n", "x", [["a", "b"], ["a"], ["a a"]]),
+        ("a.jsonl", lines(*({"text": "t", "x": x} for x in ({"a": 1, "b": 0}, {}))), "x", [["a"]]),
+    ],
+    ids=range(7),
+)
+def test_rarer_layouts_of_several_labels(write, name, content, label, expected):
+    stage = MultiLabelStage(input=write(name, content), text="text", label=label)
+    found = stage._read(stage.input, LabelNames(None, None), [], Account())
+    assert [record.labels for record in found] == expected
+
+
+def test_a_model_keeps_the_brackets_or_the_prefix_that_its_classes_have(write):
+    file = write("a.tsv", "text\tlabel\nt\t['bad']\n")
+    assert read(file, labels=["['bad']", "['good']"])[0] == [("t", "['bad']")]
+    file = write("a.txt", "__label__bad\tt\n")
+    assert read(file, labels=["__label__bad", "__label__good"])[0] == [("t", "__label__bad")]
 
 
 def test_a_question_that_no_annotation_answers_is_refused(write):

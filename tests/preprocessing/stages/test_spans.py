@@ -174,6 +174,23 @@ def test_offsets_that_fit_both_units_are_settled_by_their_text_or_by_the_user(wr
     assert entities_of(file) == [["北", "京"]]
 
 
+@pytest.mark.parametrize(
+    "text, entity",
+    [
+        ("To\nNew\nYork", "3 6;7 11\tNew York"),
+        ("\ufeffTo New York", "4 12\tNew York"),
+        ("To\r\nNew York", "3 11\tNew York"),
+        ("To\nNew York", "4 12\tNew York"),
+    ],
+    ids=range(4),
+)
+def test_brats_offsets_outlast_line_breaks_and_a_byte_order_mark(write, tmp_path, text, entity):
+    write("a.txt", text)
+    write("a.ann", f" T1\tLOC {entity}\n\n")
+    (found,) = TaggingStage().to_score(str(tmp_path), {"labels": ["O", "B-LOC"]}, Account())
+    assert found[:2] == (["To", "New", "York"], ["O", "B-LOC", "I-LOC"])
+
+
 def test_a_brat_folder_gives_the_same_tags(write, prepared, records, tmp_path):
     for number, (text, spans) in enumerate(TEXTS.items()):
         write(f"brat/{number}.txt", text)
