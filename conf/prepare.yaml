@@ -14,7 +14,8 @@
 #   valid_input=F | valid_size=N validation data, or the share or count to split off (5%, to 2,000)
 #   vocabulary=F | vocab_size=N  a vocab.txt, tokenizer.json or checkpoint, or the size to train
 #   add_tokens=F                 new words for it, one on each line
-#   max_length= lowercase= strip_accents= format= header= encoding= workers= seed=
+#   max_length=N                 for labels and tags it follows the data, unless it is given
+#   lowercase= strip_accents= format= header= encoding= workers= seed=
 #   language=CODE                whose rules split sentences; for translation, the source's
 # translation:
 #   source=F target=F [valid_source=F valid_target=F], or input=F [source_column= target_column=]

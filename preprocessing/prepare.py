@@ -143,7 +143,9 @@ def _is_up_to_date(stage: Stage, request: dict[str, Any], out: Path) -> bool:
         return False
     defaults = {field.name: field.default for field in dataclasses.fields(stage)}
     # Either may lack a newer setting.
-    now, earlier = defaults | request, defaults | read_manifest(out)["request"]
+    manifest = read_manifest(out)
+    now, earlier = defaults | request, defaults | manifest["request"]
+    now |= {name: each for name, each in manifest["defaults"].items() if not now[name]}
     if changed := [name for name in now if now[name] != earlier.get(name)]:
         raise InputError(
             f"{stage.out} was prepared from other files or settings (changed: "
@@ -182,6 +184,8 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
     first_format = max(draft.info.get("format_version", 1), vocabulary.format_version)
     of_files = {how for layout in chain(*draft.groups.values()) for how in layout.revisions}
     revisions = [*draft.revisions, *sorted(of_files)]
+    defaults = {} if request["max_length"] else {"max_length": stage.max_length}
+    request = request | defaults
     fingerprint = _hash_json([first_format, request, vocabularies, *revisions])
     for name, vocabulary in draft.vocabularies.items():
         vocabulary.save(draft.path / name)
@@ -212,6 +216,8 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "info": draft.info,
         "files": report["files"],
         "request": request,
+        "defaults": defaults,  # what the settings that follow the data became
+        "checkpoint": vocabulary.checkpoint,
         "vocabularies": vocabularies,
         "splits": {name: len(split) for name, split in draft.splits.items()},
         "file_sizes": {name: (draft.path / name).stat().st_size for name in records + sums},

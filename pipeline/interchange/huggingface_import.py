@@ -24,16 +24,15 @@ from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import ModelFiles
 from heedful.preprocessing.tokenization.families import ENCODERS, encoder_family
-from heedful.preprocessing.tokenization.importing import RULES_FILE, read_rules, vocabulary_of
+from heedful.preprocessing.tokenization.importing import (
+    RULES_FILE,
+    WEIGHT_FILES,
+    read_rules,
+    vocabulary_of,
+)
 
 log = logging.getLogger(__name__)
 
-_WEIGHT_FILES = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 _COUNTERS = ("bert.embeddings.position_ids", "bert.embeddings.token_type_ids")  # not weights
 _TIED = {
     "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
@@ -116,7 +115,7 @@ def _encoder_config(name: str, family: str, config: dict[str, Any], skipped: int
 
 
 def read_tensors(files: ModelFiles) -> Tensors:
-    file = files.first(*_WEIGHT_FILES)
+    file = files.first(*WEIGHT_FILES)
     if file.suffix != ".json":
         return _read_file(file)
     tensors: Tensors = {}

@@ -93,7 +93,7 @@ class Stage(ABC):
         check_format(self.format)
         if self.language is not None:
             self.language = language_code(self.language)
-        self.check_range("max_length", self.shortest_max_length, MAX_LENGTH)
+        self.check_max_length(self.shortest_max_length)
         self.check_range("vocab_size", 16, MAX_VOCABULARY)
         self.check_range("valid_size", 0, 10**9)
         self.check_range("workers", 1, 256)
@@ -119,6 +119,10 @@ class Stage(ABC):
         value = getattr(self, name)
         if value is not None and not lowest <= value <= highest:
             raise InputError(f"{name}={value} must be between {lowest:,} and {highest:,}.")
+
+    def check_max_length(self, shortest: int) -> None:
+        if self.max_length or type(self).max_length:  # a default of 0 follows the data
+            self.check_range("max_length", shortest, MAX_LENGTH)
 
     def check_choice(self, name: str, choices: Iterable[str]) -> None:
         value = getattr(self, name)
@@ -179,8 +183,7 @@ class Stage(ABC):
                 f"vocabulary={self.vocabulary} is for translation. task={self.task} needs a BERT "
                 "vocabulary, with [CLS], [SEP] and [MASK]."
             )
-        shortest = self.given_vocabularies[0].template.shortest_pair
-        self.check_range("max_length", shortest, MAX_LENGTH)
+        self.check_max_length(self.given_vocabularies[0].template.shortest_pair)
         return self.given_vocabularies[0]
 
     def engine(self, files: Sequence[Path]) -> Engine:

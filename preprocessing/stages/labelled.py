@@ -24,6 +24,7 @@ from heedful.preprocessing.cleaning.selection import (
     choose_validation,
     is_stratified,
     linked_groups,
+    sample,
     text_key,
     validation_count,
 )
@@ -47,6 +48,12 @@ from heedful.preprocessing.utils.progress import track
 R: TypeAlias = Any
 Info = dict[str, Any]  # what the training data showed, such as its labels
 
+# Beyond the longest, attention costs more than the rest of a layer, and windows read the text.
+_SHORTEST_DEFAULT, _LONGEST_DEFAULT = 128, 2_048
+_NEW_POSITIONS = 512  # of a BERT that is trained from scratch
+_SHARE_TO_FIT = 0.999
+_MEASURED_CHARACTERS, _MEASURED_RECORDS = 1_000_000, 200  # whichever is more
+
 
 @dataclass
 class Encoded:
@@ -65,6 +72,8 @@ class Encoded:
 class LabelledStage(Stage):
     record_type: ClassVar[Any]  # R, a NamedTuple of plain values
     valid_schema: ClassVar[pa.Schema]  # the fields of R that scoring needs; the rest have defaults
+
+    max_length: int = 0  # follows the data
 
     @abstractmethod
     def to_train_on(self, draft: Draft) -> Iterator[R]:
@@ -120,6 +129,7 @@ class LabelledStage(Stage):
         corpus.fates[~in_train] = VALID
         vocabulary = self.bert_vocabulary(draft, corpus)
         draft.set_vocabulary(vocabulary)
+        self.max_length = self.max_length or self._fitting_length(vocabulary, records, len(keys))
         self._write_train(draft, vocabulary, corpus)
         self._write_valid(draft, vocabulary, [self.record_type(*record) for record in valid])
 
@@ -157,6 +167,18 @@ class LabelledStage(Stage):
         if not in_valid.any():
             self.warn_of_no_split()
         return in_valid
+
+    def _fitting_length(self, vocabulary: Vocabulary, spool: Spool, total: int) -> int:
+        """The first of 128, 256, ... that holds nearly all of a sample, or the most that fits."""
+        longest = min(vocabulary.positions or _NEW_POSITIONS, _LONGEST_DEFAULT)
+        share = max(_MEASURED_CHARACTERS / max(1, spool.characters), _MEASURED_RECORDS / total)
+        lengths = [0]
+        for record in spool.records(sample(np.ones(total, bool), share, self.seed)):
+            texts = [text[: 20 * longest] for text in self.texts(self.record_type(*record))]
+            tokens = int(vocabulary.encode_flat(texts)[1].sum())
+            lengths.append(tokens + vocabulary.template.overhead(len(texts)))
+        needed = int(np.quantile(lengths, _SHARE_TO_FIT, method="higher"))
+        return min(longest, max(_SHORTEST_DEFAULT, 1 << (needed - 1).bit_length()))
 
     def sides_of(self, records: list[Record]) -> Sequence[Sequence[str]]:
         texts = (text for record in records for text in self.texts(self.record_type(*record)))

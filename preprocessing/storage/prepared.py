@@ -47,6 +47,7 @@ class PreparedFolder:
     target_vocabulary: Vocabulary  # the same object, unless the two sides have their own
     train: Split
     valid: Split | None
+    checkpoint: str | None = None  # the model that gave the vocabulary, as `init=` would name it
 
     @classmethod
     def open(cls, path: str | Path, *, check_whole: bool = False) -> "PreparedFolder":
@@ -87,6 +88,7 @@ class PreparedFolder:
                 target_vocabulary=vocabularies[-1],
                 train=Split(path / "train"),
                 valid=Split(path / "valid") if "valid" in manifest["splits"] else None,
+                checkpoint=manifest["checkpoint"],
             )
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged(path, error) from error

@@ -16,7 +16,9 @@ def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
     request = manifest.get("request", {})
     if language := request.get("language"):  # a code of three letters may have stayed as typed
         request = request | {"language": code_of(language) or language}
-    return {"files": [], "checksums": {}} | manifest | {"request": request}
+    lacking: dict[str, Any] = {"files": [], "checksums": {}, "checkpoint": None}
+    lacking |= {"defaults": {"max_length": 128}}  # which did not follow the data
+    return lacking | manifest | {"request": request}
 
 
 def upgrade_report(report: dict[str, Any]) -> dict[str, Any]:

@@ -55,7 +55,8 @@ def extended(vocabulary: Vocabulary, words: list[str]) -> Vocabulary:
         found = _with_added_tokens(vocabulary, new)
     else:
         found = _with_entries(vocabulary, new)
-    found.family = vocabulary.family
+    found.family, found.positions = vocabulary.family, vocabulary.positions
+    found.checkpoint = vocabulary.checkpoint
     log.info(
         f"Words of add_tokens= that were not one token: {len(new):,} of {len(words):,}. The "
         f"vocabulary grows from {len(vocabulary):,} to {len(found):,} entries."

@@ -33,3 +33,14 @@ def family_named_by(name: str, config: Mapping[str, Any]) -> str | None:
     if "format_version" in config and isinstance(ours := config.get("architecture"), dict):
         return str(ours.get("network")).partition("_")[0]
     return encoder_family(name, config) if "model_type" in config else None
+
+
+def positions_named_by(config: Mapping[str, Any], pad_id: int) -> int | None:
+    """The most tokens that the encoder of such a config.json reads at once."""
+    ours = config.get("architecture")
+    rows = ours.get("max_positions") if isinstance(ours, dict) else None
+    rows = config.get("max_position_embeddings", rows)
+    if not isinstance(rows, int):
+        return None
+    follow_padding = config.get("model_type") in ("roberta", "xlm-roberta")
+    return rows - pad_id - 1 if follow_padding else rows

@@ -12,7 +12,7 @@ from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
 from heedful.preprocessing.readers.lines import read_raw_lines
 from heedful.preprocessing.tokenization import modernbert, roberta
 from heedful.preprocessing.tokenization.added_tokens import with_added_tokens
-from heedful.preprocessing.tokenization.families import family_named_by
+from heedful.preprocessing.tokenization.families import family_named_by, positions_named_by
 from heedful.preprocessing.tokenization.loading import load_vocabulary
 from heedful.preprocessing.tokenization.marian import (
     MODEL_TYPE,
@@ -29,6 +29,12 @@ from heedful.preprocessing.tokenization.vocabulary import (
 
 ENTRIES_FILE = "vocab.txt"
 RULES_FILE = "tokenizer_config.json"
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 _CONFIG_FILE = "config.json"
 _VOCABULARY_FILES = (TOKENIZER_FILE, ENTRIES_FILE, roberta.PIECES_FILE)
 _ADDED_FILE = "added_tokens.json"
@@ -51,7 +57,13 @@ def import_vocabularies(
     if path.is_file():
         found = [_read(path, ModelFiles(path.parent), lowercase, strip_accents, of_model=False)]
     else:
-        found = _of_model(_locate(str(name)), lowercase, strip_accents)
+        files = _locate(str(name))
+        config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
+        found = _of_model(files, config, lowercase, strip_accents)
+        if config and isinstance(files, HubFiles):
+            found[0].checkpoint = str(name)
+        elif config and files.optional(*WEIGHT_FILES):
+            found[0].checkpoint = str(path.resolve())
     if len(found) == 1 and isinstance(found[0], MarianVocabulary):
         raise InputError(f"{name} is one side of a Marian vocabulary. Give the folder with both.")
     for option, asked in (("lowercase", lowercase), ("strip_accents", strip_accents)):
@@ -80,14 +92,13 @@ def marian_of(files: ModelFiles) -> list[MarianVocabulary]:
 
 
 def _of_model(
-    files: ModelFiles, lowercase: bool | None, strip_accents: bool | None
+    files: ModelFiles, config: dict[str, Any], lowercase: bool | None, strip_accents: bool | None
 ) -> list[Vocabulary]:
-    config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
     if config.get("model_type") == MODEL_TYPE:
         return [*marian_of(files)]
     family = family_named_by(files.name, config)
     found = [_read(files.first(*_VOCABULARY_FILES), files, lowercase, strip_accents, of_model=True)]
-    found[0].family = family
+    found[0].family, found[0].positions = family, positions_named_by(config, found[0].pad_id)
     if not (isinstance(files, HubFiles) and found[0].is_bert):  # which is spared the request
         for target in files.optional(TARGET_TOKENIZER_FILE).values():
             found.append(with_added_tokens(load_vocabulary(target), {}, {}, str(target)))

@@ -38,7 +38,7 @@ def test_each_word_of_a_long_sentence_is_trained_on_once(tagged, records, bert_e
     content = "".join(f"{word}{'x' * (n % 4)} {tag}\n" for n, (word, tag) in enumerate(expected))
     folder = tagged(content, vocabulary=bert_entries("##x", *(word for word, _ in expected)))
     assert first_pieces(folder, records) == expected
-    assert folder.train.lengths.max() == 128
+    assert folder.train.lengths.max() == 512
 
 
 @given(sizes=st.lists(st.integers(1, 12), max_size=40), max_length=st.integers(5, 30))
