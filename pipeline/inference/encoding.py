@@ -47,12 +47,15 @@ class TextEncoder:
     def starts(self, query: Query) -> list[str]:
         return [start_of(text, self.max_length) for text in query.texts]
 
-    def fit(self, query: Query, parts: list[list[int]], are_all: bool = True) -> list[int]:
+    def require_readable(self, query: Query) -> None:
         lacks_segment = (
             self.bert.config.segment_types == self.vocabulary.template.second_segment == 1
         )
-        if not 1 <= len(parts) <= (1 if lacks_segment else 2):
-            raise InputError(f"{query.where} has {len(parts)} texts, which this model cannot read.")
+        if not 1 <= (texts := len(query.texts)) <= (1 if lacks_segment else 2):
+            raise InputError(f"{query.where} has {texts} texts, which this model cannot read.")
+
+    def fit(self, query: Query, parts: list[list[int]], are_all: bool = True) -> list[int]:
+        self.require_readable(query)
         ids, cut = self.vocabulary.template.fit(parts, self.max_length)
         size = f"{sum(map(len, parts)):,} tokens"
         if not are_all or self.starts(query) != query.texts:

@@ -81,7 +81,7 @@ class Bert(Encoder):
             init_locally(self.positions, self.blocks, config.heads)
 
     def forward(self, inputs: EncoderInput) -> Tensor:
-        tokens, segments, positions, layout, _, rows = inputs
+        tokens, segments, positions, layout, _, rows, _ = inputs
         # Added in the order of the published code, since rounding grows through the layers.
         x: Tensor = self.words(tokens)
         if self.segments is not None:

@@ -151,7 +151,7 @@ class ModernBert(Encoder):
                 self._look_at_neighbours(blocks)
 
     def forward(self, inputs: EncoderInput) -> Tensor:
-        tokens, _, positions, layout, _, rows = inputs
+        tokens, _, positions, layout, _, rows, _ = inputs
         rotations = {each: Rotation.of(positions, self._head_width, each) for each in self._thetas}
         x = self.norm(self.words(tokens))
         for layer, block in enumerate(self.blocks):

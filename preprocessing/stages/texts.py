@@ -1,13 +1,16 @@
 """What the stages share that read a text or a pair, and its labels, from a table."""
 
+import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.limits import MAX_POOLED_TOKENS
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.annotations import Annotation, read_annotations
 from heedful.preprocessing.readers.class_folders import classes_of_files, read_class_folders
@@ -18,10 +21,12 @@ from heedful.preprocessing.readers.tables import open_table
 from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.label_sets import KnownLabels
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage, R
+from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
-from heedful.preprocessing.tokenization.windows import encode_starts, start_of
+from heedful.preprocessing.tokenization.windows import encode_starts, start_of, text_windows
 from heedful.preprocessing.utils.text import some_of
 
+IN_WINDOWS = "texts_read_in_windows"
 _LABELS_SHOWN = 12
 
 
@@ -39,6 +44,7 @@ class TextStage(LabelledStage):
     positive: str | None = None
     label_separator: str | None = later_setting(None)
     label_names: str | None = later_setting(None)
+    windows: bool = later_setting(True)  # a stored folder or model that lacks it cuts its texts
 
     @abstractmethod
     def targets(self, info: Info, records: list[R]) -> Iterable[Any]:
@@ -48,17 +54,32 @@ class TextStage(LabelledStage):
         return list(record.texts)
 
     def encode(self, vocabulary: Vocabulary, info: Info, records: list[R]) -> Encoded:
-        starts = encode_starts(vocabulary, [record.texts for record in records], self.max_length)
+        texts, targets = [record.texts for record in records], self.targets(info, records)
         encoded = Encoded()
-        for target, (parts, _) in zip(self.targets(info, records), starts, strict=True):
-            ids, cut = vocabulary.template.fit(parts, self.max_length)
-            encoded.add(ids, target)
-            encoded.changed["records_cut_to_max_length"] += cut
+        if not self.windows:
+            starts = encode_starts(vocabulary, texts, self.max_length)
+            for target, (parts, _) in zip(targets, starts, strict=True):
+                ids, cut = vocabulary.template.fit(parts, self.max_length)
+                encoded.add(ids, target)
+                encoded.changed["records_cut_to_max_length"] += cut
+            return encoded
+        most = max(1, MAX_POOLED_TOKENS // self.max_length)
+        found = text_windows(vocabulary, texts, self.max_length)
+        for target, windows in zip(targets, found, strict=True):
+            records_of_it = math.ceil(len(windows) / most)
+            for number in range(records_of_it):
+                encoded.add([*chain(*windows[number::records_of_it])], target)
+            encoded.changed[IN_WINDOWS] += len(windows) > 1
         return encoded
+
+    def build(self, draft: Draft) -> None:
+        super().build(draft)
+        if draft.changed[IN_WINDOWS]:
+            draft.revise("windows")
 
     def starts(self, texts: list[str]) -> list[str]:
         """What is kept of a row as it is read."""
-        return [start_of(text, self.max_length) for text in texts]
+        return texts if self.windows else [start_of(text, self.max_length) for text in texts]
 
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
         KnownLabels(ours).require(theirs["labels"], where)

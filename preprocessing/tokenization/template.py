@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -52,20 +53,30 @@ class Template(Generic[Token]):
 
     def fit(self, texts: Sequence[Sequence[Token]], max_length: int) -> tuple[list[Token], bool]:
         """Framed within `max_length`, and whether it was cut. The longer text gives way."""
-        room, lengths = max_length - self.overhead(len(texts)), [len(text) for text in texts]
+        limits = self.shares([len(text) for text in texts], max_length)
+        kept = [text[:limit] for text, limit in zip(texts, limits, strict=True)]
+        return self.frame(*kept), sum(limits) < sum(map(len, texts))
+
+    def shares(self, lengths: list[int], max_length: int) -> list[int]:
+        """The tokens of each text that one input holds."""
+        room = max_length - self.overhead(len(lengths))
         if sum(lengths) <= room:
-            return self.frame(*texts), False
-        limits = [room]
-        if len(texts) == 2:
-            shorter = min(*lengths, room // 2)
-            limits = [shorter, room - shorter][:: 1 if lengths[0] <= lengths[1] else -1]
-        return self.frame(*(text[:n] for text, n in zip(texts, limits, strict=True))), True
+            return lengths
+        if len(lengths) == 1:
+            return [room]
+        shorter = min(*lengths, room // 2)
+        return [shorter, room - shorter] if lengths[0] <= lengths[1] else [room - shorter, shorter]
 
     def first_segment(self, record: list[Token]) -> int:
         """Its length, with the separator after it. No text can produce a separator."""
         return record.index(self.after[0], len(self.before)) + 1
 
     def segment_ids(self, record: list[Token]) -> list[int]:
+        """A record may be several windows, end to end."""
+        if record.count(record[0]) > 1:
+            starts = [at for at, token in enumerate(record) if token == record[0]]
+            windows = (record[start:end] for start, end in pairwise([*starts, len(record)]))
+            return [id_ for window in windows for id_ in self.segment_ids(window)]
         first = self.first_segment(record)
         return [0] * first + [self.second_segment] * (len(record) - first)
 

@@ -1,5 +1,6 @@
 """Overlapping windows over a text that is longer than BERT's input."""
 
+import math
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ WINDOW_TOKENS, QUESTION_TOKENS, ANSWER_TOKENS = 384, 64, 30
 # A cut changes only the last few, or the 100 pieces of WordPiece's longest word.
 _SPARE_TOKENS = 128
 _WORDS_AT_ONCE = 10_000
+_MOST_OVERLAP = 48  # tokens; a sentence that one window cuts is whole in the next
 
 
 class ContextWindow(NamedTuple):
@@ -88,6 +90,51 @@ def word_windows(
             taken += 1
         if positions:
             yield WordWindow(template.frame(ids[start:end].tolist()), positions)
+
+
+def text_windows(
+    vocabulary: Vocabulary, records: Sequence[Sequence[str]], max_length: int
+) -> Iterator[list[list[int]]]:
+    """For each text or pair, the inputs that together hold all of it.
+
+    Of a pair, the shorter text stands whole in each if it takes at most half. Else the windows of
+    both move on together.
+    """
+    template = vocabulary.template
+    chunks = [[_chunks(text) for text in texts] for texts in records]
+    rows = iter(vocabulary.encode([each[0] for texts in chunks for each in texts]))
+    for texts in chunks:
+        parts = [next(rows) for _ in texts]
+        for part, each in zip(parts, texts, strict=True):
+            for chunk in each[1:]:
+                part.extend(*vocabulary.encode([chunk]))
+        rooms = template.shares(list(map(len, parts)), max_length)
+        sides = list(map(_spread, parts, rooms))
+        count = max(map(len, sides))
+        yield [
+            template.frame(*(side[number * len(side) // count] for side in sides))
+            for number in range(count)
+        ]
+
+
+def _chunks(text: str) -> list[str]:
+    """Short enough to encode, and cut before a space where there is one."""
+    chunks, start = [], 0
+    while (end := start + MAX_SENTENCE_CHARACTERS) < len(text):
+        end = space if (space := text.rfind(" ", start, end)) > start else end
+        chunks.append(text[start:end])
+        start = end
+    return [*chunks, text[start:]]
+
+
+def _spread(ids: list[int], room: int) -> list[list[int]]:
+    """The fewest overlapping windows, of like length so that each may count the same."""
+    if len(ids) <= room:
+        return [ids]
+    overlap = min(room // 4, _MOST_OVERLAP)
+    span = len(ids) - overlap
+    count = math.ceil(span / (room - overlap))
+    return [ids[n * span // count : (n + 1) * span // count + overlap] for n in range(count)]
 
 
 def start_of(text: str, tokens: int) -> str:

@@ -43,7 +43,7 @@ def train(heedful, pair_data, instance_data, task_data, task_texts, tmp_path_fac
     folders = {"pairs": pair_data, "instances": instance_data}
     folders["multilabel"] = tmp_path_factory.mktemp("multilabel")
     reading = f"input={task_texts}/classification.train", f"vocabulary={task_texts}/vocab.txt"
-    columns = "text=text", "label=animal", "labels=multiple"
+    columns = "text=text", "label=animal", "labels=multiple", "max_length=9"  # some in windows
     heedful("prepare", "task=classification", *reading, *columns, f"out={folders['multilabel']}")
 
     def command(out, case, *more):

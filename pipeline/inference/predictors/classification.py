@@ -1,16 +1,20 @@
 """A class or a number for a text or a pair."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.model import inferring
 from heedful.pipeline.networks.heads.classification import ClassificationHead
+from heedful.pipeline.ops.encoder_input import Windows
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
+from heedful.preprocessing.tokenization.windows import text_windows
 
 T = TypeVar("T")
 
@@ -38,11 +42,26 @@ class Classifier(TaskPredictor):
                 )
         network = self.model.network
         assert isinstance(network, ClassificationHead)
+        windows = self.windows(queries)
+        sequences = [*chain(*windows)]
         # fp32 cannot hold labels that lie close together and far from 0, such as times.
-        logits = torch.empty(len(queries), network.config.outputs, dtype=torch.float64)
-        for chosen, inputs in self.batches(self.encode(queries)):
+        logits = torch.empty(len(sequences), network.config.outputs, dtype=torch.float64)
+        for chosen, inputs in self.batches(sequences):
             logits[chosen] = network(inputs).cpu()
+        if len(sequences) > len(queries):
+            logits = network.of_whole_texts(logits, Windows.of(np.array([*map(len, windows)])))
         return network.in_label_units(logits)
+
+    def windows(self, queries: Sequence[Query]) -> list[list[list[int]]]:
+        """Each query's inputs."""
+        if not self.model.settings.get("windows"):
+            return [[ids] for ids in super().encode(queries)]
+        for query in queries:
+            self.require_readable(query)
+        return [*text_windows(self.vocabulary, [each.texts for each in queries], self.max_length)]
+
+    def encode(self, queries: Sequence[Query]) -> list[list[int]]:
+        return [windows[0] for windows in self.windows(queries)]
 
     def logits_in_parts(self, records: Sequence[T]) -> Iterator[tuple[Sequence[T], Tensor]]:
         """For records with `texts`, so that memory does not grow with both them and the labels."""

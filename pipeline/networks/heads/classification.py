@@ -18,7 +18,8 @@ from heedful.pipeline.networks.heads.base import (
 )
 from heedful.pipeline.networks.pooling import pooled
 from heedful.pipeline.ops.dropout import Dropout
-from heedful.pipeline.ops.encoder_input import EncoderInput
+from heedful.pipeline.ops.encoder_input import EncoderInput, Windows
+from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of
 from heedful.pipeline.ops.precision import in_full_precision
 from heedful.pipeline.schema import Count
@@ -57,16 +58,32 @@ class ClassificationHead(Head):
         self.classifier = nn.Linear(encoder.config.width, config.outputs)
         self.init_parts()
 
+    @classmethod
+    def inputs(
+        cls, batch: Packed, segments: Ints, marked: Ints | None = None, filler: Filler = NO_FILLER
+    ) -> EncoderInput:
+        return EncoderInput.of_windows(batch, segments, filler, cls.rows)
+
     @staticmethod
     def rows(batch: Packed, marked: Ints | None) -> Ints:
         return starts_of(batch.lengths)
 
     def forward(self, inputs: EncoderInput) -> Tensor:
-        """(B, outputs); for regression, in standard units."""
-        if not self.bert.config.pools_by_mean:
-            return self.logits(self.bert(inputs))
-        states, padding = pad(self.bert(inputs._replace(rows=None)), inputs.sequences)
-        return self.logits(pooled(states, padding, "mean"))
+        """(texts, outputs); for regression, in standard units."""
+        if self.bert.config.pools_by_mean:
+            states = pooled(*pad(self.bert(inputs._replace(rows=None)), inputs.sequences), "mean")
+        else:
+            states = self.bert(inputs)
+        logits = self.logits(states)
+        return logits if inputs.windows is None else self.of_whole_texts(logits, inputs.windows)
+
+    def of_whole_texts(self, logits: Tensor, windows: Windows) -> Tensor:
+        """A class's logit is a soft maximum, since one window may decide. A value is the mean."""
+        return windows.mean(logits) if self.is_regression else windows.log_mean_exp(logits)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.config.outputs == 1
 
     def logits(self, texts: Tensor) -> Tensor:
         if self.transform is None:
@@ -89,7 +106,7 @@ class ClassificationHead(Head):
         classes = labels if len(labels) > 1 else None
         if not labels or checkpoint.config.get("problem_type") not in (None, _problem(classes)):
             return None
-        return Imported(ClassificationHeadConfig(outputs=len(labels)), classes)
+        return Imported(ClassificationHeadConfig(outputs=len(labels)), classes, {"windows": True})
 
     def huggingface_config(self, labels: list[str] | None) -> dict[str, Any]:
         return super().huggingface_config(labels or ["value"]) | {"problem_type": _problem(labels)}

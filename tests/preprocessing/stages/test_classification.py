@@ -73,7 +73,7 @@ def test_a_class_that_looks_like_a_slip_gets_a_warning(labelled, caplog, slip):
     assert f"line 4: '{slip}'" in caplog.text
 
 
-def test_repeats_stay_and_what_is_dropped_or_cut_is_counted(labelled, dropped):
+def test_repeats_stay_and_what_is_dropped_or_long_is_counted(labelled, dropped):
     rows = f"a\tx\na\tx\n\tx\nb\t\n{'c ' * 9}\ty\n"
     folder = labelled(rows, valid="a\tx\na\tx\n\ty\n", max_length=8)
     assert (len(folder.train), len(folder.valid)) == (3, 3)
@@ -81,7 +81,7 @@ def test_repeats_stay_and_what_is_dropped_or_cut_is_counted(labelled, dropped):
         ("blank", 4),
         ("no_label", 5),
     ]
-    assert folder.report["changed"] == {"records_cut_to_max_length": 1}
+    assert folder.report["changed"] == {"texts_read_in_windows": 1}
     assert "Validation records whose text is also trained on: 2" in folder.report["notes"]
 
 

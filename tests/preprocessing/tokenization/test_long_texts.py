@@ -1,15 +1,19 @@
 import json
 import re
 from random import Random
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from heedful.preprocessing.stages.classification import ClassificationStage
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
 from heedful.preprocessing.stages.tagging import TaggingStage
 from heedful.preprocessing.tokenization import offsets
 from heedful.preprocessing.tokenization.importing import import_vocabulary
-from heedful.preprocessing.tokenization.windows import encode_starts
+from heedful.preprocessing.tokenization.template import BERT_SPECIALS
+from heedful.preprocessing.tokenization.windows import encode_starts, text_windows
 
 
 @pytest.fixture
@@ -38,11 +42,40 @@ def test_the_rest_of_a_long_text_is_never_encoded(entries, monkeypatch):
     assert sum(map(len, seen)) < 4_000
 
 
+@given(st.lists(st.integers(0, 300), min_size=1, max_size=2), st.integers(5, 200))
+def test_windows_fit_and_hold_every_word_in_order(sizes, max_length):
+    texts = [[f"{side}{n}" for n in range(size)] for side, size in zip("ab", sizes, strict=False)]
+    template = BERT_SPECIALS.template
+    by_words = SimpleNamespace(template=template, encode=lambda each: [x.split() for x in each])
+    (windows,) = text_windows(by_words, [list(map(" ".join, texts))], max_length)
+    assert max(map(len, windows)) <= max_length
+    assert (windows == [template.frame(*texts)]) == (len(template.frame(*texts)) <= max_length)
+    for side, words in zip("ab", texts, strict=False):
+        assert list(dict.fromkeys(x for each in windows for x in each if x[0] == side)) == words
+    apart = [id_ for window in windows for id_ in template.segment_ids(window)]
+    assert template.segment_ids([word for window in windows for word in window]) == apart
+
+
 @pytest.mark.parametrize("stage", [ClassificationStage, MultiLabelStage])
-def test_a_long_text_is_cut_and_counted(stage, entries, write, prepared, records):
+def test_a_text_too_long_for_one_pass_gives_several_records(
+    stage, entries, write, prepared, records
+):
+    path = write("a.tsv", f"text\tlabel\n{'abba ' * 25_000}你\tx\nab\ty\n")
+    folder = prepared(
+        stage, input=path, valid_size=0, text="text", label="label", vocabulary=entries
+    )
+    *long, _ = (record["tokens"] for record in records(folder))
+    assert len(long) > 1 and max(map(len, long)) <= 8_192
+    assert sum(tokens.count("你") for tokens in long) == 1
+    assert not any("a" in tokens or "b" in tokens for tokens in long)  # no word was cut in two
+    assert folder.report["changed"] == {"texts_read_in_windows": 1}
+
+
+@pytest.mark.parametrize("stage", [ClassificationStage, MultiLabelStage])
+def test_without_windows_a_long_text_is_cut_and_counted(stage, entries, write, prepared, records):
     path = write("a.tsv", f"text\tlabel\nb {'a ' * 500_000}\tx\nab\ty\n")
     settings = {"text": "text", "label": "label", "vocabulary": entries, "max_length": 6}
-    folder = prepared(stage, input=path, valid_input=path, **settings)
+    folder = prepared(stage, input=path, valid_input=path, windows=False, **settings)
     assert records(folder)[0]["tokens"] == ["[CLS]", "b", "a", "a", "a", "[SEP]"]
     assert folder.report["changed"] == {"records_cut_to_max_length": 1}
     assert len(records(folder, "valid")[0]["texts"][0]) == 100_000
