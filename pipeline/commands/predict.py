@@ -113,9 +113,12 @@ def _check(settings: Settings) -> None:
 
 def _predictions(reader: TextEncoder, queries: list[Query], settings: Settings) -> list[Prediction]:
     if isinstance(reader, TaskPredictor):
-        return reader.predict(queries)
-    vectors = reader.embed(queries, settings.pooling, settings.normalize)
-    return [{"embedding": vector} for vector in vectors.tolist()]
+        return reader.predict_or_null(queries)
+    vectors = reader.embed(queries, settings.pooling, settings.normalize).tolist()
+    return [
+        {"embedding": None if query.is_blank else vector}
+        for query, vector in zip(queries, vectors, strict=True)
+    ]
 
 
 def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[Query]:

@@ -40,6 +40,11 @@ class Query(NamedTuple):
     id: str = ""
     is_split: bool = False  # to a tagger, `texts` are words
     kept: dict[str, Any] | None = None  # the columns of `keep=`
+    is_null: bool = False  # the input has no value where a text is ""
+
+    @property
+    def is_blank(self) -> bool:
+        return not all(map(str.strip, self.texts))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,7 +241,8 @@ def _from_table(source: QuerySource, layout: str, pairs: bool | None) -> Iterato
         # As written, with any outer spaces, because offsets count the characters of the input.
         texts = [cell_text(value, "the text", table.file, line) for value in values[: len(columns)]]
         kept = dict(zip(table.kept, values[len(columns) :], strict=True))
-        yield Query(texts, place(table.file, line), kept=kept)
+        is_null = None in values[: len(columns)]
+        yield Query(texts, place(table.file, line), kept=kept, is_null=is_null)
 
 
 def _text_columns(source: QuerySource, table: Table, pairs: bool | None) -> dict[str, str]:

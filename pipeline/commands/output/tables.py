@@ -61,7 +61,8 @@ class Table:
             texts = list(map(_text, row))
             guarded += sum(text_of_cell(f"'{text}", tabs=False) == text for text in texts)
             cells = (written_cell(text, tabs=tabs) for text in texts)
-            print(*cells, sep="\t" if tabs else ",", file=out)
+            # Other programs would skip an empty line.
+            print(("\t" if tabs else ",").join(cells) or '""', file=out)
         if guarded:
             log.warning(
                 "Cells that a spreadsheet would take for a formula start with an added ': "
@@ -100,8 +101,11 @@ class Table:
             text.number_format = "@"  # and so it stays when a person edits the cell
             return text
 
-        for row in chain([names], self._rows(names)):
-            sheet.append(list(map(cell, row)))
+        for number, row in enumerate(chain([names], self._rows(names))):
+            if number == self._count and all(value is None for value in row):
+                sheet.append(["#N/A"] * len(row))  # a sheet ends at its last value
+            else:
+                sheet.append(list(map(cell, row)))
         book.save(out.buffer)
 
     def _write_parquet(self, names: list[str], out: TextIO) -> None:

@@ -15,6 +15,7 @@ Fillers = list[Prediction]
 
 class MaskFiller(TaskPredictor):
     task = "pretraining"
+    reads_blanks = True
 
     def _between_masks(self, text: str) -> list[str]:
         """[MASK] serves for every vocabulary. RoBERTa's <mask> takes the space before it."""

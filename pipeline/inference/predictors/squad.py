@@ -24,6 +24,7 @@ class Candidate(NamedTuple):
 
 class Answerer(TaskPredictor):
     task = "squad"
+    pairs = True
 
     def read(self, source: QuerySource) -> Iterator[Query]:
         if self.model.abstains is None and any(q.marked for q in questions_in(source) or ()):

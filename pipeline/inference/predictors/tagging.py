@@ -19,6 +19,7 @@ _WINDOWS_AT_ONCE = 4_096
 
 class Tagger(TaskPredictor):
     task = "tagging"
+    reads_blanks = True
 
     @property
     def _knows_spans(self) -> bool:

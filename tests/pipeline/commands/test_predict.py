@@ -89,7 +89,7 @@ def test_the_objects_have_the_documented_keys(heedful, tuned, trained, piped):
 
 
 def test_a_cut_text_is_named_and_max_length_makes_room(heedful, tuned, piped):
-    command = "predict", f"checkpoint={tuned('classification')}"
+    command = "predict", f"checkpoint={tuned('classification')}", "embed=true"
     piped("a\n" + "dog " * 60)
     assert "Standard input, line 2 has 60 tokens" in heedful.attempt(*command).err
     piped("a\n" + "dog " * 60)

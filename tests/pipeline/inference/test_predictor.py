@@ -53,9 +53,11 @@ def test_an_answer_is_a_slice_of_the_context_from_any_window(tuned, before, answ
 
 def test_each_question_gets_one_prediction_even_with_no_context(tuned):
     asked = [("Which way?", ""), {"id": "x", "question": "", "context": "a. Route 3"}]
-    empty, found = Predictor.load(tuned("squad")).predict(asked)
-    assert empty == {"id": "1", "answer": "", "start": 0, "end": 0, "score": 0}
-    assert found["id"] == "x" and found["answer"] == "a. Route 3"[found["start"] : found["end"]]
+    asked.append(("Which way?", "\u200b"))
+    empty, unasked, invisible = Predictor.load(tuned("squad")).predict(asked)
+    nulls = dict.fromkeys(["answer", "start", "end", "score"])
+    assert [empty, unasked] == [{"id": "1"} | nulls, {"id": "x"} | nulls]
+    assert invisible == {"id": "3", "answer": "", "start": 0, "end": 0, "score": 0}
 
 
 def test_entities_have_offsets_into_the_raw_text(tuned):
@@ -98,14 +100,14 @@ def test_a_mask_that_is_cut_off_keeps_its_place(trained, caplog):
 def test_a_prediction_does_not_depend_on_its_batch(tuned, monkeypatch):
     monkeypatch.setattr("heedful.pipeline.inference.encoding.CPU_TOKENS", 30)
     predictor = Predictor.load(tuned("regression"))
-    pairs = [("dog " * n, "tiny " * (n % 4)) for n in (9, 0, 70, 2, 3, 1, 25)]
+    pairs = [("dog " * n, "tiny " * (1 + n % 4)) for n in (9, 4, 70, 2, 3, 1, 25)]
     alone = [predictor.predict([pair])[0]["value"] for pair in pairs]
     assert [each["value"] for each in predictor.predict(pairs)] == pytest.approx(alone, rel=1e-5)
 
 
 @pytest.mark.parametrize(
     "inputs, message",
-    [("a text", "a list of inputs"), ([None], "Input 1 is not a text"), (["a"], "pairs of texts")],
+    [("a text", "a list of inputs"), ([7], "Input 1 is not a text"), (["a"], "pairs of texts")],
 )
 def test_input_of_the_wrong_form_gets_a_message(tuned, inputs, message):
     with pytest.raises(InputError, match=message):
