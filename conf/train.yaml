@@ -22,7 +22,7 @@ defaults:
 
 data: ???                 # a prepared folder, which also sets the task
 out: ???                  # the run folder
-init: null                # a checkpoint to start from; it sets the architecture
+init: null                # a checkpoint to start from; with no model=, the BERT of the data's vocabulary
 freeze: null              # keep the embeddings and the encoder's first N layers fixed
 mix: {}                   # mix.NAME=DIR also trains on that folder, which has the same vocabulary
 share: {}                 # share.NAME=X is its share of each step's tokens

@@ -1,7 +1,7 @@
 """From settings and a prepared folder to a recipe, a task and its batches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,12 @@ from heedful.pipeline.training.data.mixing import Mixed, MixedPlan, own_tokens, 
 from heedful.pipeline.training.data.plan_in_runs import PlanInRuns
 from heedful.pipeline.training.devices.sharding import recompute_activations
 from heedful.pipeline.training.initialising.freezing import freeze
-from heedful.pipeline.training.initialising.new_model import architecture_for, new_model
+from heedful.pipeline.training.initialising.new_model import (
+    architecture_for,
+    inherited_settings,
+    new_model,
+)
+from heedful.pipeline.training.initialising.output_layer import fit_output_layer
 from heedful.pipeline.training.recipe import Recipe
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.storage.joined import JoinedSplit
@@ -32,11 +37,14 @@ class RunBuilder:
     prepared: PreparedFolder
     mix: Sequence[Mixed] = ()
     init: Model | None = None
+    inherited: dict[str, Any] = field(default_factory=dict)  # settings of the model, from `init`
 
     def load_init(self) -> None:
         """A resumed run does without."""
         if self.given.init is not None:
             self.init = load_model(self.given.init)
+            fit_output_layer(self.init, self.prepared, self.architecture)
+            self.inherited = inherited_settings(self.init, self.prepared)
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -62,6 +70,7 @@ class RunBuilder:
         """At step 0, but for `start_embeddings`, which takes seconds."""
         given = self.given
         model = new_model(self.task_type, self.prepared, recipe.architecture, self.init, given.seed)
+        model.settings |= self.inherited
         task = self.task_type(model, self.task_config)
         if given.freeze is not None:
             freeze(task.network, given.freeze)

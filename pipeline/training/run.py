@@ -95,6 +95,7 @@ class Run:
 
     def _resumed(self, run: dict[str, Any]) -> Recipe:
         given, builder = self.settings, self.builder
+        builder.inherited = run["inherited"]
         recipe = Recipe.resumed(given, builder.task_type, self.prepared, builder.mix, run)
         if recipe.steps < (steps := run["resolved"]["trainer"]["max_steps"]):
             lengths = "minutes, trainer.max_steps" if given.minutes else "trainer.max_steps"
@@ -222,6 +223,7 @@ class Run:
             "fingerprint": self.prepared.fingerprint,
             "mix": self._mix_fingerprints,
             "steps_a_minute": self.recipe.steps_a_minute,
+            "inherited": self.builder.inherited,
         }
         saving = Checkpointing(folder.checkpoint, settings.checkpoint_every, identity, metrics)
         return [self.step, metrics, validation, *users, saving]

@@ -1,12 +1,20 @@
 """The settings of `heedful train`. The data sets the task, and the task chooses presets."""
 
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
 
+import yaml
 from hydra.types import RunMode
 
 from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.hydra.files import resolved
-from heedful.pipeline.commands.hydra.presets import keys_of_presets, read_preset, task_target
+from heedful.pipeline.commands.hydra.presets import (
+    default_settings,
+    keys_of_presets,
+    read_preset,
+    task_target,
+)
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.training.settings import CONFIG_HEADING, Settings
 from heedful.preprocessing.errors import InputError
@@ -49,9 +57,30 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
         # A whole model, as in a run's config.yaml, which the preset's other keys would not fit.
         kept = [key for key in config["model"] if key in own or f"model.{key}" in line.keys]
         config["model"] = {key: config["model"][key] for key in kept}
+    if config["init"] is None and not (own or _chooses_a_start(line, config["model"], task)):
+        config["init"] = _default_init(prepared, config)
     if config["init"] not in (None, "null") and "model" not in line.keys:
         config["model"] = _beside_init(config["model"], line)
     return line.typed(Settings, config, composed), prepared
+
+
+def _chooses_a_start(line: CommandLine, model: dict[str, Any], task: str) -> bool:
+    """On the command line, or through an experiment."""
+    typed = {key.partition(".")[0] for key in line.keys - {"model.dropout"}}
+    is_default = model | {"dropout": None} == default_settings(task)["model"] | {"dropout": None}
+    return not (is_default and typed.isdisjoint({"init", "model"}))
+
+
+def _default_init(prepared: PreparedFolder, config: dict[str, Any]) -> str | None:
+    """A run that is there goes on as it began."""
+    if prepared.checkpoint is None or not prepared.vocabulary.is_bert:
+        return None
+    if not config["overwrite"]:
+        with suppress(OSError, ValueError, yaml.YAMLError):
+            stored = Path(str(config["out"]), "config.yaml").expanduser().read_text("utf-8")
+            if stored.startswith(CONFIG_HEADING):
+                return cast(str | None, yaml.safe_load(stored)["init"])
+    return prepared.checkpoint
 
 
 def _network(preset: str) -> str | None:

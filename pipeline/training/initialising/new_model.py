@@ -9,6 +9,7 @@ import torch
 
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
+from heedful.pipeline.networks.heads.pretraining import PretrainingHead
 from heedful.pipeline.networks.registry import Architecture, parse_name
 from heedful.pipeline.ops.hardware import seeded
 from heedful.pipeline.ops.skip_init import SkipInit
@@ -70,6 +71,14 @@ def new_model(
     return model
 
 
+def inherited_settings(init: Model, data: PreparedFolder) -> dict[str, Any]:
+    """Pretraining on short instances leaves the length that a model reads, and how it embeds."""
+    if data.task != PretrainingHead.task:
+        return {}
+    kept = {"max_length": max(init.max_length, data.settings["max_length"])}
+    return kept | {key: value for key, value in init.settings.items() if key == "embedding"}
+
+
 def _check_repeats(init: Model, asked: dict[str, Any]) -> None:
     """With `init=`, the `model` settings may repeat its architecture but not change it."""
     found = init.architecture.as_dict()
@@ -115,6 +124,8 @@ def _take_encoder_and_head(model: Model, init: Model) -> None:
         ours[name].copy_(theirs[name])
     if new := {parts[name.partition(".")[0]].description: 0 for name in ours if name not in theirs}:
         log.info(f"Starting from {init.origin}, with a new {' and a new '.join(new)}.")
+    else:
+        log.info(f"Starting from {init.origin}, with its head.")
 
 
 def _rows_of_labels(model: Model, init: Model) -> list[int] | None:
@@ -122,6 +133,6 @@ def _rows_of_labels(model: Model, init: Model) -> list[int] | None:
     ours, theirs = model.labels or [], init.labels or []
     if not set(ours) <= set(theirs):  # a published model may have them in capitals
         ours, theirs = ([label_key(label) for label in each] for each in (ours, theirs))
-    if model.task != init.task or not ours or not set(ours) <= set(theirs):
+    if model.task != init.task or bool(ours) != bool(theirs) or not set(ours) <= set(theirs):
         return None
-    return [theirs.index(label) for label in ours]
+    return [theirs.index(label) for label in ours] or [0]  # real values have one row

@@ -8,7 +8,8 @@ from heedful.pipeline.training.settings import Settings
 
 
 def upgraded(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    run = checkpoint["run"] = {"mix": {}, "steps_a_minute": None} | checkpoint["run"]
+    later: dict[str, Any] = {"mix": {}, "steps_a_minute": None, "inherited": {}}
+    run = checkpoint["run"] = later | checkpoint["run"]
     # A setting that was added since has its class's default.
     resolved = run["resolved"] = as_dict(checked(Settings, run["resolved"]))
     resolved["model"] = Architecture.stored(resolved["model"]).as_dict()
