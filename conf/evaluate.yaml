@@ -4,6 +4,7 @@
 #   heedful evaluate hypotheses=theirs.de source=test.en target=test.de
 #   heedful evaluate checkpoint=runs/bert data=data/wiki
 #   heedful evaluate checkpoint=runs/reviews input=test.csv report=test.html
+#   heedful evaluate checkpoint=runs/reviews input=test.csv baseline=runs/older
 #   heedful evaluate checkpoint=dslim/bert-base-NER input=test.conll
 
 checkpoint: null      # a run or model folder, a Hugging Face model, or a CTranslate2 export
@@ -35,7 +36,7 @@ protect: null         # translation: keep markup and capitals; true, but false f
 language: null        # translation: whose rules split sentences; null is that of the model's sources
 tokenize: null        # BLEU's tokeniser: 13a, intl, zh, ja-mecab, ko-mecab, char or none
 lowercase: null       # translation: true ignores case in the scores
-baseline: null        # translation: another checkpoint or its output, for a paired significance test
+baseline: null        # another checkpoint, or a translator's output, for a paired test of which is better
 label_separator: null # several labels: null is that of the model's data
 label_names: null     # a file that names the numbers
 offsets: null         # spans: characters or utf16; null tells by the spans

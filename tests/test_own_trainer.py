@@ -69,7 +69,7 @@ def test_each_task_logs_what_evaluate_finds(heedful, instance_data, task_data, n
     scores = json.loads(heedful("evaluate", f"checkpoint={tmp_path}/model", f"data={folder}"))
     rows = list(csv.DictReader((tmp_path / logger.log_dir / "metrics.csv").read_text().split()))
     assert float(rows[0]["train_loss"]) > 0
-    scores = {key: value for key, value in scores.items() if key not in ("per_class", "positive")}
+    scores = {key: value for key, value in scores.items() if isinstance(value, float)}
     assert {key: float(rows[-1][f"valid_{key}"]) for key in scores} == pytest.approx(scores, 1e-4)
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.reports.page import render_page
 from heedful.pipeline.reports.translations import TranslationEvaluation
+from heedful.pipeline.reports.uncertainty import against_baseline, with_uncertainty
 from heedful.pipeline.reports.verdict import Verdict
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Task
@@ -96,7 +97,7 @@ def scores_of(
     ):
         kept = writing_results(output, overwrite=overwrite, line="translation")
         with kept if output else nullcontext() as keep:
-            evaluation = _evaluation(settings)
+            evaluation = with_uncertainty(_evaluation(settings))
             if keep is not None:
                 assert isinstance(evaluation, TranslationEvaluation)
                 keep(evaluation.outputs())
@@ -104,6 +105,8 @@ def scores_of(
         verdict = Verdict.of(evaluation) if page else None
         for warning in verdict.warnings if verdict else evaluation.warnings():
             log.warning(warning)
+        if paired := against_baseline(evaluation.scores):
+            log.info(paired)
         if page and verdict:
             title = settings.hypotheses or settings.checkpoint or ""
             page.write(render_page(title, evaluation, verdict))
@@ -148,10 +151,15 @@ def _evaluation(settings: Settings) -> Evaluation:
                     f"{key}= does not apply to a {model.task} model. `heedful predict` gives its "
                     "outputs, and report= shows its mistakes."
                 )
-    if settings.baseline is not None and not names_translations(settings.baseline):
-        options["baseline"] = load_on_device(settings.baseline, settings.device, settings.precision)
-    data = None if settings.data is None else PreparedFolder.open(settings.data)
     wanted = model.task if model else TranslationTask.stage.task
+    is_translation = wanted == TranslationTask.stage.task
+    if settings.baseline and not (is_translation and names_translations(settings.baseline)):
+        baseline = load_on_device(settings.baseline, settings.device, settings.precision)
+        if baseline.task != wanted:
+            raise InputError(f"baseline= is a {baseline.task} model, and must be one for {wanted}.")
+        baseline.set_max_length(settings.max_length)
+        options["baseline"] = baseline
+    data = None if settings.data is None else PreparedFolder.open(settings.data)
     if data is not None and data.task != wanted:
         raise InputError(f"{data.path} is {data.task} data, and the model is for {wanted}.")
     if data is not None and data.valid is None:
@@ -159,4 +167,8 @@ def _evaluation(settings: Settings) -> Evaluation:
     if settings.hypotheses is not None:
         return evaluate_hypotheses(settings.hypotheses, model, data, options)
     assert isinstance(task, Task)
-    return task.evaluate(data, options)
+    other = None if is_translation else options.pop("baseline", None)  # which pairs the two itself
+    evaluation = task.evaluate(data, options)
+    if other is None:
+        return evaluation
+    return replace(evaluation, rival=task.as_baseline(other).evaluate(data, options))

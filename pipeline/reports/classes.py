@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heedful.pipeline.inference.scoring.label_scores import (
+    ClassCounts,
     class_scores,
+    correlations,
     multilabel_scores,
-    scores_by_class,
 )
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
@@ -74,15 +75,24 @@ class TextEvaluation(Evaluation):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassEvaluation(TextEvaluation):
+    @property
+    def main_score(self) -> str:
+        return "macro_f1" if is_imbalanced(np.bincount(self.columns[0]).tolist()) else "accuracy"
+
+    def scores_of(self, rows: Array) -> Scores:
+        labels, predicted, losses = (column[rows] for column in self.columns[:3])
+        return self._class_scores(labels, predicted) | {"loss": float(losses.mean())}
+
+    def _class_scores(self, labels: Array, predicted: Array) -> Scores:
+        names = self.scores["per_class"]
+        positive = list(names).index(self.scores["positive"]) if len(names) == 2 else 0
+        return class_scores(labels, predicted, len(names), positive)
+
     def trivial(self) -> Trivial:
         names, labels = list(self.scores["per_class"]), self.columns[0]
-        counts = np.bincount(labels)
-        always = np.full_like(labels, counts.argmax())
-        positive = names.index(self.scores.get("positive", names[-1]))
-        scores = class_scores(labels, always, len(names), positive)
-        scores |= scores_by_class(labels, always, names)
-        judged_by = "macro_f1" if is_imbalanced(counts.tolist()) else "accuracy"
-        return Trivial(f"always says {short(names[always[0]])!r}", scores, judged_by)
+        always = np.full_like(labels, np.bincount(labels).argmax())
+        scores = self._class_scores(labels, always)
+        return Trivial(f"always says {short(names[always[0]])!r}", scores, self.main_score)
 
     def warnings(self) -> Iterator[str]:
         return never_predicted(self.scores, np.bincount(self.columns[1]) > 0, "class", "classes")
@@ -114,10 +124,29 @@ class ClassEvaluation(TextEvaluation):
 
 @dataclass(frozen=True, kw_only=True)
 class MultiLabelEvaluation(TextEvaluation):
+    main_score = "macro_f1"
+
     @cached_property
     def predicted(self) -> Array:
         given: Array = self.columns[1] >= self.scores["threshold"]
         return given
+
+    @cached_property
+    def _counts(self) -> tuple[ClassCounts, Array]:
+        """Also whether each text's labels are all right."""
+        labels, given = self.columns[0], self.predicted
+        sides = (each.nonzero() for each in (labels, given, labels & given))
+        return ClassCounts(labels.shape[1], len(labels), *sides), (labels == given).all(1)
+
+    def scores_of(self, rows: Array) -> Scores:
+        counts, is_right = self._counts
+        scores = counts.scores(rows, of_all_classes=True)
+        return {
+            "loss": float(self.columns[2][rows].mean()),
+            "accuracy": 100 * float(is_right[rows].mean()),
+            "micro_f1": scores["f1"],
+            "macro_f1": scores["macro_f1"],
+        }
 
     def trivial(self) -> Trivial:
         labels = self.columns[0]
@@ -159,6 +188,10 @@ class MultiLabelEvaluation(TextEvaluation):
 
 @dataclass(frozen=True, kw_only=True)
 class ValueEvaluation(TextEvaluation):
+    def scores_of(self, rows: Array) -> Scores:
+        labels, predicted, losses = (column[rows] for column in self.columns[:3])
+        return correlations(labels, predicted) | {"loss": float(losses.mean())}
+
     def trivial(self) -> Trivial:
         labels = self.columns[0]
         scores = {"pearson": 0.0, "spearman": 0.0, "loss": float(labels.var())}

@@ -1,13 +1,16 @@
 """A scored set, with what there is to say about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from heedful.pipeline.model import Model
 from heedful.preprocessing.reporting.blocks import Section
+from heedful.preprocessing.utils.arrays import Array
 
 Scores = dict[str, Any]
+
+_NO_SCORES = ("threshold", "p_value", "baseline_")
 
 
 class Trivial(NamedTuple):
@@ -27,6 +30,21 @@ class Evaluation:
     results: Sequence[Any]  # of the task's `eval_step`, one for each record
     records: Sequence[Any] = ()
     model: Model | None = None  # there is none for another system's output
+    metrics: Callable[[Any], Scores] | None = None  # the task's, from results
+    rival: "Evaluation | None" = None  # that of `baseline=`
+
+    @property
+    def main_score(self) -> str:
+        """The one in which a baseline is compared."""
+        return "f1" if "f1" in self.scores else next(iter(figures(self.scores)))
+
+    def scores_of(self, rows: Array) -> Scores:
+        """Of those records, which may repeat. The bootstrap asks often, so arrays are better."""
+        assert self.metrics is not None
+        return self.metrics([self.results[row] for row in rows.tolist()])
+
+    def pairs_with(self, other: "Evaluation") -> bool:
+        return len(self.results) == len(other.results)
 
     def trivial(self) -> Trivial | None:
         return None
@@ -39,9 +57,14 @@ class Evaluation:
         """On how to read the scores."""
         yield from ()
 
-    def rivals(self) -> dict[str, Scores]:
-        """The scores of other systems on the same records, by name."""
-        return {}
-
     def sections(self) -> Iterator[Section]:
         yield from ()
+
+
+def figures(scores: Scores) -> dict[str, float]:
+    """Those that measure the model, without the names, counts and settings among them."""
+    return {
+        key: value
+        for key, value in scores.items()
+        if isinstance(value, float) and not key.startswith(_NO_SCORES)
+    }

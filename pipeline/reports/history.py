@@ -7,9 +7,9 @@ from typing import Any
 
 from heedful.pipeline.reports.curves import curves_of
 from heedful.pipeline.reports.differences import differences
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial, figures
 from heedful.pipeline.reports.score_names import rounded, spelled
-from heedful.pipeline.reports.verdict import Verdict, figures, is_better
+from heedful.pipeline.reports.verdict import Verdict, is_better
 from heedful.preprocessing.reporting.blocks import (
     Example,
     ExampleList,

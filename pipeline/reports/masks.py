@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.model import Model, inferring
 from heedful.pipeline.networks.heads.pretraining import PretrainingHead
 from heedful.pipeline.reports.attention import encoder_attention
-from heedful.pipeline.reports.evaluation import Evaluation, Trivial
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
 from heedful.preprocessing.reporting.blocks import (
     Example,
     ExampleList,
@@ -23,6 +25,7 @@ from heedful.preprocessing.reporting.blocks import (
     spread,
 )
 from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.utils.arrays import Array
 
 INSTANCES = 12
 _MASKS_OF_EACH = 4
@@ -54,6 +57,19 @@ class MaskEvaluation(Evaluation):
 
     model: Model
     entropy: float | None  # of the tokens' frequencies
+
+    @cached_property
+    def _sums(self) -> Array:
+        return np.array(self.results)
+
+    def scores_of(self, rows: Array) -> Scores:
+        assert self.metrics is not None
+        scores = self.metrics(self._sums[rows])
+        return scores if "nsp_accuracy" in self.scores else scores | {"loss": scores["mlm_loss"]}
+
+    def pairs_with(self, other: Evaluation) -> bool:
+        """Another vocabulary has other tokens to guess."""
+        return super().pairs_with(other) and self.records == other.records
 
     def trivial(self) -> Trivial | None:
         if self.entropy is None or self.scores["mask_loss"] is None:

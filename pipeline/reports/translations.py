@@ -38,13 +38,25 @@ class TranslationEvaluation(Evaluation):
     """Its `results` are the outputs and its `records` the sources, which may be unknown."""
 
     scorer: Scorer
-    baseline: Sequence[str] | None = None
+    likelihoods: Array | None = None  # (N, 2) each reference's log probability and tokens
     align: Callable[[str, str], Alignment] | None = None  # of a source and its output
 
+    @property
+    def baseline(self) -> Sequence[str] | None:
+        return None if self.rival is None else self.rival.results
+
     def against(self, baseline: Sequence[str] | None) -> "TranslationEvaluation":
-        """With BLEU's interval, and with the paired test if there is a baseline."""
-        scores = self.scores | self.scorer.uncertainty(self.results, baseline)
-        return replace(self, scores=scores, baseline=baseline)
+        if baseline is None:
+            return self
+        scores = self.scorer.scores(baseline)
+        return replace(self, rival=replace(self, results=baseline, scores=scores, likelihoods=None))
+
+    def scores_of(self, rows: Array) -> Scores:
+        scores = self.scorer.scores(self.results, rows)
+        if self.likelihoods is not None:
+            log_probability, tokens = self.likelihoods[rows].sum(0).tolist()
+            scores["loss"] = -log_probability / tokens
+        return scores
 
     def trivial(self) -> Trivial | None:
         if not self.records:
@@ -62,15 +74,7 @@ class TranslationEvaluation(Evaluation):
             )
 
     def notes(self) -> Iterator[str]:
-        if interval := self.scores.get("bleu_interval"):
-            yield "BLEU's 95% interval is {:.1f} to {:.1f}.".format(*interval)
-        if (p := self.scores.get("p_value")) is not None:
-            finding = "is significant" if p < 0.05 else "may be chance"
-            yield f"The difference from the baseline's BLEU {finding} (p = {p:.3f})."
         yield f"sacreBLEU's signature is {self.scores['signature']}."
-
-    def rivals(self) -> dict[str, Scores]:
-        return {} if self.baseline is None else {"baseline": self.scorer.scores(self.baseline)}
 
     def sections(self) -> Iterator[Section]:
         yield Section("By length", [self._by_length()])

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial, figures
 from heedful.pipeline.reports.score_names import is_loss, rounded, spelled
+from heedful.pipeline.reports.uncertainty import against_baseline
 from heedful.preprocessing.reporting.blocks import Callout, Note, Section, Tile, Tiles
 
-_NO_SCORES = ("threshold", "p_value", "baseline_")
 _ROUNDING = 1e-9
 
 
@@ -20,15 +20,16 @@ class Verdict:
     @classmethod
     def of(cls, evaluation: Evaluation) -> "Verdict":
         trivial, warnings = evaluation.trivial(), list(evaluation.warnings())
+        rivals = {"baseline": evaluation.rival.scores} if evaluation.rival else {}
         if trivial is None:
-            return cls("", warnings, None, evaluation.rivals())
+            return cls("", warnings, None, rivals)
         key = trivial.judged_by
         ours, theirs = evaluation.scores[key], trivial.scores[key]
         comparison = (
             f"better than a trivial model that {trivial.does}: {spelled(key)} "
             f"{rounded(key, ours)} against {rounded(key, theirs)}."
         )
-        rivals = evaluation.rivals() | {"trivial": trivial.scores}
+        rivals |= {"trivial": trivial.scores}
         if is_better(key, ours, theirs):
             return cls(f"It is {comparison}", warnings, trivial, rivals)
         return cls("", [f"The model is no {comparison}", *warnings], trivial, rivals)
@@ -38,24 +39,20 @@ class Verdict:
         if self.summary:
             blocks.append(Callout(self.summary, "good" if evaluation else "neutral"))
         if evaluation is not None:
-            blocks.append(Tiles([self._tile(*each) for each in figures(evaluation.scores).items()]))
+            scores = evaluation.scores
+            if paired := against_baseline(scores):
+                blocks.append(Callout(paired, "neutral"))
+            blocks.append(Tiles([self._tile(key, scores) for key in figures(scores)]))
             blocks.append(Note(" ".join(evaluation.notes())))
         return Section("Verdict", blocks, headed=False)
 
-    def _tile(self, key: str, value: float) -> Tile:
+    def _tile(self, key: str, ours: Scores) -> Tile:
         theirs = {name: scores.get(key) for name, scores in self.rivals.items()}
         rivals = {name: rounded(key, each) for name, each in theirs.items() if each is not None}
-        return Tile(spelled(key, first=True), rounded(key, value), rivals)
+        if interval := ours.get("intervals", {}).get(key):
+            rivals["95% interval"] = " to ".join(rounded(key, end) for end in interval)
+        return Tile(spelled(key, first=True), rounded(key, ours[key]), rivals)
 
 
 def is_better(key: str, ours: float, theirs: float) -> bool:
     return (theirs - ours if is_loss(key) else ours - theirs) > _ROUNDING * abs(theirs)
-
-
-def figures(scores: Scores) -> dict[str, float]:
-    """Those that measure the model, without the names, counts and settings among them."""
-    return {
-        key: value
-        for key, value in scores.items()
-        if isinstance(value, float) and not key.startswith(_NO_SCORES)
-    }

@@ -199,8 +199,15 @@ class Task(LightningModule, ABC):
                 what = f"{data.task} data=" if data else f"a {self.model.task} model"
                 raise InputError(f"{key}= does not apply to {what}.")
         if data is None:
-            return self.evaluate_files(reading, **scoring)
-        return self.evaluate_validation(data, **scoring)
+            done = self.evaluate_files(reading, **scoring)
+        else:
+            done = self.evaluate_validation(data, **scoring)
+        return dataclasses.replace(done, metrics=self.metrics)
+
+    def as_baseline(self, model: Model) -> "Task":
+        """This task for another model, which reads files as this one does."""
+        shared = {k: v for k, v in self.model.settings.items() if k in self._reading_settings}
+        return type(self)(dataclasses.replace(model, settings=model.settings | shared))
 
     def evaluate_validation(self, data: PreparedFolder, **scoring: Any) -> Evaluation:
         assert data.valid is not None

@@ -25,7 +25,7 @@ from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
 from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueEvaluation
 from heedful.pipeline.reports.evaluation import Evaluation
-from heedful.pipeline.tasks.base import Examples, Scores, TaskConfig
+from heedful.pipeline.tasks.base import Examples, Scores, Task, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
 from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
 from heedful.preprocessing.cleaning.labels import LabelNumbers, is_imbalanced, listed
@@ -72,7 +72,6 @@ class ClassificationConfig(TaskConfig):
 class ClassificationTask(LabelledTask):
     stage = ClassificationStage
     config_type = ClassificationConfig
-    scoring_options = ("positive",)
     learning_rates = (1e-4, 3e-5, 2e-5)  # one label for a whole text is soon learnt by heart
     network: ClassificationHead
 
@@ -138,15 +137,15 @@ class ClassificationTask(LabelledTask):
         scores: Scores = class_scores(
             labels, predicted, len(self.labels), self.labels.index(positive)
         )
-        by_class = scores_by_class(labels, predicted, self.labels)
-        scores |= {"macro_f1": by_class.pop("macro_f1")} | loss
-        return scores | ({"positive": positive} if len(self.labels) == 2 else {}) | by_class
+        scores |= loss | ({"positive": positive} if len(self.labels) == 2 else {})
+        return scores | {"per_class": scores_by_class(labels, predicted, self.labels)["per_class"]}
 
     def evaluation(self, **fields: Any) -> Evaluation:
         return (ValueEvaluation if self.labels is None else ClassEvaluation)(**fields)
 
     def evaluate(self, data: PreparedFolder | None, options: dict[str, Any]) -> Evaluation:
-        self.positive = options.get("positive", self.positive)
+        options = dict(options)
+        self.positive = options.pop("positive", self.positive)
         labels = self.labels or []
         if self.positive is not None and (self.positive not in labels or len(labels) != 2):
             raise InputError(
@@ -154,6 +153,12 @@ class ClassificationTask(LabelledTask):
                 f"{listed(labels) or 'none'}."
             )
         return super().evaluate(data, options)
+
+    def as_baseline(self, model: Model) -> Task:
+        task = ClassificationTask(super().as_baseline(model).model)
+        if self.labels and len(self.labels) == 2 and set(self.labels) == set(task.labels or ()):
+            task.positive = self.positive or self.labels[-1]
+        return task
 
     def _weights(self, asked: list[float] | str) -> list[float]:
         """With a mean of 1 over the training records, so that optimizer.lr keeps its meaning."""

@@ -1,11 +1,13 @@
 """What the downstream tasks share: a recipe for fine-tuning, and scoring text as it was written."""
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from heedful.pipeline.inference.scoring.references import validation_name
+from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
@@ -82,6 +84,15 @@ class LabelledTask(Task):
     def evaluation(self, **fields: Any) -> Evaluation:
         """A task that has more to show than its scores gives a subclass, with the same fields."""
         return Evaluation(**fields)
+
+    def as_baseline(self, model: Model) -> Task:
+        """Lengths and windows stay its own."""
+        keys = *self.stage.columns, "header", "label_separator"
+        shared = {key: value for key, value in self.model.settings.items() if key in keys}
+        singles = [s["text_pair"] is None for s in (shared, model.settings) if "text_pair" in s]
+        if any(singles) and not all(singles):
+            raise InputError("Of the model and baseline=, one reads pairs and one single texts.")
+        return type(self)(replace(model, settings=model.settings | shared))
 
     def evaluate_split(self, data: PreparedFolder, split: Split) -> Evaluation:
         name = validation_name(data)

@@ -242,6 +242,7 @@ class TranslationTask(Task):
             records=[pair.source for pair in results],
             model=self.model,
             scorer=scorer,
+            likelihoods=np.array([pair.likelihood for pair in results]),
             align=self._align,
         )
 

@@ -34,14 +34,15 @@ def print_scores(scores: Mapping[str, Any]) -> None:
 
 def _tables(scores: Mapping[str, Any]) -> Iterator[list[Sequence[str]]]:
     """The first row of each has its headings."""
-    others = {"init": scores["init"]} if scores.get("init") else {}
+    others = {"95% interval": scores["intervals"]} if "intervals" in scores else {}
+    others |= {name: scores[name] for name in ("init", "unseen") if scores.get(name)}
     others |= {f"mix.{printable(name)}": each for name, each in scores.get("mix", {}).items()}
     yield [
         ["", "model" if others else "", *others],
         *(
             [key, *(_cell(key, each.get(key)) for each in (scores, *others.values()))]
             for key, value in scores.items()
-            if isinstance(value, int | float | list)
+            if isinstance(value, int | float)
         ),
     ]
     if classes := list(scores.get("per_class", {}).items()):

@@ -10,6 +10,24 @@ from heedful.preprocessing.cleaning.labels import Entity, entities
 from heedful.preprocessing.utils.arrays import Array
 
 
+class ClassCounts:
+    """Where each class is wanted, is given, and is given rightly, to be counted on any records."""
+
+    def __init__(self, classes: int, records: int, *sides: Sequence[Array]) -> None:
+        """Each of the three sides has the numbers of its records, and of their classes."""
+        self.classes, self.records, self.sides = classes, records, sides
+
+    def scores(self, rows: Array, *, of_all_classes: bool = False) -> dict[str, float]:
+        """Over all cases, and `macro_f1` over all classes or over those that occur."""
+        times = np.bincount(rows, minlength=self.records)
+        wanted, given, hits = (
+            np.bincount(classes, times[records], self.classes) for records, classes in self.sides
+        )
+        f1 = _f1(wanted, given, hits)[(wanted + given > 0) | of_all_classes]
+        macro_f1 = float(f1.mean()) if len(f1) else 0.0
+        return _shares(wanted.sum(), given.sum(), hits.sum()) | {"macro_f1": macro_f1}
+
+
 def class_scores(labels: Array, predicted: Array, classes: int, positive: int) -> dict[str, float]:
     """`f1` is that of `positive` among two classes, and else the mean over those that occur."""
     total = len(labels)
@@ -19,10 +37,12 @@ def class_scores(labels: Array, predicted: Array, classes: int, positive: int) -
     )
     f1 = _f1(wanted, given, hits)
     spread = np.sqrt((total**2 - given @ given) * (total**2 - wanted @ wanted))
+    macro_f1 = float(f1[wanted + given > 0].mean())
     return {
         "accuracy": _percent(hits.sum(), total),
-        "f1": float(f1[positive] if classes == 2 else f1[wanted + given > 0].mean()),
+        "f1": float(f1[positive]) if classes == 2 else macro_f1,
         "matthews": _percent(hits.sum() * total - wanted @ given, float(spread)),
+        "macro_f1": macro_f1,
     }
 
 

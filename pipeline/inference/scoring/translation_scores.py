@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from sacrebleu import BLEU, CHRF
 from sacrebleu.metrics.base import Metric
-from sacrebleu.significance import PairedTest
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.arrays import Array
@@ -18,9 +17,7 @@ from heedful.preprocessing.utils.text import THAI_TO_KHMER
 log = logging.getLogger(__name__)
 
 TOKENIZERS = ("13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none")  # with no download
-RESAMPLES = 1_000
-RESAMPLED_LINES = 20_000_000  # sacreBLEU holds all resamples at once
-_LINES_AT_ONCE = 1_000  # it also holds the n-grams of all references, at 30 kB a line
+_LINES_AT_ONCE = 1_000  # sacreBLEU holds the n-grams of all references, at 30 kB a line
 _MECAB = {"ja": re.compile("[\u3040-\u30ff]"), "ko": re.compile("[\uac00-\ud7a3]")}
 _HAN = re.compile("[\u3400-\u9fff]")
 _UNSPACED = re.compile(f"[{THAI_TO_KHMER}\u3040-\u30ff]")  # Thai to kana
@@ -82,26 +79,6 @@ class Scorer:
     def subset(self, rows: Sequence[int]) -> "Scorer":
         references = [self.references[row] for row in rows]
         return Scorer(references, tokenize=self.tokenize, lowercase=self.lowercase)
-
-    def uncertainty(
-        self, outputs: Sequence[str], baseline: Sequence[str] | None = None
-    ) -> dict[str, Any]:
-        """BLEU's 95% bootstrap interval and, against a baseline, the paired bootstrap test."""
-        systems = [("ours", outputs)] + ([] if baseline is None else [("baseline", baseline)])
-        resamples = max(40, min(RESAMPLES, RESAMPLED_LINES // len(outputs)))
-        test = PairedTest(systems, {"BLEU": self.bleu}, self._streams, "bs", resamples)
-        results: list[Any] = list(test()[1]["BLEU"])
-        ours, half = results[0].score, float(results[0].ci)
-        figures: dict[str, Any] = {"bleu_interval": [max(0, ours - half), min(100, ours + half)]}
-        if baseline is not None:
-            other = results[1]
-            figures |= {
-                "baseline_bleu": other.score,
-                "baseline_chrf": self.scores(baseline)["chrf"],
-            }
-            # sacreBLEU calls a difference of exactly 0 significant.
-            figures["p_value"] = 1.0 if other.score == ours else float(other.p_value)
-        return figures
 
     def warn_if_tokenised(self, name: str) -> None:
         lines = self.references

@@ -47,12 +47,6 @@ def test_mecab_may_be_chosen_and_names_its_extra(monkeypatch):
         Scorer(["한국어"], tokenize="ko-mecab")
 
 
-def test_a_clear_gain_is_significant():
-    references = [f"the number of this line is {n}" for n in range(40)]
-    worse = [f"the count of this line is {n + n % 2}" for n in range(40)]
-    assert Scorer(references).uncertainty(references, worse)["p_value"] < 0.01
-
-
 @pytest.mark.parametrize(
     ("text", "tokenizer"),
     [("It's 5 o'clock, Zoë.", "13a"), ("我们试试看！", "zh"), ("これはペンです。", "char")],

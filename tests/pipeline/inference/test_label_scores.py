@@ -25,6 +25,7 @@ def test_class_scores_are_those_of_scikit_learn(classes):
                 "accuracy": 100 * sklearn.accuracy_score(labels, predicted),
                 "f1": 100 * sklearn.f1_score(labels, predicted, zero_division=0, **kind),
                 "matthews": 100 * sklearn.matthews_corrcoef(labels, predicted),
+                "macro_f1": 100 * sklearn.f1_score(labels, predicted, average="macro"),
             }
         )
 

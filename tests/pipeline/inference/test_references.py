@@ -34,7 +34,6 @@ def test_several_references_score_as_in_sacrebleu(monkeypatch, target, second, w
         "chrf": sacrebleu.corpus_chrf(OUTPUTS, [FIRST, second]).score,
         "signature": str(bleu.get_signature()),
     }
-    assert scorer.uncertainty(OUTPUTS, OUTPUTS)["baseline_bleu"] == scorer.scores(OUTPUTS)["bleu"]
     assert texts.targets == FIRST
 
 

@@ -95,7 +95,8 @@ def test_kept_output_scores_as_the_model_did(heedful, trained, files, name):
     model = f"checkpoint={trained('gru')}", "source=en", "target=de", "beam=1"
     scores = json.loads(heedful("evaluate", *model, f"output={name}"))
     again = json.loads(heedful("evaluate", f"hypotheses={name}", "target=de"))
-    assert again == {key: value for key, value in scores.items() if key != "loss"}
+    del scores["loss"], scores["intervals"]["loss"]
+    assert again == scores
     assert json.loads(heedful("evaluate", *model, f"baseline={name}"))["p_value"] == 1
 
 

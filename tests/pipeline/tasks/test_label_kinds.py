@@ -13,6 +13,7 @@ from heedful.pipeline.inference.scoring.answer_scores import answer_scores
 from heedful.pipeline.inference.scoring.label_scores import best_threshold, multilabel_scores
 from heedful.pipeline.interchange.folder import load_model, save_model
 from heedful.pipeline.ops.filler import LONGEST, NO_FILLER, SEQUENCES, StaticFiller
+from heedful.pipeline.reports.evaluation import figures
 from heedful.pipeline.tasks.multilabel import MultiLabelledTexts, MultiLabelTask
 from heedful.pipeline.tasks.squad import ScoredAnswer, SquadTask
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -92,8 +93,9 @@ def questions(count, seed):
 def test_a_model_learns_to_give_no_answer_and_keeps_that_in_an_export(heedful, learn, tmp_path):
     folder = learn(questions(40, 0), questions(4, 1), "task=squad")
     model, marked = f"checkpoint={folder}/run", f"input={folder}/valid_input.jsonl"
-    assert set(json.loads(heedful("evaluate", model, f"data={folder}/data")).values()) == {100}
-    assert json.loads(heedful("evaluate", model, marked, "unanswerable=false")) == {
+    scores = json.loads(heedful("evaluate", model, f"data={folder}/data"))
+    assert set(figures(scores).values()) == {100}
+    assert figures(json.loads(heedful("evaluate", model, marked, "unanswerable=false"))) == {
         **{"exact_match": 50, "f1": 50, "unanswerable_accuracy": 0},
         **{"answerable_exact_match": 100, "answerable_f1": 100},
     }
@@ -179,6 +181,7 @@ def several(learn, tmp_path_factory):
 def test_the_threshold_of_validation_is_stored_and_decides_the_labels(heedful, several, tmp_path):
     model, file = f"checkpoint={several}/run", f"input={several}/valid_input.jsonl"
     scores = json.loads(heedful("evaluate", model, file))
+    del scores["intervals"]
     assert scores.items() <= json.loads((several / "run/metrics.json").read_text()).items()
     found = predictions(heedful, model, file)
     wanted = np.array([[number >> at & 1 for at in range(3)] for number in range(16)], bool)

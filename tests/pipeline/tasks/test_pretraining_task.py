@@ -93,6 +93,7 @@ def test_the_scores_follow_from_the_logits_of_transformers(heedful, their_bert, 
     pairs_right = expected.seq_relationship_logits.argmax(1) == inputs["next_sentence_label"]
     scores = json.loads(heedful("evaluate", f"checkpoint={folder}", f"data={data.path}"))
     assert scores["mlm_accuracy"] > 0 and scores["mask_loss"] != scores["mlm_loss"]
+    assert scores.pop("intervals").keys() == scores.keys()
     assert scores == pytest.approx(
         {
             "mlm_loss": cross_entropy(logits[targets], labels[targets]).item(),
