@@ -20,6 +20,7 @@ _ROLE_LAST = re.compile(r"(?P<type>.+)[-_](?P<role>[BIMESLU])")
 _AS_BIES = {"M": "I", "L": "E", "U": "S", "W": "S"}
 _OUTSIDE = ("O", "o", "0", "-")
 _SHOWN = 40
+_MOST_CODES = 500
 _IMBALANCE = 5  # the largest class, over the smallest
 
 
@@ -84,6 +85,19 @@ def check_separator(mark: str, places: Mapping[str, str]) -> None:
             f"{places[marked[0]]}: the {name} in {marked[0]!r} may mark thousands or decimals. "
             f"Write thousands with no mark, or a fraction with {way}."
         )
+
+
+def may_be_codes(values: Collection[float], rows: int) -> bool:
+    """Whether distinct numbers with fractions could be names, as 250.01 and 401.9, or 1.1 and 2.3.
+
+    Those recur, and lie far apart or count up from each whole number. A scale has no such gaps.
+    """
+    fractions = [value % 1 for value in values]
+    is_scale = all(min(x * 12 % 1, -x * 12 % 1) < 0.05 for x in fractions)  # as 4.5, 3.25 or 2.33
+    if is_scale or min(values) < 0 or len(values) > min(_MOST_CODES, rows / 3):
+        return False
+    span = max(values) - min(values)
+    return span > len(values) or (span > 1 and max(fractions) < 0.5)
 
 
 def in_order(labels: Iterable[str]) -> list[str]:

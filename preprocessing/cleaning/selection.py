@@ -3,8 +3,9 @@
 A corpus may have a billion records, so whatever needs several arrays goes a block at a time.
 """
 
+import math
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -13,6 +14,7 @@ from heedful.preprocessing.utils.arrays import Array, blocks_of, index_type, ran
 
 DEFAULT_VALID_SHARE = 0.05
 DEFAULT_VALID_RECORDS = 2_000
+_RECORDS_OF_ALL_CLASSES = 40  # to validate on, if all were as rare as the rarest
 
 
 def text_key(text: str) -> int:
@@ -48,16 +50,20 @@ def validation_count(records: int, valid_size: float | None) -> int:
     return int(valid_size) if valid_size >= 1 else round(records * valid_size)
 
 
-def choose_validation(keys: Sequence[Array], count: int, seed: int) -> Array:
-    """True for at most `count` records, none of which shares a text with a record left behind.
+def fewest_to_validate(totals: Array) -> int:
+    """The records that give even the rarest class enough, given how many each class has.
 
-    `keys` has an array of `text_key`s for each text column.
+    The classes keep their shares, since a calibration is fitted on them. Among many classes each
+    needs fewer, and no split can serve one with under ten records.
     """
-    return choose_groups(linked_groups(keys), keys[0], count, seed)
+    total = int(totals.sum())
+    rarest = int(totals[totals >= 10].min(initial=total))
+    wanted = math.ceil(_RECORDS_OF_ALL_CLASSES / len(totals) * total / rarest)
+    return min(wanted, total // 5, 5 * DEFAULT_VALID_RECORDS)
 
 
 def choose_groups(groups: Array, keys: Array, count: int, seed: int) -> Array:
-    """`choose_validation`, given the `linked_groups` and the keys that decide their order."""
+    """True for at most `count` records, in whole `linked_groups`. The keys decide their order."""
     sizes = np.zeros_like(groups)
     for block in blocks_of(len(groups)):
         np.add.at(sizes, groups[block], sizes.dtype.type(1))
@@ -100,7 +106,7 @@ def is_stratified(chosen: Array, classes: Array) -> bool:
 
 
 def choose_stratified(groups: Array, keys: Array, classes: Array, count: int, seed: int) -> Array:
-    """As `choose_validation`, with each class's share as nearly as shared texts allow.
+    """As `choose_groups`, with each class's share as nearly as shared texts allow.
 
     `groups` are the `linked_groups`, and `keys` decide their order. `classes` are numbered from 0
     with no gap, and each keeps a record that is not chosen.
@@ -140,8 +146,8 @@ def _quotas(totals: Array, count: int) -> Array:
     return np.asarray(quotas)
 
 
-def linked_groups(keys: Iterable[Array]) -> Array:
-    """For each record, the first record that a chain of shared texts links it to.
+def linked_groups(keys: Iterable[Array], links: Iterable[tuple[Array, Array]] = ()) -> Array:
+    """For each record, the first record that a chain of shared texts, or of `links`, ties it to.
 
     It holds one column of `keys` at a time.
     """
@@ -150,15 +156,21 @@ def linked_groups(keys: Iterable[Array]) -> Array:
         if not len(parents):
             parents = np.arange(len(column), dtype=index_type(len(column)))
         for one, other in _recurrences(column):
-            while len(one):
-                one, other = _roots(parents, one), _roots(parents, other)
-                apart = one != other
-                one, other = np.maximum(one, other)[apart], np.minimum(one, other)[apart]
-                np.minimum.at(parents, one, other)
+            _link(parents, one, other)
         del column
+    for one, other in links:
+        _link(parents, one, other)
     for block in blocks_of(len(parents)):
         _roots(parents, block)
     return parents
+
+
+def _link(parents: Array, one: Array, other: Array) -> None:
+    while len(one):
+        one, other = _roots(parents, one), _roots(parents, other)
+        apart = one != other
+        one, other = np.maximum(one, other)[apart], np.minimum(one, other)[apart]
+        np.minimum.at(parents, one, other)
 
 
 def _roots(parents: Array, records: Array | slice) -> Array:

@@ -21,6 +21,7 @@ from heedful.preprocessing.cleaning.labels import (
     joined_label,
     label_key,
     listed,
+    may_be_codes,
 )
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_REAL_LABEL
@@ -102,7 +103,7 @@ class ClassificationStage(TextStage):
                 continue
             found.add(label, file, line)
             yield record if type(label) is str else record._replace(label=str(label))
-        if found.counts and not names.names and self._is_real(found.places):
+        if found.counts and not names.names and self._is_real(found.places, found.counts.total()):
             self._describe_values(draft, found.counts, found.places)
         elif found.counts:
             self._describe_classes(draft, found, names.names)
@@ -183,10 +184,18 @@ class ClassificationStage(TextStage):
         counts = Counter(map(label_key, labels))
         return sorted(labels, key=lambda label: -counts[label_key(label)])[:1]
 
-    def _is_real(self, places: dict[str, str]) -> bool:
+    def _is_real(self, places: dict[str, str], rows: int) -> bool:
         if self.labels != "auto":
             return self.labels == "real"
-        if any((as_number(label) or 0) % 1 for label in places):
+        values = {value for value in map(as_number, places) if value is not None}
+        if any(value % 1 for value in values):
+            if may_be_codes(values, rows):
+                check_separator(".", places)
+                raise InputError(
+                    f"The {rows:,} rows of {self.input} have only these labels, which may be "
+                    f"amounts or codes: {listed(in_order(places))}. Add labels=real or "
+                    "labels=classes."
+                )
             return True
         if all(as_number(label) is not None for label in places):
             check_separator(".", places)  # 2.000 beside 950 is hardly a class
@@ -242,8 +251,8 @@ class ClassificationStage(TextStage):
             (common, most), *_, (rare, fewest) = counts.most_common()
             log.warning(
                 f"The classes are imbalanced: {most:,} rows are {common[:40]!r}, and {fewest:,} "
-                f"{rare[:40]!r}. Accuracy would hide the rare ones, so `train` chooses its model "
-                "by macro_f1. task.class_weights=balanced may help it to find them."
+                f"{rare[:40]!r}. Accuracy would hide the rare ones, so judge a model by its "
+                "macro_f1 and the scores of each class."
             )
         self.labels = "classes"
         draft.info["label_counts"] = [counts[label] for label in labels]

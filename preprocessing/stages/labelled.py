@@ -9,39 +9,32 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from heedful.preprocessing.cleaning.selection import (
-    among,
-    choose_stratified,
-    choose_validation,
-    is_stratified,
-    linked_groups,
-    sample,
-    text_key,
-    validation_count,
-)
+from heedful.preprocessing.cleaning.selection import sample, text_key
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
-from heedful.preprocessing.stages.base import Stage
+from heedful.preprocessing.stages.base import Stage, later_setting
+from heedful.preprocessing.stages.holdout import Holdout, content_of
 from heedful.preprocessing.stages.reading import shard_size
 from heedful.preprocessing.storage.assembly import assemble_split
-from heedful.preprocessing.storage.corpus import VALID, Corpus, Slice, only
+from heedful.preprocessing.storage.corpus import Corpus, Slice, only
 from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.shards import Facts
 from heedful.preprocessing.storage.split import Split, SplitWriter, token_field
 from heedful.preprocessing.storage.spool import Record, Spool
 from heedful.preprocessing.tokenization.offsets import count_characters
 from heedful.preprocessing.tokenization.shared import SharedVocabulary
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
-from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.arrays import Array, blocks_of, offsets_of
 from heedful.preprocessing.utils.progress import track
 
 # The record of a stage. Not a type parameter: OmegaConf would take a generic class for a dict.
@@ -72,8 +65,11 @@ class Encoded:
 class LabelledStage(Stage):
     record_type: ClassVar[Any]  # R, a NamedTuple of plain values
     valid_schema: ClassVar[pa.Schema]  # the fields of R that scoring needs; the rest have defaults
+    file_settings: ClassVar[tuple[str, ...]] = (*Stage.file_settings, "exclude")
 
     max_length: int = 0  # follows the data
+    exclude: str | None = later_setting(None)  # a test set, whose texts are kept out of training
+    group: str | None = later_setting(None)  # a column, whose equal cells stay on one side
 
     @abstractmethod
     def to_train_on(self, draft: Draft) -> Iterator[R]:
@@ -107,39 +103,52 @@ class LabelledStage(Stage):
         rows = zip(*(split.values(name, indices) for name in names), strict=True)
         return [cls.record_type(**dict(zip(names, row, strict=True))) for row in rows]
 
+    @classmethod
+    def trained_on(cls, folder: PreparedFolder, records: list[R]) -> Array:
+        """True for the records that the training split holds, as its vocabulary reads them."""
+        names = {each.name for each in fields(cls)}
+        settings = {"windows": False} | folder.settings
+        stage = cls(**{name: value for name, value in settings.items() if name in names})
+        inputs = [stage.inputs_of(folder.vocabulary, folder.info, record) for record in records]
+        unseen = {array("i", ids).tobytes() for ids in chain(*inputs)}
+        for block in blocks_of(len(folder.train)):
+            flat, lengths = folder.train.ragged("tokens", np.arange(block.start, block.stop))
+            unseen -= {flat[a:b].tobytes() for a, b in pairwise(offsets_of(lengths).tolist())}
+        return np.array([unseen.isdisjoint(array("i", x).tobytes() for x in xs) for xs in inputs])
+
+    def inputs_of(self, vocabulary: Vocabulary, info: Info, record: R) -> list[list[int]]:
+        """What training would store of a record that `to_score` gave."""
+        return self.encode(vocabulary, info, [record]).tokens
+
+    def to_exclude(self, pattern: str, info: Info) -> Iterator[list[str]]:
+        """The `texts` of each record of a test set."""
+        return map(self.texts, self.to_score(pattern, info, Account()))
+
     def build(self, draft: Draft) -> None:
-        records, keys = self._spooled(draft, "train", self.to_train_on(draft))
+        records, keys = self._spooled(draft, self.to_train_on(draft))
         if not keys.size:
             raise self.nothing_left(draft)
-        if self.valid_input is None:
-            typed = (self.record_type(*record) for record in records.records())
-            in_valid = self._split_off(draft, keys, self.classes(draft.info, typed))
-            in_train, valid = ~in_valid, records.records(in_valid)
-        else:
-            given, its_keys = self._spooled(
-                draft, "valid", self.to_score(self.valid_input, draft.info, draft)
-            )
-            if not its_keys.size:
-                raise InputError(f"{self.valid_input} is empty, or has no label to score.")
-            if seen := int(among(its_keys.sum(1), keys.sum(1)).sum()):
-                draft.notes.append(f"Validation records whose text is also trained on: {seen:,}")
-            in_train, valid = np.ones(len(keys), bool), given.records()
+        valid = None if self.valid_input is None else self._given(draft, self.valid_input)
         draft.rows_read += draft.dropped.total()
         corpus = Corpus(draft, self.input or "", records.parts(shard_size(records.characters)))
-        corpus.fates[~in_train] = VALID
+        holdout = Holdout(self, draft, records, keys, corpus.fates)
+        if self.exclude is not None:
+            holdout.exclude(list(self.to_exclude(self.exclude, draft.info)))
+        if valid is None:
+            valid = holdout.split_off()
+        holdout.keep_apart(valid)
         vocabulary = self.bert_vocabulary(draft, corpus)
         draft.set_vocabulary(vocabulary)
         self.max_length = self.max_length or self._fitting_length(vocabulary, records, len(keys))
         self._write_train(draft, vocabulary, corpus)
-        self._write_valid(draft, vocabulary, [self.record_type(*record) for record in valid])
+        self._write_valid(draft, vocabulary, valid)
 
-    def _spooled(self, draft: Draft, name: str, records: Iterable[R]) -> tuple[Spool, Array]:
+    def _spooled(self, draft: Draft, records: Iterable[R]) -> tuple[Spool, Array]:
         """The records, and the (records, texts) keys of their texts."""
-        spool, keys, count = draft.spool(name), array("Q"), 0
+        spool, keys, count = draft.spool("train"), array("Q"), 0
         for record in track(records, "Reading"):
             if not draft.first_record:
-                fields = record._asdict().items()
-                draft.first_record = {k: v for k, v in fields if k not in ("file", "line")}
+                draft.first_record = content_of(record)
             texts = self.texts(record)
             spool.append(tuple(record), sum(map(len, texts)))
             keys.extend(map(text_key, texts))
@@ -148,25 +157,13 @@ class LabelledStage(Stage):
         draft.rows_kept += count
         return spool, np.asarray(keys).reshape(count, len(keys) // max(1, count))
 
-    def _split_off(self, draft: Draft, keys: Array, classes: Array | None) -> Array:
-        total, width = keys.shape
-        count = validation_count(total, self.valid_size)
-        if count >= total:
-            raise InputError(f"valid_size= asks for {count:,} of {total:,} records. Ask for fewer.")
-        # Each text stands as a record of its own, tied to its partner: so a text that is first in
-        # one pair and second in another links the two.
-        links = [keys.ravel(), np.arange(total).repeat(width)]
-        in_valid = choose_validation(links, count * width, self.seed)[::width]
-        if in_valid.sum() < count / 2:  # shared texts tie most of the records together
-            links, width = [keys[:, 0]], 1
-            in_valid = choose_validation(links, count, self.seed)
-        if classes is not None and not is_stratified(in_valid, classes):
-            groups = linked_groups(links)[::width] // width
-            in_valid = choose_stratified(groups, keys[:, 0], classes, count, self.seed)
-            draft.revisions.append("stratified")
-        if not in_valid.any():
-            self.warn_of_no_split()
-        return in_valid
+    def _given(self, draft: Draft, pattern: str) -> list[R]:
+        records = list(track(self.to_score(pattern, draft.info, draft), "Reading"))
+        if not records:
+            raise InputError(f"{pattern} is empty, or has no label to score.")
+        draft.rows_read += len(records)
+        draft.rows_kept += len(records)
+        return records
 
     def _fitting_length(self, vocabulary: Vocabulary, spool: Spool, total: int) -> int:
         """The first of 128, 256, ... that holds nearly all of a sample, or the most that fits."""

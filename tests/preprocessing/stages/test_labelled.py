@@ -1,13 +1,21 @@
 """What the labelled tasks share: the length, and what stays out of the training split."""
 
 import json
+from collections import Counter
 from pathlib import Path
+from random import Random
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from heedful.preprocessing.cleaning.overlap import overlapping
+from heedful.preprocessing.cleaning.selection import text_key
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare
-from heedful.preprocessing.stages.classification import ClassificationStage
+from heedful.preprocessing.stages.classification import ClassificationStage, Labelled
+from heedful.preprocessing.stages.squad import Answered, SquadStage
 
 COLUMNS = {"text": "text", "label": "label"}
 
@@ -18,6 +26,27 @@ def table(write):
         return write(name, "\n".join([header, *("\t".join(map(str, row)) for row in rows)]))
 
     return table
+
+
+@pytest.fixture
+def classified(table, prepared, bert_entries):
+    def classified(rows, valid=None, header="text\tlabel", **options):
+        options |= {"input": table(rows, header=header), **COLUMNS}
+        options |= {"valid_input": table(valid, "valid.tsv", header)} if valid else {}
+        options |= {"text_pair": "pair"} if "pair" in header else {}
+        return prepared(ClassificationStage, vocabulary=bert_entries(*"abcdef"), **options)
+
+    return classified
+
+
+def sentences(count, words=12):
+    """No two share four words in a row."""
+    return [" ".join(f"w{n}x{at}" for at in range(words)) for n in range(count)]
+
+
+def are_linked(one, other):
+    keys = np.array([text_key(one), text_key(other)], np.uint64)
+    return overlapping([one], [other], keys)[1] == 0
 
 
 @pytest.mark.parametrize(
@@ -65,3 +94,168 @@ def test_a_folder_knows_the_checkpoint_of_its_vocabulary_from_anywhere(
     write("model.safetensors", "")
     assert prepared(ClassificationStage, vocabulary=".", **settings).checkpoint == str(tmp_path)
     assert prepared(ClassificationStage, vocabulary=file, **settings).checkpoint is None
+
+
+LONG = "the parcel that I ordered in March came late and the box was open and wet on one side"
+CHINESE = "这家餐厅的服务态度非常好而且上菜速度也很快下次还会再来"
+
+
+@pytest.mark.parametrize(
+    "one, other, expected",
+    [
+        ("Don't go!", "do n't  GO", True),
+        ("cafe\u0301", "Café.", True),
+        ("good 🙂", "good 🙁", False),
+        (":)", ":(", False),
+        ("came late and the box", LONG, True),
+        ("came late and the", LONG, False),
+        (LONG.replace("March", "May"), LONG, True),
+        ("the parcel that I ordered was fine, and I am glad of it", LONG, False),
+        (CHINESE[3:-3], CHINESE, True),
+        (CHINESE[:6], CHINESE, False),
+        ("", "\ud7ff", False),
+    ],
+)
+def test_what_counts_as_overlap(one, other, expected):
+    assert are_linked(one, other) == are_linked(other, one) == expected
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "b"]), max_size=9), min_size=1, max_size=9))
+def test_overlap_is_what_sets_of_shingles_give(rows):
+    texts = [" ".join(row) for row in rows]
+    shingles = [[tuple(row[at : at + 4]) for at in range(len(row) - 3)] for row in rows]
+    expected = list(range(len(rows)))
+    for _ in rows:
+        for one, other in np.ndindex(len(rows), len(rows)):
+            fewest = min(len(shingles[one]), len(shingles[other]))
+            shared = len(set(shingles[one]) & set(shingles[other]))
+            if texts[one] == texts[other] or (fewest > 1 and shared >= 0.75 * fewest):
+                expected[one] = min(expected[one], expected[other])
+    keys = np.array(list(map(text_key, texts)), np.uint64)
+    assert overlapping(texts, (), keys).tolist() == expected
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_no_part_of_a_validation_text_is_trained_on(
+    classified, records, dropped, monkeypatch, is_large
+):
+    monkeypatch.setattr("heedful.preprocessing.cleaning.overlap._CHUNK_CHARACTERS", 500)
+    if is_large:
+        monkeypatch.setattr("heedful.preprocessing.stages.holdout._COMPARED_CHARACTERS", 0)
+    wholes = sentences(60)
+    texts = wholes + [" ".join(text.split()[3:9]).upper() for text in wholes]
+    folder = classified([(text, n % 2) for n, text in enumerate(texts)], valid_size=20)
+    valid = {record["texts"][0] for record in records(folder, "valid")}
+    trained = set(texts) - valid - {row["texts"][0] for row in dropped(folder)}
+    assert len(valid) == 20 and len(trained) == len(folder.train)
+    assert not any(a.lower() in b or b.lower() in a for a in valid for b in trained)
+    assert len(trained) == 100 or is_large
+
+
+def test_given_rows_leave_training_but_not_a_common_phrase_or_a_template(classified, dropped):
+    footer = " ".join(f"legal{n}" for n in range(40))
+    rows = [(f"{text} {footer}", n % 2) for n, text in enumerate(sentences(30, 3))]
+    rows += [("Thanks", 1)] * 5 + [("Not bad!", 1), (f"{LONG}, sadly", 0), ("only one", 2)]
+    valid = [(f"new {footer}", 0), ("thanks", 1), ("not bad", 1), (LONG, 0), ("only one", 2)]
+    folder = classified(rows, valid)
+    found = [(row["reason"], row["line"]) for row in dropped(folder)]
+    assert found == [("in_validation", 37), ("in_validation", 38)]
+    assert (folder.report["rows_read"], folder.report["rows_kept"]) == (43, 41)
+    assert "Validation records whose text is also trained on: 2" in folder.report["notes"]
+
+
+def test_data_that_is_its_own_validation_is_kept_with_a_warning(classified, caplog):
+    rows = [("a", 0), ("b", 1)]
+    assert len(classified(rows, rows).train) == 2
+    assert "All training text is also in the validation data" in caplog.text
+
+
+def test_a_pair_leaves_only_if_both_of_its_texts_are_given_away(classified, dropped):
+    rows = [(LONG, "a", 0), (LONG, "b", 1), ("A.", LONG, 0), ("c", "a", 0)]
+    folder = classified(rows, [(LONG, "a", 0)], header="text\tpair\tlabel")
+    assert [row["line"] for row in dropped(folder)] == [2, 4]
+
+
+@pytest.mark.parametrize("name, header", [("test.tsv", "id\ttext\n"), ("test.txt", "")])
+def test_a_test_set_needs_no_labels_and_stays_out_of_both_splits(
+    classified, write, records, dropped, name, header
+):
+    texts = sentences(40)
+    start = "7\t" if header else ""
+    test = write(name, header + "".join(f"{start}{text}\n" for text in texts[:30]))
+    folder = classified([(x, n % 2) for n, x in enumerate(texts)], exclude=test, valid_size=4)
+    assert [row["texts"][0] for row in dropped(folder)] == texts[:30]
+    assert folder.report["dropped"] == {"in_test_set": 30}
+    assert {each["texts"][0] for each in records(folder, "valid")} < set(texts[30:])
+    assert (len(folder.train), len(folder.valid)) == (6, 4)
+
+
+@pytest.mark.parametrize("authors", [2, 5, 40])
+def test_a_group_stays_on_one_side_even_if_all_share_a_text(classified, records, authors):
+    rows = [(f"t{n}", n // authors % 2, f"by{n % authors}") for n in range(200)]
+    rows += [("thanks", 0, f"by{n}") for n in range(authors)]
+    folder = classified(rows, header="text\tlabel\tauthor", group="author")
+    valid = [each["texts"][0] for each in records(folder, "valid")]
+    numbers = {int(text[1:]) for text in valid if text != "thanks"}
+    chosen = {number % authors for number in numbers}
+    assert numbers == {n for n in range(200) if n % authors in chosen}
+    assert 20 <= len(valid) <= 101
+
+
+def test_groups_of_given_validation_rows_leave_training(classified, dropped):
+    rows = [("a", 0, "x"), ("b", 1, "y"), ("c", 0, "y"), ("d", 1, "z"), ("e", 0, "")]
+    options = {"header": "text\tlabel\tauthor", "group": "author"}
+    folder = classified(rows, [("f", 0, "y"), ("g", 1, "")], **options)
+    assert [row["texts"] for row in dropped(folder)] == [["b"], ["c"]]
+    with pytest.raises(InputError, match="All rows have the same 'author'"):
+        classified([(n, n % 2, "x") for n in range(30)], **options)
+
+
+@pytest.mark.parametrize(
+    "common, rare, expected",
+    [(1800, 200, (180, 20)), (450, 50, (90, 10)), (1000, 1000, (50, 50)), (997, 3, (50, 0))],
+)
+def test_the_split_grows_until_the_rare_class_has_enough(
+    classified, records, common, rare, expected
+):
+    folder = classified([(n, int(n >= common)) for n in range(common + rare)])
+    counts = Counter(record["label"] for record in records(folder, "valid"))
+    assert (counts["0"], counts["1"]) == expected
+
+
+@pytest.mark.parametrize(
+    "labels, is_real",
+    [
+        ("250.01 401.9 428.0", False),
+        ("1.1 1.2 2.1 2.2 3.1", False),
+        ("0.5 1 2.5 4.5 5", True),
+        ("1 2.33 3.667 4.25", True),
+        ("0 0.4 1.2 2.6 3.8 4.2 5", True),
+        ("0.1 0.2 0.4", True),
+        ("-1.2 0 7.1", True),
+    ],
+)
+def test_numbers_that_could_be_codes_get_a_question(classified, labels, is_real):
+    rows = list(enumerate(labels.split() * 3))
+    if not is_real:
+        with pytest.raises(InputError, match="amounts or codes.*labels=real or labels=classes"):
+            classified(rows)
+    assert classified(rows, labels="auto" if is_real else "real").info["labels"] is None
+
+
+@pytest.mark.parametrize("windows", [True, False])
+def test_a_folder_tells_which_records_it_trains_on(classified, windows):
+    long = " ".join(Random(0).choices("abcde", k=50))
+    folder = classified([("a b", 0), (long, 1)], max_length=16, windows=windows)
+    if not windows:
+        del folder.settings["windows"]  # as an earlier release stored it
+    asked = [Labelled([text], "1") for text in ("A  b", "a", "b a", long, f"{long} f")]
+    found = ClassificationStage.trained_on(folder, asked)
+    assert found.tolist() == [True, False, False, True, not windows]
+
+
+def test_a_question_is_trained_on_only_with_its_context(write, prepared, bert_entries):
+    file = write("a.jsonl", json.dumps({"question": "a", "context": "b c", "answer": "c"}))
+    folder = prepared(SquadStage, input=file, vocabulary=bert_entries(*"abc"))
+    asked = [Answered("", *texts, ["c"]) for texts in (("a", "b c"), ("b", "b c"), ("a", "c"))]
+    assert SquadStage.trained_on(folder, asked).tolist() == [True, False, False]
