@@ -6,8 +6,10 @@ from importlib import metadata
 
 import hydra
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from datasets import Dataset
 from pytorch_lightning import Trainer
 
 import heedful as public
@@ -75,3 +77,23 @@ def test_a_library_call_leaves_the_process_as_it_found_it(heedful, texts, tmp_pa
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     Trainer(accelerator="cpu", max_steps=2, **quiet).fit(module, datamodule=batches)
     assert state() == before
+
+
+def test_a_table_in_memory_gives_what_its_file_gives(tuned, task_texts, tmp_path, caplog):
+    file = task_texts / "classification.valid"
+    with file.open() as lines:
+        rows = list(csv.DictReader(lines, delimiter="\t"))
+    settings = {"task": "classification", "text": "text", "label": "animal", "valid_size": 0}
+    settings |= {"vocabulary": task_texts / "vocab.txt", "exclude": rows[:1]}
+    stored = set()
+    for number, table in enumerate([file, rows, pd.DataFrame(rows), Dataset.from_list(rows)]):
+        data = public.prepare(input=table, out=tmp_path / str(number), **settings)
+        stored.add((data / "train/data-00000-of-00001.arrow").read_bytes())
+    assert len(stored) == 1
+    assert "Read (arrow, text=text, label=animal): input\n" in caplog.text
+    assert "1 in test set" in caplog.text
+    run = tuned("classification")
+    scores = [public.evaluate(checkpoint=run, input=x) for x in (file, pd.DataFrame(rows))]
+    assert scores[0] == scores[1]
+    with pytest.raises(public.InputError, match=r"input= takes a path, .* this is a list"):
+        public.prepare(input=["a text"], out=tmp_path / "none", **settings)

@@ -1,16 +1,21 @@
 """The commands as Python functions. They take the command line's settings."""
 
 import csv
+import logging
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.output.log import logging_to_standard_error
 from heedful.pipeline.training.interrupted import Interrupted
+from heedful.preprocessing.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -29,8 +34,12 @@ def prepare(*overrides: str, **settings: object) -> Path:
     from heedful.pipeline.commands.prepare import stage_of
     from heedful.preprocessing.prepare import prepare as write_folder
 
-    stage = stage_of(_line("prepare", overrides, settings))
-    write_folder(stage)
+    with _tables_as_files(settings) as files:
+        stage = stage_of(_line("prepare", overrides, settings | files))
+        summary = write_folder(stage)
+    for name, file in files.items():
+        summary = summary.replace(str(file), name)
+    log.info(summary)
     return Path(str(stage.out)).expanduser()
 
 
@@ -58,8 +67,25 @@ def evaluate(*overrides: str, **settings: object) -> dict[str, Any]:
     from heedful.pipeline.commands.evaluate import scores_of
     from heedful.pipeline.ops.hardware import keeping_floating_point_mode
 
-    with keeping_floating_point_mode():
-        return scores_of(_line("evaluate", overrides, settings))
+    with keeping_floating_point_mode(), _tables_as_files(settings) as files:
+        return scores_of(_line("evaluate", overrides, settings | files))
+
+
+@contextmanager
+def _tables_as_files(settings: dict[str, object]) -> Iterator[dict[str, Path]]:
+    from heedful.preprocessing.storage.containers import as_file, is_table
+
+    with ExitStack() as stack:
+        files = {}
+        for name in ("input", "valid_input", "exclude"):
+            if is_table(value := settings.get(name)):
+                files[name] = stack.enter_context(as_file(value, name))
+            elif not isinstance(value, str | PathLike | None):
+                raise InputError(
+                    f"{name}= takes a path, a DataFrame, a Dataset or a list of dicts with at "
+                    f"least one row, and this is a {type(value).__name__}."
+                )
+        yield files
 
 
 def _line(verb: str, overrides: tuple[str, ...], settings: dict[str, object]) -> CommandLine:

@@ -238,7 +238,7 @@ def test_the_split_grows_until_the_rare_class_has_enough(
 def test_numbers_that_could_be_codes_get_a_question(classified, labels, is_real):
     rows = list(enumerate(labels.split() * 3))
     if not is_real:
-        with pytest.raises(InputError, match="amounts or codes.*labels=real or labels=classes"):
+        with pytest.raises(InputError, match=r"amounts or codes.*labels=real or labels=classes"):
             classified(rows)
     assert classified(rows, labels="auto" if is_real else "real").info["labels"] is None
 
