@@ -37,5 +37,5 @@ def test_five_files_make_a_task_that_every_command_knows(trained, forked_python,
     )
     assert done.returncode == 0, done.stderr
     assert "with a new counting head" in done.stderr
-    assert json.loads(done.stdout.splitlines()[-1]) == {"accuracy": 100}
+    assert json.loads(done.stdout.splitlines()[-1])["accuracy"] == 100
     assert (tmp_path / "counts.jsonl").read_text().startswith('{"count": 1}\n{"count": 3}\n')

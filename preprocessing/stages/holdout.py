@@ -90,13 +90,14 @@ class Holdout:
         leaks = kept & among(ours, theirs)
         copied, copies = np.unique(ours[leaks], return_counts=True)
         frequent = np.flatnonzero(among(theirs, copied[copies >= _ROWS_OF_A_PHRASE]))
-        phrases = [at for at in frequent if all(map(is_short, texts[at]))]
-        leaks &= ~among(ours, theirs[phrases])
+        phrases = among(ours, theirs[[at for at in frequent if all(map(is_short, texts[at]))]])
         if self.stage.valid_input is not None and self.stage.group is not None:
             (groups,) = self._groups(self.stage.input or "", self._records())
-            leaks |= kept & among(groups, *self._groups(self.stage.valid_input, iter(valid)))
-        if leaks.any() and not np.array_equal(leaks, kept):  # no class loses its last records
-            leaks &= np.isin(self._classes, self._classes[kept & ~leaks])
+            theirs_too = among(groups, *self._groups(self.stage.valid_input, iter(valid)))
+            leaks, phrases = leaks | (kept & theirs_too), phrases & ~theirs_too
+        if leaks.any() and not np.array_equal(leaks, kept):
+            leaks &= ~phrases
+            leaks &= np.isin(self._classes, self._classes[kept & ~leaks])  # no class is emptied
         self.stage.drop_overlap(kept, leaks, partial(self._drop, "in_validation"))
         if seen := int(among(theirs, ours[among(ours, theirs) & (self.fates == TRAIN)]).sum()):
             self.draft.notes.append(f"Validation records whose text is also trained on: {seen:,}")

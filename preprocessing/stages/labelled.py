@@ -107,7 +107,7 @@ class LabelledStage(Stage):
     def trained_on(cls, folder: PreparedFolder, records: list[R]) -> Array:
         """True for the records that the training split holds, as its vocabulary reads them."""
         names = {each.name for each in fields(cls)}
-        settings = {"windows": False} | folder.settings
+        settings: dict[str, Any] = {"windows": False} | folder.settings
         stage = cls(**{name: value for name, value in settings.items() if name in names})
         inputs = [stage.inputs_of(folder.vocabulary, folder.info, record) for record in records]
         unseen = {array("i", ids).tobytes() for ids in chain(*inputs)}

@@ -227,8 +227,8 @@ def test_several_labels_go_to_transformers_and_come_back(heedful, several, tmp_p
         MultiLabelTask(load_model(tmp_path / "theirs")),
     )
     indices, expected = np.array([5, 0, 3]), 0
-    for index, ids in zip(indices, data.train.values("tokens", indices), strict=True):
-        labels = torch.tensor([[float(index >> at & 1) for at in range(3)]])
+    for ids in data.train.values("tokens", indices):
+        labels = torch.tensor([[float(name in data.vocabulary.tokens(ids)) for name in ANIMALS]])
         expected += theirs(torch.tensor([ids]), labels=labels).loss
     examples = task.examples(data, data.train, seed=0)
     for filler in NO_FILLER, StaticFiller({"tokens": 48, SEQUENCES: 6, LONGEST: 16}):

@@ -165,8 +165,8 @@ def test_given_rows_leave_training_but_not_a_common_phrase_or_a_template(classif
 
 
 def test_data_that_is_its_own_validation_is_kept_with_a_warning(classified, caplog):
-    rows = [("a", 0), ("b", 1)]
-    assert len(classified(rows, rows).train) == 2
+    rows = [("a", 0), ("b", 1)] * 5 + [(LONG, 0)]
+    assert len(classified(rows, rows).train) == 11
     assert "All training text is also in the validation data" in caplog.text
 
 
