@@ -24,7 +24,7 @@ from bert_peer import Tagging, read_conll
 from seqeval.metrics import f1_score
 
 from heedful.pipeline.inference.predictor import Predictor
-from heedful.pipeline.inference.scoring.label_scores import tag_scores
+from heedful.pipeline.inference.scoring.label_scores import TagResult, tag_scores
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.packed import Packed
@@ -120,11 +120,12 @@ class Parity:
         peer = Tagging(TAGGER, file, {})
         peer.network = transformers.AutoModelForTokenClassification.from_pretrained(TAGGER)
         theirs = peer.tags(words)
+        results = [TagResult.of(*each, by_entity=True) for each in zip(tags, ours, strict=True)]
         return {
             "sentences": len(words),
             "words": sum(map(len, words)),
             "different_sentences": sum(a != b for a, b in zip(ours, theirs, strict=True)),
-            "f1": tag_scores(list(zip(tags, ours, strict=True)), by_entity=True)["f1"],
+            "f1": tag_scores(results, by_entity=True)["f1"],
             "seqeval_f1_of_theirs": 100 * f1_score(tags, theirs),
         }
 

@@ -7,7 +7,6 @@ from itertools import chain
 
 import numpy as np
 
-from heedful.pipeline.inference.scoring.label_scores import spans_of
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.classes import class_table, confusions, never_predicted, where
 from heedful.pipeline.reports.evaluation import Evaluation, Trivial
@@ -29,14 +28,14 @@ _WORDS_SHOWN = 80
 
 @dataclass(frozen=True, kw_only=True)
 class TagEvaluation(Evaluation):
-    """A result is a sentence's true tags and its predicted ones."""
+    """A result is a `TagResult`."""
 
     @property
     def by_entity(self) -> bool:
         return "f1" in self.scores
 
     def trivial(self) -> Trivial:
-        counts = Counter(chain.from_iterable(tags for tags, _ in self.results))
+        counts = Counter(chain.from_iterable(each.wanted for each in self.results))
         if not self.by_entity:
             ((tag, count),) = counts.most_common(1)
             scores = {"accuracy": 100 * count / counts.total()}
@@ -48,8 +47,7 @@ class TagEvaluation(Evaluation):
         )
 
     def warnings(self) -> Iterator[str]:
-        tags = set(chain.from_iterable(given for _, given in self.results))
-        found = {span.type for tag in tags for span in self._spans([tag])}
+        found = {span.type for each in self.results for span in each.found}
         given = np.array([name in found for name in self.scores["per_class"]])
         kind = "entity type" if self.by_entity else "tag"
         return never_predicted(self.scores, given, kind, f"{kind}s")
@@ -70,11 +68,7 @@ class TagEvaluation(Evaluation):
             matrix = confusions(list(map(short, numbers)), *sides)
             yield Section("Tags", [class_table(self.scores, "Tag"), matrix])
         # In another scheme, other tags may mark the same entities.
-        rows = [
-            row
-            for row, (wanted, given) in enumerate(self.results)
-            if wanted != given and self._spans(wanted) != self._spans(given)
-        ]
+        rows = [row for row, each in enumerate(self.results) if each.true != each.found]
         examples = map(self._mistake, rows)
         what = "sentences with a mistake"
         yield Section(
@@ -83,24 +77,21 @@ class TagEvaluation(Evaluation):
         chosen = (self.records[row] for row in spread(len(self.records), EXAMPLES))
         yield encoder_attention(self.model, [[" ".join(record.words)] for record in chosen])
 
-    def _spans(self, tags: list[str]) -> list[Entity]:
-        return spans_of(tags, by_entity=self.by_entity)
-
     def _mistake(self, row: int) -> Example:
-        record, (wanted, given) = self.records[row], map(self._spans, self.results[row])
+        *_, wanted, given, words = self.results[row]
         wrong = set(wanted) ^ set(given)
         first = min(span.first for span in wrong) - _WORDS_SHOWN // 4
-        first = max(0, min(first, len(record.words) - _WORDS_SHOWN))
-        shown = range(first, min(len(record.words), first + _WORDS_SHOWN))
+        first = max(0, min(first, len(words) - _WORDS_SHOWN))
+        shown = range(first, min(len(words), first + _WORDS_SHOWN))
         if not self.by_entity:
             wanted, given = ([span for span in side if span in wrong] for side in (wanted, given))
         fields = {
-            "Labelled": _marked(record.words, shown, wanted, wrong, "missed"),
-            "Predicted": _marked(record.words, shown, given, wrong, "wrong"),
+            "Labelled": _marked(words, shown, wanted, wrong, "missed"),
+            "Predicted": _marked(words, shown, given, wrong, "wrong"),
         }
         kinds = {f"{short(s.type)}: {'missed' if s in wanted else 'wrong'}" for s in wrong}
         figures: dict[str, float] = {"mistakes": len({span[1:] for span in wrong})}
-        return Example(where(record, row), fields, figures, sorted(kinds))
+        return Example(where(self.records[row], row), fields, figures, sorted(kinds))
 
 
 def _marked(
@@ -119,14 +110,14 @@ def _marked(
         return "".join(gap(at) + short(words[at]) for at in range(first, past))
 
     pieces, done = [Piece("… " if shown.start else "")], shown.start
-    for span in spans:
+    for span in sorted(spans, key=lambda span: (span.first, -span.last)):
         first, past = max(span.first, shown.start), min(span.last + 1, shown.stop)
         if first < past:
             inside = Piece(text(first, past).lstrip(), mark if span in wrong else "right")
             pieces += [
-                Piece(text(done, first) + gap(first)),
+                Piece(text(done, first) + gap(first) if done <= first else " ∋ "),  # a nested one
                 inside._replace(note=short(span.type)),
             ]
-            done = past
+            done = max(done, past)
     rest = " …" if shown.stop < len(words) else ""
     return [*pieces, Piece(text(done, shown.stop) + rest)]

@@ -35,6 +35,8 @@ class Answered(NamedTuple):
     context: str
     answers: list[str]  # training takes the first, and scoring the one that fits best; maybe none
     start: int = 0  # of the first, in characters
+    file: str = ""
+    line: int = 0
 
 
 def unanswerable_setting(value: str | bool | None) -> bool | None:
@@ -83,7 +85,8 @@ class SquadStage(LabelledStage):
                 draft.drop(reason, question.file, question.line, id=question.id)
                 continue
             unanswerable += has_none
-            yield Answered(*question[:3], texts, 0 if has_none else _answer_start(question, draft))
+            start = 0 if has_none else _answer_start(question, draft)
+            yield Answered(*question[:3], texts, start, question.file, question.line)
         self.unanswerable = str(unanswerable > 0).lower()
         if unanswerable:
             draft.info |= _WITH_UNANSWERABLE
@@ -101,7 +104,8 @@ class SquadStage(LabelledStage):
         for question in self._read(pattern, account):
             if question.answers or question.unanswerable or (question.has_empty_cell and abstains):
                 unanswerable += not question.answers
-                yield Answered(*question[:3], [answer.text for answer in question.answers])
+                texts = [answer.text for answer in question.answers]
+                yield Answered(*question[:3], texts, file=question.file, line=question.line)
             else:
                 account.drop("no_answer", question.file, question.line, id=question.id)
         if unanswerable and isinstance(account, Draft):

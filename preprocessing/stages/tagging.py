@@ -1,11 +1,11 @@
 """A tag for each word: entities, or plain tags such as parts of speech."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -19,7 +19,7 @@ from heedful.preprocessing.cleaning.labels import (
     stray_tags,
 )
 from heedful.preprocessing.cleaning.offsets import UNITS, check_spans, converted, unit_of
-from heedful.preprocessing.cleaning.spans import align
+from heedful.preprocessing.cleaning.spans import FOR_SPANS, NO_WORD, align, splitting_of
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.annotations import Annotation, read_annotations
@@ -30,9 +30,11 @@ from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
 from heedful.preprocessing.storage.draft import Draft
-from heedful.preprocessing.storage.split import named_field
+from heedful.preprocessing.storage.split import Split, named_field
+from heedful.preprocessing.tokenization.offsets import trimmed
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import word_windows
+from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,11 @@ SPAN_COLUMNS = ("text", "spans")
 
 _SENTENCES_TO_JUDGE = 50
 _ENDLESS_WORDS = 1_000
+_WORDS_TO_LEARN_SPLITTING = 300_000
+_SPAN = pa.struct([("start", pa.int32()), ("end", pa.int32()), ("type", pa.string())])
+_AS_GIVEN = pa.schema([("text", pa.string()), ("spans", pa.list_(_SPAN))])
+
+_Sentences = Iterator[tuple[TaggedSentence, tuple[Any, ...]]]  # each with any text and spans
 
 
 class Tagged(NamedTuple):
@@ -48,6 +55,8 @@ class Tagged(NamedTuple):
     tags: list[str]
     file: str = ""
     line: int = 0
+    text: str = ""  # only where entities are spans of it. Tags may not hold them exactly
+    spans: Sequence[dict[str, Any]] = ()  # as `predict` gives entities: start, end and type
 
 
 @dataclass(kw_only=True)
@@ -55,6 +64,7 @@ class TaggingStage(LabelledStage):
     task: ClassVar[str] = "tagging"
     columns: ClassVar[tuple[str, ...]] = (*WORD_COLUMNS, *SPAN_COLUMNS)
     file_settings: ClassVar[tuple[str, ...]] = (*LabelledStage.file_settings, "label_names")
+    lowercase_by_default: ClassVar[bool] = False  # capitals mark names
     record_type: ClassVar[type] = Tagged
     valid_schema: ClassVar[pa.Schema] = pa.schema(
         [(name, pa.list_(pa.string())) for name in ("words", "tags")]
@@ -69,9 +79,18 @@ class TaggingStage(LabelledStage):
     label_names: str | None = later_setting(None)
 
     def build(self, draft: Draft) -> None:
+        if self._has_spans(self.valid_input or self.input or ""):
+            self.valid_schema = pa.unify_schemas([self.valid_schema, _AS_GIVEN])  # type: ignore[misc]
         super().build(draft)
+        draft.first_record = {name: draft.first_record[name] for name in ("words", "tags")}
         if draft.kinds[0].format == "brat":  # so that the model splits a text as this one was
             self.text, self.spans = SPAN_COLUMNS
+
+    @classmethod
+    def stored_records(cls, split: Split, indices: Array) -> list[Tagged]:
+        names = split.schema.names
+        rows = zip(*(split.values(name, indices) for name in names), strict=True)
+        return [Tagged(**dict(zip(names, row, strict=True))) for row in rows]
 
     def check_inputs(self) -> None:
         super().check_inputs()
@@ -85,8 +104,9 @@ class TaggingStage(LabelledStage):
 
     def to_train_on(self, draft: Draft) -> Iterator[Tagged]:
         names, found = LabelNames(self.label_names, self.encoding), FoundLabels()
-        sentences = self._read(self.input or "", draft)
-        head = list(islice(sentences, _SENTENCES_TO_JUDGE))
+        sentences = self._read(self.input or "", draft, training=True)
+        start = list(islice(sentences, _SENTENCES_TO_JUDGE))
+        head = [sentence for sentence, _ in start]
         if not head:
             return
         has_words = "word_column" in draft.kinds[0].columns  # and no spans
@@ -102,12 +122,17 @@ class TaggingStage(LabelledStage):
                 f"{self.input} is one sentence of {len(head[0].words):,} words. Found "
                 f"{draft.kinds[0].found}. Part sentences by blank lines, or with sentence_column=."
             )
-        for words, tags, file, lines, _ in chain(head, sentences):
+        seen: list[list[str]] = []
+        room = _WORDS_TO_LEARN_SPLITTING if has_words else 0
+        for (words, tags, file, lines, _), as_given in chain(start, sentences):
+            if (room := room - len(words)) > 0:
+                seen.append(words)
             if names.names:
                 tags = [names(tag, file, line) for tag, line in zip(tags, lines, strict=True)]
             for tag, line in zip(tags, lines, strict=True):
                 found.add(tag, file, line)
-            yield Tagged(words, tags)
+            yield Tagged(words, tags, file, lines[0], *as_given)
+        draft.info["splitting"] = (splitting_of(seen) if has_words else FOR_SPANS)._asdict()
         labels, places = found.settle(draft, names.names, "tag_column"), found.places
         if marks_entities(labels) and not draft.info.get("numbered"):
             labels = _with_one_spelling_of_each_type(labels, found, draft)
@@ -132,10 +157,10 @@ class TaggingStage(LabelledStage):
 
     def to_score(self, pattern: str, info: Info, account: Account) -> Iterator[Tagged]:
         names, spelled = LabelNames(self.label_names, self.encoding), KnownTags(info)
-        for words, tags, file, lines, _ in self._read(pattern, account):
+        for (words, tags, file, lines, _), as_given in self._read(pattern, account, training=False):
             places = zip(tags, lines, strict=True)
             known = [spelled(names(tag, file, line), file, line) for tag, line in places]
-            yield Tagged(words, known, file, lines[0] if lines else 0)
+            yield Tagged(words, known, file, lines[0] if lines else 0, *as_given)
 
     def check_labels(self, theirs: Info, ours: Info, where: str) -> None:
         KnownTags(ours).require(theirs["labels"], where)
@@ -158,10 +183,10 @@ class TaggingStage(LabelledStage):
             encoded.changed["sentences_in_several_windows"] += len(windows) > 1
         return encoded
 
-    def _read(self, pattern: str, account: Account) -> Iterator[TaggedSentence]:
-        if self.spans is not None or self._is_brat(pattern):
-            return self._read_spans(pattern, account)
-        return read_tagged(
+    def _read(self, pattern: str, account: Account, *, training: bool) -> _Sentences:
+        if self._has_spans(pattern):
+            return self._read_spans(pattern, account, training)
+        sentences = read_tagged(
             pattern,
             word_column=self.word_column,
             tag_column=self.tag_column,
@@ -171,6 +196,10 @@ class TaggingStage(LabelledStage):
             encoding=self.encoding,
             account=account,
         )
+        return ((sentence, ()) for sentence in sentences)
+
+    def _has_spans(self, pattern: str) -> bool:
+        return self.spans is not None or self._is_brat(pattern)
 
     def _is_brat(self, pattern: str) -> bool:
         return self.format == "brat" or (self.format is None and is_brat(find_files(pattern)))
@@ -188,11 +217,12 @@ class TaggingStage(LabelledStage):
         )
         return with_spans(rows, account)
 
-    def _read_spans(self, pattern: str, account: Account) -> Iterator[TaggedSentence]:
+    def _read_spans(self, pattern: str, account: Account, training: bool) -> _Sentences:
         @cache
         def unit(files: str) -> str:
             return self.offsets or unit_of(self._annotations(files, Account()))
 
+        account.revise("spans are kept as given")
         shown, has_documents = set[str](), self._is_brat(pattern)
         for (written,), marked, file, line, _ in self._annotations(pattern, account):
             other = converted(written, marked)
@@ -201,8 +231,11 @@ class TaggingStage(LabelledStage):
                 account.revise("offsets are converted")
                 marked = other
             check_spans(written, marked, file, line)
-            words, tags, changed = align(written, marked)
-            for kind, (start, end, *_) in changed:
+            words, tags, changed = align(written, marked, FOR_SPANS.bounds(written))
+            empty = {span for kind, span in changed if kind == NO_WORD}
+            exact = sorted({(*trimmed(written, *x[:2]), x.type) for x in marked if x not in empty})
+            spans = [{"start": start, "end": end, "type": type_} for start, end, type_ in exact]
+            for kind, (start, end, *_) in (x for x in changed if training or x[0] == NO_WORD):
                 account.changed[kind] += 1
                 if kind not in shown:
                     shown.add(kind)
@@ -211,7 +244,7 @@ class TaggingStage(LabelledStage):
                         f"{end:,}, is the first of the {kind.replace('_', ' ')}."
                     )
             if words:
-                yield TaggedSentence(words, tags, file, [line] * len(words), {})
+                yield TaggedSentence(words, tags, file, [line] * len(words), {}), (written, spans)
             else:
                 account.drop("blank", file, line, text=written)
 
@@ -262,3 +295,7 @@ class KnownTags(KnownLabels):
             if role and label_key(type_) in self._types:
                 return f"{role}-{self._types[label_key(type_)]}"
         return super().__call__(label, file, line)
+
+    def entity_type(self, name: str) -> str:
+        """One that only ever lies within other entities is unknown, and so is never found."""
+        return name if name in self._types.values() else self._types.get(label_key(name), name)

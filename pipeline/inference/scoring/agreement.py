@@ -8,7 +8,7 @@ from heedful.pipeline.model import Model
 from heedful.preprocessing.utils.progress import track
 
 _AT_ONCE = 256
-_CONFIDENCES = ("probabilities", "score")
+_CONFIDENCES = ("probabilities", "score", "entities")  # the tags decide the rest of those
 
 
 def disagreement(first: Model, second: Model, records: Sequence[Any]) -> str:

@@ -1,8 +1,8 @@
 """Scores of classes, values and tags, up to 100. One that is undefined counts as 0."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -87,37 +87,44 @@ def correlations(labels: Array, predicted: Array) -> dict[str, float]:
     }
 
 
-def tag_scores(
-    sentences: Sequence[tuple[Sequence[str], Sequence[str]]], *, by_entity: bool
-) -> dict[str, float]:
-    """Each sentence is its true tags and its predicted ones."""
-    right = [tag == guess for each in sentences for tag, guess in zip(*each, strict=True)]
-    accuracy = {"accuracy": _percent(sum(right), len(right))}
-    if not by_entity:
-        return accuracy
-    wanted, given = (
-        {(number, entity) for number, tags in enumerate(side) for entity in entities(tags)}
-        for side in zip(*sentences, strict=True)
-    )
-    return accuracy | _shares(len(wanted), len(given), len(wanted & given))
+class TagResult(NamedTuple):
+    """A sentence's true and predicted tags, and its true and predicted entities."""
+
+    wanted: Sequence[str]
+    given: Sequence[str]
+    true: Sequence[Entity]  # these may overlap, as tags cannot
+    found: Sequence[Entity]
+    words: Sequence[str] = ()  # that the entities count
+
+    @classmethod
+    def of(cls, wanted: Sequence[str], given: Sequence[str], *, by_entity: bool) -> "TagResult":
+        """With plain tags, each word counts as an entity."""
+        true, found = (
+            entities(tags) if by_entity else [Entity(tag, n, n) for n, tag in enumerate(tags)]
+            for tags in (wanted, given)
+        )
+        return cls(wanted, given, true, found)
+
+    @property
+    def right_tags(self) -> int:
+        return sum(tag == guess for tag, guess in zip(self.wanted, self.given, strict=True))
+
+    @property
+    def sides(self) -> tuple[Collection[Entity], ...]:
+        """Those that are wanted, are given, and are given rightly."""
+        return self.true, self.found, set(self.true) & set(self.found)
 
 
-def scores_by_tag(
-    sentences: Sequence[tuple[Sequence[str], Sequence[str]]], *, by_entity: bool
-) -> dict[str, Any]:
-    """`macro_f1` and `per_class` of the entity types, or else of the tags."""
-    wanted, given, hits = Counter[str](), Counter[str](), Counter[str]()
-    for sides in sentences:
-        true, found = (set(spans_of(tags, by_entity=by_entity)) for tags in sides)
-        for counts, spans in (wanted, true), (given, found), (hits, true & found):
-            counts.update(span.type for span in spans)
-    names = sorted(wanted | given)
-    return _by_class(names, *([counts[name] for name in names] for counts in (wanted, given, hits)))
-
-
-def spans_of(tags: Sequence[str], *, by_entity: bool) -> list[Entity]:
-    """Its entities, or else each word as one."""
-    return entities(tags) if by_entity else [Entity(tag, n, n) for n, tag in enumerate(tags)]
+def tag_scores(results: Sequence[TagResult], *, by_entity: bool) -> dict[str, Any]:
+    """`macro_f1` and `per_class` are of the entity types, or else of the tags."""
+    words = sum(len(each.wanted) for each in results)
+    scores = {"accuracy": _percent(sum(each.right_tags for each in results), words)}
+    sides = zip(*(each.sides for each in results), strict=True)
+    counts = [Counter(entity.type for each in side for entity in each) for side in sides]
+    if by_entity:
+        scores |= _shares(*(each.total() for each in counts))
+    names = sorted(counts[0] | counts[1])
+    return scores | _by_class(names, *([each[name] for name in names] for each in counts))
 
 
 def _by_class(names: Sequence[str], *counts: Sequence[int]) -> dict[str, Any]:

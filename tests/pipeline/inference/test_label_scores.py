@@ -8,7 +8,12 @@ from sklearn import metrics as sklearn
 from torchmetrics.functional.text import squad
 
 from heedful.pipeline.inference.scoring.answer_scores import answer_scores
-from heedful.pipeline.inference.scoring.label_scores import class_scores, correlations, tag_scores
+from heedful.pipeline.inference.scoring.label_scores import (
+    TagResult,
+    class_scores,
+    correlations,
+    tag_scores,
+)
 from heedful.preprocessing.cleaning.labels import entities
 
 
@@ -52,8 +57,9 @@ def test_entity_scores_are_those_of_seqeval_for_any_order_of_tags(roles):
         expected = {"accuracy": 100 * seqeval.accuracy_score(wanted, given)}
         for name in ("precision", "recall", "f1"):
             expected[name] = 100 * getattr(seqeval, f"{name}_score")(wanted, given, zero_division=0)
-        scores = tag_scores(list(zip(wanted, given, strict=True)), by_entity=True)
-        assert scores == pytest.approx(expected)
+        results = [TagResult.of(*each, by_entity=True) for each in zip(wanted, given, strict=True)]
+        scores = tag_scores(results, by_entity=True)
+        assert {name: scores[name] for name in expected} == pytest.approx(expected)
 
 
 def test_bilou_marks_the_entities_that_bioes_does():

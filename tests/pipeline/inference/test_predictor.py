@@ -64,7 +64,7 @@ def test_entities_have_offsets_into_the_raw_text(tuned):
     text = " \u200b the  DOGS can see my cat Route\u00a07"
     found, blank = Predictor.load(tuned("tagging")).predict([text, " "])
     assert found["words"] == ["the", "DOGS", "can", "see", "my", "cat", "Route", "7"]
-    assert [tuple(entity.values()) for entity in found["entities"]] == [
+    assert [tuple(entity.values())[:4] for entity in found["entities"]] == [
         (kind, part, text.index(part), text.index(part) + len(part))
         for kind, part in (("ANIMAL", "DOGS"), ("ANIMAL", "cat"), ("ROAD", "Route\u00a07"))
     ]
@@ -112,3 +112,17 @@ def test_a_prediction_does_not_depend_on_its_batch(tuned, monkeypatch):
 def test_input_of_the_wrong_form_gets_a_message(tuned, inputs, message):
     with pytest.raises(InputError, match=message):
         Predictor.load(tuned("regression")).predict(inputs)
+
+
+def test_an_entitys_score_is_the_mean_probability_that_transformers_gives_its_tags(their_bert):
+    tags = {0: "I-X", 1: "I-Y"}  # so that entities have several words
+    network, folder = their_bert("BertForTokenClassification", id2label=tags)
+    words = ["the", "dog", "and", "my", "cat", "see", "route", "7"]
+    entries = (folder / "vocab.txt").read_text().split()
+    ids = torch.tensor([[entries.index(each) for each in ["[CLS]", *words, "[SEP]"]]])
+    best = network(ids).logits[0, 1:-1].detach().softmax(1).max(1)
+    lengths = best.indices.unique_consecutive(return_counts=True)[1].tolist()
+    wanted = [float(each.mean()) for each in best.values.split(lengths)]
+    (found,) = Predictor.load(folder).predict([words])
+    assert max(lengths) > 1
+    assert [each["score"] for each in found["entities"]] == pytest.approx(wanted, abs=1e-5)

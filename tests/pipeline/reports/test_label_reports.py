@@ -11,7 +11,7 @@ from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 
 from heedful.pipeline.commands.output.scores import print_scores
-from heedful.pipeline.inference.scoring.label_scores import scores_by_class, scores_by_tag
+from heedful.pipeline.inference.scoring.label_scores import TagResult, scores_by_class, tag_scores
 from heedful.pipeline.reports.answers import _nearest
 from heedful.pipeline.reports.classes import MATRIX_CLASSES, confusions
 from heedful.pipeline.reports.evaluation import Evaluation
@@ -31,13 +31,14 @@ def test_scores_by_class_and_by_type_are_those_of_scikit_learn_and_seqeval(size)
     labels, predicted = np.random.default_rng(size).integers(5, size=(2, size))
     report = sklearn.classification_report(names[labels], names[predicted], **options)
     assert_equals_their_report(scores_by_class(labels, predicted, names), report)
-    as_tags = [(names[labels].tolist(), names[predicted].tolist())]
-    assert_equals_their_report(scores_by_tag(as_tags, by_entity=False), report)
+    as_tags = [TagResult.of(names[labels].tolist(), names[predicted].tolist(), by_entity=False)]
+    assert_equals_their_report(tag_scores(as_tags, by_entity=False), report)
 
     random, tags = Random(size), ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
     wanted = [random.choices(tags, k=6) for _ in range(size)]
     given = [[random.choice([tag, tag, random.choice(tags)]) for tag in each] for each in wanted]
-    scores = scores_by_tag(list(zip(wanted, given, strict=True)), by_entity=True)
+    results = [TagResult.of(*each, by_entity=True) for each in zip(wanted, given, strict=True)]
+    scores = tag_scores(results, by_entity=True)
     assert_equals_their_report(scores, seqeval.classification_report(wanted, given, **options))
 
 

@@ -66,19 +66,51 @@ def test_spans_are_learnt_scored_and_predicted_at_their_offsets(heedful, learn, 
     file = f"input={write_lines(tmp_path / 'test.jsonl', records)}"
     for record, found in zip(records, predictions(heedful, model, file), strict=True):
         ((start, end, _),) = record["marks"]
-        assert found["entities"] == [
-            {"type": "ROAD", "text": "Route  7", "start": start, "end": end}
-        ]
+        (entity,) = found["entities"]
+        assert 0.5 < entity.pop("score") <= 1
+        assert entity == {"type": "ROAD", "text": "Route  7", "start": start, "end": end}
 
     records[0]["marks"] += [[1, 2, "ROAD"], [len(records[0]["body"]) - 2] * 2 + ["ROAD"]]
     write_lines(tmp_path / "test.jsonl", records)
     _, scores, warnings = heedful.attempt("evaluate", model, file)
     assert (json.loads(scores)["precision"], json.loads(scores)["recall"]) == (100, 80)
-    assert "1 spans widened" in warnings and "1 spans with no word" in warnings
+    assert "widened" not in warnings and "1 spans with no word" in warnings
 
     (tmp_path / "test.conll").write_text("the\tO\n🦉\tO\nRoute\tB-ROAD\n7\tI-ROAD\n", "utf-8")
     words = f"input={tmp_path}/test.conll", "format=conll"
     assert json.loads(heedful("evaluate", model, *words))["f1"] == 100
+
+
+def test_spans_are_scored_as_given_and_as_predict_gives_them(heedful, tuned, tmp_path):
+    """Of the three animals, one has a span with spaces, one a wider and one a part of it."""
+    text = "the dog can see my cat because the huge owl Route 7"
+    marks = {" dog ": "ANIMAL", "my cat": "ANIMAL", "ow": "ANIMAL", "huge": "LOOK"}
+    marks |= {"Route 7": "ROAD", "7": "NUMBER"}
+    spans = [[text.index(part), text.index(part) + len(part), kind] for part, kind in marks.items()]
+    file = write_lines(tmp_path / "a.jsonl", [{"text": text, "label": spans}])
+    settings = f"checkpoint={tuned('tagging')}", f"input={file}", "text=text"
+    (found,) = predictions(heedful, *settings)
+    assert [each["text"] for each in found["entities"]] == ["dog", "cat", "huge", "owl", "Route 7"]
+    scores = json.loads(heedful("evaluate", *settings, "spans=label", f"report={tmp_path}/a.html"))
+    assert (scores["precision"], scores["recall"]) == (60, 50)
+    assert scores["per_class"]["NUMBER"] == {"precision": 0, "recall": 0, "f1": 0, "support": 1}
+    assert "NUMBER: missed" in (tmp_path / "a.html").read_text()
+
+
+def test_validation_scores_nested_spans_as_their_file_does(heedful, learn):
+    def spanned(count, seed):
+        for sentence in sentences(count, seed):
+            marks = [[0, 1, "DOSE"], [1, 3, "UNIT"], [4, 11, "ROAD"], [10, 11, "DOSE"]]
+            yield {"text": f"5mg Route 7 {sentence}", "marks": marks}
+
+    folder = learn(spanned(40, 0), spanned(4, 1), "task=tagging", "text=text", "spans=marks")
+    model = f"checkpoint={folder}/run"
+    of_file = heedful("evaluate", model, f"input={folder}/valid_input.jsonl")
+    for scores in of_file, (folder / "run/metrics.json").read_text():
+        assert (json.loads(scores)["precision"], json.loads(scores)["recall"]) == (100, 75)
+    heedful("export", model, "format=huggingface", f"out={folder}/theirs")
+    found = predictions(heedful, f"checkpoint={folder}/theirs", f"input={folder}/input.jsonl")
+    assert found[0]["words"][:2] == ["5", "mg"]
 
 
 def questions(count, seed):

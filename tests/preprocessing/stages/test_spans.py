@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heedful.preprocessing.cleaning.spans import word_bounds
+from heedful.preprocessing.cleaning.spans import FOR_SPANS, Splitting, splitting_of, word_bounds
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.stages.tagging import TaggingStage
@@ -115,7 +115,7 @@ def test_spans_that_tags_cannot_hold_are_counted_and_the_first_is_named(spanned,
     )
     assert found == [("Bank of Oslo Parisians Rome won", "B-ORG I-ORG I-ORG B-LOC B-LOC O")]
     kinds = "overlapping_spans_left_out", "spans_widened_to_whole_words"
-    assert folder.report["changed"] == dict.fromkeys([*kinds, "spans_with_no_word_left_out"], 2)
+    assert folder.report["changed"] == dict.fromkeys(kinds, 1) | {"spans_with_no_word_left_out": 2}
     assert "line 1: 'Pari', from 13 to 17, is the first of the spans widened" in caplog.text
 
 
@@ -146,6 +146,52 @@ def test_words_keep_their_marks_and_scripts_without_spaces_go_by_character():
     text = "Zoe\u0308's co\xadop\u200e 北京か\u3099 हिंदी🦉"
     words = ["Zoe\u0308", "'", "s", "co\xadop", "北", "京", "か\u3099", "हिंदी", "🦉"]
     assert [text[start:end] for start, end in word_bounds(text)] == words
+
+
+def test_a_number_and_its_unit_are_learnt_as_they_were_marked(spanned):
+    spans = [[5, 6, "DOSE"], [6, 8, "UNIT"], [12, 16, "DOSE"]]
+    folder, found = spanned(json.dumps({"text": "Take 5mg or 10ml", "label": spans}))
+    assert found == [("Take 5 mg or 10 ml", "O B-DOSE B-UNIT O B-DOSE I-DOSE")]
+    assert not folder.report["changed"]
+
+
+def split(splitting, text):
+    return " ".join(text[start:end] for start, end in splitting.bounds(text))
+
+
+@pytest.mark.parametrize(
+    "seen, text, words",
+    [
+        (
+            "@ann see http://a.example/b2 , it 's well-made ... ok .",
+            "@bo: try http://z.test/q9, Oslo's far-off... Rome.",
+            "@bo : try http://z.test/q9 , Oslo 's far-off ... Rome .",
+        ),
+        (
+            "the U.S. paid 1,000 , for well - made goods .",
+            "The U.K. has 2,500,far-off @bo Rome.",
+            "The U.K. has 2,500 , far - off @ bo Rome .",
+        ),
+        ("서 울 에 2 0 명", "부산은 35명", "부 산 은 3 5 명"),
+        ("北京大学 的 研究生院", "上海很大", "上 海 很 大"),
+        ("กรุงเทพ สวย", "เชียงใหม่ ไกล", "เชียงใหม่ ไกล"),
+    ],
+    ids=["tweets", "news", "characters", "chinese", "thai"],
+)
+def test_raw_text_is_split_as_the_words_of_the_data_were(seen, text, words):
+    assert split(splitting_of([seen.split()] * 3), text) == words
+
+
+PROSE = st.text("ab1 .'-@/\u0308北か🦉", max_size=12)
+
+
+@given(st.lists(PROSE.map(str.split), max_size=4), PROSE)
+def test_any_splitting_keeps_every_character_and_holds_no_word(sentences, text):
+    learnt = splitting_of(sentences * 3)
+    for splitting in Splitting(**json.loads(json.dumps(learnt._asdict()))), FOR_SPANS:
+        words = [text[start:end] for start, end in splitting.bounds(text)]
+        assert "".join(words) == text.replace(" ", "") and all(words)
+    assert not set("".join(learnt.joins)) & set("b1北か🦉")
 
 
 def entities_of(file, **options):
