@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from heedful.pipeline.inference.scoring.answer_scores import answer_scores
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.classes import mistakes
-from heedful.pipeline.reports.evaluation import Evaluation, Trivial
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
 from heedful.preprocessing.reporting.blocks import (
     Example,
     Mark,
@@ -25,10 +26,22 @@ from heedful.preprocessing.reporting.blocks import (
 )
 from heedful.preprocessing.utils.arrays import Array
 
+_KEYS = ("exact_match", "f1")
 _AROUND = 140  # characters of context on each side of an answer
 _NO_ANSWER = "(no answer)"
 
 Offsets = tuple[int, int]
+
+
+def mean_scores(percent: Array, has_answer: Array) -> Scores:
+    """From each question's (N, 2) exact match and F1."""
+    scores = dict(zip(_KEYS, percent.mean(0).tolist(), strict=True))
+    if not has_answer.all():
+        if has_answer.any():
+            means = zip(_KEYS, percent[has_answer].mean(0).tolist(), strict=True)
+            scores |= {f"answerable_{key}": mean for key, mean in means}
+        scores["unanswerable_accuracy"] = float(percent[~has_answer, 0].mean())
+    return scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +51,12 @@ class AnswerEvaluation(Evaluation):
     percent: Array  # (N, 2) exact match and F1
     answered: Array  # (N,) bool
 
-    @property
+    @cached_property
     def _answerable(self) -> Array:
         return np.array([bool(record.answers) for record in self.records])
+
+    def scores_of(self, rows: Array) -> Scores:
+        return mean_scores(self.percent[rows], self._answerable[rows])
 
     def trivial(self) -> Trivial:
         if share := 100 * float(np.mean(~self._answerable)):
@@ -51,7 +67,7 @@ class AnswerEvaluation(Evaluation):
             answer_scores(" ".join(r.context[:40].split()[:3]), r.answers, r.context)
             for r in self.records
         ]
-        scores = dict(zip(("exact_match", "f1"), (100 * np.mean(each, 0)).tolist(), strict=True))
+        scores = dict(zip(_KEYS, (100 * np.mean(each, 0)).tolist(), strict=True))
         return Trivial("gives the context's first three words", scores, "f1")
 
     def warnings(self) -> Iterator[str]:

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
+from heedful.pipeline.inference.scoring.label_scores import ClassCounts
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.classes import class_table, confusions, never_predicted, where
-from heedful.pipeline.reports.evaluation import Evaluation, Trivial
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
 from heedful.preprocessing.cleaning.labels import Entity, entities
 from heedful.preprocessing.reporting.blocks import (
     Example,
@@ -22,6 +24,7 @@ from heedful.preprocessing.reporting.blocks import (
     spread,
 )
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
+from heedful.preprocessing.utils.arrays import Array
 
 _WORDS_SHOWN = 80
 
@@ -33,6 +36,23 @@ class TagEvaluation(Evaluation):
     @property
     def by_entity(self) -> bool:
         return "f1" in self.scores
+
+    @cached_property
+    def _counts(self) -> tuple[ClassCounts, Array]:
+        """Of the entities, and each sentence's (N, 2) right tags and words."""
+        numbers = {name: number for number, name in enumerate(self.scores["per_class"])}
+        sides = []
+        for side in zip(*(each.sides for each in self.results), strict=True):
+            pairs = [(row, numbers[x.type]) for row, each in enumerate(side) for x in each]
+            sides.append(list(np.array(pairs, np.int64).reshape(-1, 2).T))
+        words = np.array([(each.right_tags, len(each.wanted)) for each in self.results])
+        return ClassCounts(len(numbers), len(self.results), *sides), words
+
+    def scores_of(self, rows: Array) -> Scores:
+        counts, words = self._counts
+        right, total = words[rows].sum(0).tolist()
+        scores = counts.scores(rows) | {"accuracy": 100 * right / max(1, total)}
+        return {name: score for name, score in scores.items() if name in self.scores}
 
     def trivial(self) -> Trivial:
         counts = Counter(chain.from_iterable(each.wanted for each in self.results))

@@ -16,7 +16,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
-from heedful.pipeline.reports.answers import AnswerEvaluation
+from heedful.pipeline.reports.answers import AnswerEvaluation, mean_scores
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.bert import with_head
@@ -28,7 +28,6 @@ from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 
-_KEYS = ("exact_match", "f1")
 _THRESHOLDS = sorted((quarters / 4 for quarters in range(-60, 61)), key=abs)  # 0 wins a tie
 
 
@@ -93,13 +92,7 @@ class SquadTask(LabelledTask):
 
     def metrics(self, results: list[ScoredAnswer]) -> Scores:
         percent, _, has_answer = self._outcomes(results)
-        scores = dict(zip(_KEYS, percent.mean(0).tolist(), strict=True))
-        if not has_answer.all():
-            if has_answer.any():
-                means = zip(_KEYS, percent[has_answer].mean(0).tolist(), strict=True)
-                scores |= {f"answerable_{key}": mean for key, mean in means}
-            scores["unanswerable_accuracy"] = float(percent[~has_answer, 0].mean())
-        return scores
+        return mean_scores(percent, has_answer)
 
     def evaluation(self, **fields: Any) -> AnswerEvaluation:
         percent, answered, _ = self._outcomes(fields["results"])

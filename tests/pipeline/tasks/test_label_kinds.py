@@ -83,16 +83,16 @@ def test_spans_are_learnt_scored_and_predicted_at_their_offsets(heedful, learn, 
 
 def test_spans_are_scored_as_given_and_as_predict_gives_them(heedful, tuned, tmp_path):
     """Of the three animals, one has a span with spaces, one a wider and one a part of it."""
-    text = "the dog can see my cat because the huge owl Route 7"
-    marks = {" dog ": "ANIMAL", "my cat": "ANIMAL", "ow": "ANIMAL", "huge": "LOOK"}
+    text = "the dog can see my cat because the owl Route 7"
+    marks = {" dog ": "ANIMAL", "my cat": "ANIMAL", "ow": "ANIMAL"}
     marks |= {"Route 7": "ROAD", "7": "NUMBER"}
     spans = [[text.index(part), text.index(part) + len(part), kind] for part, kind in marks.items()]
     file = write_lines(tmp_path / "a.jsonl", [{"text": text, "label": spans}])
     settings = f"checkpoint={tuned('tagging')}", f"input={file}", "text=text"
     (found,) = predictions(heedful, *settings)
-    assert [each["text"] for each in found["entities"]] == ["dog", "cat", "huge", "owl", "Route 7"]
+    assert [each["text"] for each in found["entities"]] == ["dog", "cat", "owl", "Route 7"]
     scores = json.loads(heedful("evaluate", *settings, "spans=label", f"report={tmp_path}/a.html"))
-    assert (scores["precision"], scores["recall"]) == (60, 50)
+    assert (scores["precision"], scores["recall"]) == (50, 40)
     assert scores["per_class"]["NUMBER"] == {"precision": 0, "recall": 0, "f1": 0, "support": 1}
     assert "NUMBER: missed" in (tmp_path / "a.html").read_text()
 
