@@ -5,7 +5,7 @@
 #   heedful predict checkpoint=runs/bert input=sentences.txt embed=true
 #
 # The input is a file like the training data, with or without labels, or plain lines. In a line, a
-# tab parts the two texts of a pair, or a question and its context.
+# tab parts the two texts of a pair, or a question and its context. A row with no text gets nulls.
 
 checkpoint: ???      # a run folder, a model folder, or a Hugging Face BERT by folder or name
 input: null          # null reads standard input
@@ -19,8 +19,8 @@ sentence_column: null
 format: null         # text forces plain lines, and answers a pipe as it comes
 header: null
 encoding: null       # null is UTF-8
-max_length: null     # null is that of the model's data
-unanswerable: auto   # true lets the model give no answer, and false does not
+max_length: null     # tokens read at once; null is that of the model's data
+unanswerable: auto   # true lets the model give no answer, false does not; auto is as it learnt
 top: 5               # fillers for each [MASK]
 embed: false         # print a vector for each text, in place of a prediction
 pooling: null        # mean, cls or max; null is a sentence-transformers model's own, or mean

@@ -1,6 +1,7 @@
 """Any BERT, ours or imported, for use from Python."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,7 +57,7 @@ class Predictor:
         it is a text, or a list of words. A DataFrame, a `datasets.Dataset` or a list of dicts is
         read by the columns of the model's data, unless `text` and `text_pair` name others.
         """
-        predictor = predictor_of(self._encoder.model)
+        predictor = predictor_of(replace(self._encoder.model))  # a table may change its settings
         return predictor.predict_or_null(_queries(predictor, inputs, text, text_pair))
 
     def embed(

@@ -102,7 +102,7 @@ class SquadTask(LabelledTask):
         options = dict(options)
         asked = unanswerable_setting(options.pop("unanswerable", None))
         self.model.set_unanswerable(asked)
-        if self.model.abstains is None:  # the data has to tell
+        if Answerer(self.model).model.abstains is None:  # it shows nothing, so the data has to tell
             stage = SquadStage(format=options.get("format"), encoding=options.get("encoding"))
             marks = "input" in options and stage.marks_unanswerable(options["input"])
             self.model.set_unanswerable(marks or (data is not None and "unanswerable" in data.info))

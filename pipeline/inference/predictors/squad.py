@@ -3,17 +3,27 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from statistics import median
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
-from heedful.pipeline.model import inferring
+from heedful.pipeline.inference.predictors.base import TOP, Prediction, TaskPredictor
+from heedful.pipeline.model import Model, inferring
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, questions_in, read_asked
 from heedful.preprocessing.tokenization.offsets import Pieces, pieces_of, trimmed
 from heedful.preprocessing.tokenization.windows import ANSWER_TOKENS, ContextWindow, ContextWindows
+
+_PROBES = {
+    "When does the river freeze?": "The river freezes in January, and thaws in March.",
+    "What is bread made of?": "Bread is made of flour, water and salt.",
+    "Where did the cat sleep?": "The cat slept on the roof all afternoon.",
+}
+# Without its context, a question gets log odds of about 0 or more from a model of SQuAD 1.1, and
+# of -10 or less from one of SQuAD 2.0.
+_DECLINING = -4
 
 
 class Candidate(NamedTuple):
@@ -25,6 +35,20 @@ class Candidate(NamedTuple):
 class Answerer(TaskPredictor):
     task = "squad"
     pairs = True
+
+    def __init__(self, model: Model, *, top: int = TOP) -> None:
+        super().__init__(model, top=top)
+        if model.abstains is None:
+            if "declines" not in model.info:
+                model.info["declines"] = self._declines()
+            model.set_unanswerable(model.info["declines"] or None)
+
+    def _declines(self) -> bool:
+        """An imported model does not state whether it learnt to give no answer, but it shows."""
+        contexts = list(_PROBES.values())
+        pairs = [*_PROBES.items(), *zip(_PROBES, contexts[1:] + contexts[:1], strict=True)]
+        odds = [each.log_odds for each in self.candidates([Query(list(pair)) for pair in pairs])]
+        return median(odds[: len(_PROBES)]) > 0 and median(odds[len(_PROBES) :]) < _DECLINING
 
     def read(self, source: QuerySource) -> Iterator[Query]:
         if self.model.abstains is None and any(q.marked for q in questions_in(source) or ()):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from heedful.pipeline.inference.predictor import Predictor
-from heedful.pipeline.inference.predictors.squad import Answerer, best_span
+from heedful.pipeline.inference.predictors.squad import Answerer, Candidate, best_span
 from heedful.pipeline.interchange.folder import load_model
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query
@@ -126,3 +126,25 @@ def test_an_entitys_score_is_the_mean_probability_that_transformers_gives_its_ta
     (found,) = Predictor.load(folder).predict([words])
     assert max(lengths) > 1
     assert [each["score"] for each in found["entities"]] == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "with_context, without, abstains", [(9, -12, True), (20, -1, False), (-9, -12, False)]
+)
+def test_an_imported_answerer_abstains_if_it_shows_that_it_has_learnt_to(
+    their_bert, monkeypatch, with_context, without, abstains
+):
+    """The last does not know the language, and declines everything."""
+
+    def candidates(self, queries):
+        for question, context in (query.texts for query in queries):
+            is_about = any(word in context for word in question[:-1].split() if len(word) > 3)
+            yield Candidate({"answer": "x"}, with_context if is_about else without, 0.5)
+
+    monkeypatch.setattr(Answerer, "candidates", candidates)
+    folder, asked = their_bert("BertForQuestionAnswering")[1], [("Which way?", "No idea.")]
+    model = Predictor.load(folder)
+    marked = [{"question": "Which way?", "context": "No idea.", "is_impossible": True}]
+    assert model.predict(marked)[0]["answer"] == ""
+    assert model.predict(asked)[0]["answer"] == ("" if abstains else "x")
+    assert Predictor.load(folder, unanswerable=False).predict(asked)[0]["answer"] == "x"
