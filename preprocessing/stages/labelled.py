@@ -9,7 +9,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -21,6 +21,8 @@ import pyarrow as pa
 from heedful.preprocessing.cleaning.selection import sample, text_key
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.queries import QuerySource, read_texts
 from heedful.preprocessing.stages.base import Stage, later_setting
 from heedful.preprocessing.stages.holdout import Holdout, content_of
 from heedful.preprocessing.stages.reading import shard_size
@@ -120,9 +122,9 @@ class LabelledStage(Stage):
         """What training would store of a record that `to_score` gave."""
         return self.encode(vocabulary, info, [record]).tokens
 
-    def to_exclude(self, pattern: str, info: Info) -> Iterator[list[str]]:
-        """The `texts` of each record of a test set."""
-        return map(self.texts, self.to_score(pattern, info, Account()))
+    def to_exclude(self, source: QuerySource, info: Info) -> Iterator[list[str]]:
+        """The `texts` of each record of a test set, in any order. It may lack its labels."""
+        return (query.texts for query in read_texts(source, source.text_pair is not None))
 
     def build(self, draft: Draft) -> None:
         records, keys = self._spooled(draft, self.to_train_on(draft))
@@ -133,7 +135,10 @@ class LabelledStage(Stage):
         corpus = Corpus(draft, self.input or "", records.parts(shard_size(records.characters)))
         holdout = Holdout(self, draft, records, keys, corpus.fates)
         if self.exclude is not None:
-            holdout.exclude(list(self.to_exclude(self.exclude, draft.info)))
+            source = QuerySource(path=None, format=self.format, encoding=self.encoding)
+            source = source.or_columns_of(vars(self))
+            sources = (replace(source, path=path) for path in find_files(self.exclude))
+            holdout.exclude([x for each in sources for x in self.to_exclude(each, draft.info)])
         if valid is None:
             valid = holdout.split_off()
         holdout.keep_apart(valid)

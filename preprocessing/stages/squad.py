@@ -14,6 +14,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LENGTH
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.files import place
+from heedful.preprocessing.readers.queries import QuerySource, read_asked
 from heedful.preprocessing.readers.squad import Question, read_questions
 from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
@@ -121,6 +122,9 @@ class SquadStage(LabelledStage):
 
     def texts(self, record: Answered) -> list[str]:
         return [record.context, record.question]
+
+    def to_exclude(self, source: QuerySource, info: Info) -> Iterator[list[str]]:
+        return (query.texts for query in read_asked(source))
 
     def target_fields(self, info: Info) -> list[pa.Field]:
         """Positions in `tokens`. A window without the whole answer points at [CLS]."""

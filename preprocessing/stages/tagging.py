@@ -24,6 +24,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, FileLayout
 from heedful.preprocessing.readers.annotations import Annotation, read_annotations
 from heedful.preprocessing.readers.files import find_files, place
+from heedful.preprocessing.readers.queries import QuerySource, read_sentences
 from heedful.preprocessing.readers.spans import is_brat, read_brat, with_spans
 from heedful.preprocessing.readers.tagged import TaggedSentence, read_tagged
 from heedful.preprocessing.stages.base import later_setting
@@ -167,6 +168,13 @@ class TaggingStage(LabelledStage):
 
     def texts(self, record: Tagged) -> list[str]:
         return [" ".join(record.words)]
+
+    def to_exclude(self, source: QuerySource, info: Info) -> Iterator[list[str]]:
+        return ([" ".join(query.texts)] for query in read_sentences(source, info["labels"]))
+
+    def inputs_of(self, vocabulary: Vocabulary, info: Info, record: Tagged) -> list[list[int]]:
+        """Its tags may be of another scheme."""
+        return [window.ids for window in word_windows(vocabulary, record.words, self.max_length)]
 
     def target_fields(self, info: Info) -> list[pa.Field]:
         """A word's tag stands at its first piece."""

@@ -17,7 +17,6 @@ from heedful.preprocessing.readers.class_folders import classes_of_files, read_c
 from heedful.preprocessing.readers.columns import listing
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
-from heedful.preprocessing.readers.queries import QuerySource, read_texts
 from heedful.preprocessing.readers.tables import open_table
 from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.label_sets import KnownLabels
@@ -77,13 +76,6 @@ class TextStage(LabelledStage):
         super().build(draft)
         if draft.changed[IN_WINDOWS]:
             draft.revise("windows")
-
-    def to_exclude(self, pattern: str, info: Info) -> Iterator[list[str]]:
-        settings = {"text": self.text, "text_pair": self.text_pair, "header": self.header}
-        for path in find_files(pattern):
-            source = QuerySource(path=path, format=self.format, encoding=self.encoding)
-            for query in read_texts(source.or_columns_of(settings), self.text_pair is not None):
-                yield query.texts
 
     def starts(self, texts: list[str]) -> list[str]:
         """What is kept of a row as it is read."""

@@ -16,6 +16,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled
 from heedful.preprocessing.stages.squad import Answered, SquadStage
+from heedful.preprocessing.stages.tagging import Tagged, TaggingStage
 
 COLUMNS = {"text": "text", "label": "label"}
 
@@ -254,8 +255,27 @@ def test_a_folder_tells_which_records_it_trains_on(classified, windows):
     assert found.tolist() == [True, False, False, True, not windows]
 
 
-def test_a_question_is_trained_on_only_with_its_context(write, prepared, bert_entries):
-    file = write("a.jsonl", json.dumps({"question": "a", "context": "b c", "answer": "c"}))
-    folder = prepared(SquadStage, input=file, vocabulary=bert_entries(*"abc"))
+def test_a_question_is_excluded_or_trained_on_only_with_its_context(write, prepared, bert_entries):
+    rows = [json.dumps({"question": x, "context": "b c", "answer": "c"}) for x in "ab"]
+    test = write("test.jsonl", json.dumps({"question": "B?", "context": "b c"}))
+    file = write("a.jsonl", "\n".join(rows))
+    folder = prepared(SquadStage, input=file, exclude=test, vocabulary=bert_entries(*"abc"))
     asked = [Answered("", *texts, ["c"]) for texts in (("a", "b c"), ("b", "b c"), ("a", "c"))]
     assert SquadStage.trained_on(folder, asked).tolist() == [True, False, False]
+
+
+def test_tagged_sentences_are_excluded_grouped_and_found(write, prepared, dropped):
+    def words(*sentences):
+        rows = (
+            f"{n},{w},{'I-X' if w.istitle() else 'O'},{by}\n" for n, s, by in sentences for w in s
+        )
+        return "id,word,tag,by\n" + "".join(rows)
+
+    train = words((1, ["Oslo", "wins"], "a"), (2, ["we", "go"], "b"), (3, ["to", "Rome"], "c"))
+    files = {"input": write("a.csv", train), "exclude": write("test.txt", "Oslo wins!\n")}
+    files["valid_input"] = write("b.csv", words((1, ["no"], "b")))
+    folder = prepared(TaggingStage, **files, sentence_column="id", group="by")
+    found = [(row["reason"], row["line"]) for row in dropped(folder)]
+    assert found == [("in_test_set", 2), ("in_validation", 4)]
+    asked = [Tagged(each, ["O", "B-X"]) for each in (["to", "Rome"], ["we", "go"])]
+    assert TaggingStage.trained_on(folder, asked).tolist() == [True, False]
