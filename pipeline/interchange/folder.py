@@ -39,6 +39,7 @@ MODEL_FOLDER = "model"  # within a run folder
 
 _VOCABULARY_FILES = (TOKENIZER_FILE, TARGET_TOKENIZER_FILE)
 MODEL_FILES = (WEIGHTS_FILE, *_VOCABULARY_FILES, CONFIG_FILE)
+_FITTED = ("threshold", "calibration", "decision_offsets")  # settings, on validation data
 _DAMAGE = (
     OSError,
     ValueError,
@@ -51,7 +52,7 @@ _DAMAGE = (
 
 
 def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = None) -> None:
-    """Write the folder. In a run only weights and threshold change, so it is always whole."""
+    """Write the folder. A run changes only weights and fitted settings, so it is always whole."""
     vocabularies = {TOKENIZER_FILE: model.vocabulary}
     if model.target_vocabulary is not model.vocabulary:
         vocabularies[TARGET_TOKENIZER_FILE] = model.target_vocabulary
@@ -82,7 +83,7 @@ def save_model(model: Model, path: Path, weights: dict[str, Tensor] | None = Non
 def _fixed_part(config: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(settings := config.get("settings"), dict):
         return config
-    return config | {"settings": settings | {"threshold": None}}
+    return config | {"settings": settings | dict.fromkeys(_FITTED)}
 
 
 def files_of_model(path: Path) -> list[str]:
@@ -191,6 +192,10 @@ def _check_parts_agree(model: Model) -> None:
     outputs = getattr(model.architecture.head_config, "outputs", None)
     if outputs is not None and outputs != (1 if labels is None else len(labels)):
         raise ValueError(f"{len(labels or ()):,} labels for {outputs:,} outputs")
+    settings = model.settings
+    fitted = settings.get("calibration", {}).get("bias"), settings.get("decision_offsets")
+    if any(each is not None and len(each) != outputs for each in fitted):
+        raise ValueError("the calibration or the decision is for another number of labels")
 
 
 def _locate(checkpoint: str | Path) -> ModelFiles:

@@ -1,10 +1,13 @@
 """A BERT of ours as a folder that transformers loads."""
 
+import copy
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from torch import nn
@@ -15,6 +18,7 @@ from heedful.pipeline.interchange.huggingface_import import is_our_export
 from heedful.pipeline.interchange.huggingface_names import OUR_KEY, their_name
 from heedful.pipeline.interchange.marian_export import export_marian, files_of_marian
 from heedful.pipeline.model import Model
+from heedful.pipeline.networks.heads.classification import ClassificationHead
 from heedful.pipeline.networks.heads.tagging import TaggingHead
 from heedful.pipeline.networks.seq2seq import Seq2Seq
 from heedful.preprocessing.errors import InputError
@@ -31,6 +35,7 @@ def export_huggingface(model: Model, out: Path) -> None:
     if isinstance(model.network, Seq2Seq):
         export_marian(model, out)
         return
+    model = with_calibration_folded(model)
     head, weights = model.head, model.head.huggingface_weights()
     dialect = DIALECTS[model.architecture.family].for_classes([head.huggingface_class])
     skipped = dialect.first_position(model.vocabulary.pad_id)
@@ -42,6 +47,20 @@ def export_huggingface(model: Model, out: Path) -> None:
     }
     (out / _WEIGHTS_FILE).write_bytes(save(tensors, metadata={"format": "pt"}))
     write_tokenizer_and_config(model, out)
+
+
+@torch.no_grad()
+def with_calibration_folded(model: Model) -> Model:
+    """Its output layer gives the calibrated logits, as other programs need it to."""
+    settings = dict(model.settings)
+    if (fitted := settings.pop("calibration", None)) is None:
+        return model
+    assert isinstance(model.network, ClassificationHead)
+    head = copy.deepcopy(model.network, {id(model.network.bert): model.network.bert})
+    layer = head.classifier
+    layer.weight.mul_(fitted["scale"])
+    layer.bias.mul_(fitted["scale"]).add_(layer.bias.new_tensor(fitted["bias"]))
+    return replace(model, network=head, settings=settings)
 
 
 def write_tokenizer_and_config(model: Model, out: Path) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from heedful.pipeline.interchange.huggingface_export import (
     files_of_huggingface,
     takes_segments,
+    with_calibration_folded,
     write_tokenizer_and_config,
 )
 from heedful.pipeline.interchange.onnx_runtime import quantized
@@ -60,7 +61,7 @@ def as_exported(model: Model) -> Model:
     if not isinstance(model.network, Head):
         raise InputError(f"format=onnx takes a BERT, and {model.origin} is a {model.task} model.")
     if model.network.onnx_outputs:
-        return model
+        return with_calibration_folded(model)
     config = HeadlessConfig(pooler=False)
     return replace(
         model,

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from heedful.pipeline.interchange.huggingface_export import with_calibration_folded
 from heedful.pipeline.model import Model
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.packed import pad
@@ -51,4 +52,4 @@ def run_by(graph: Path, model: Model) -> Model:
 
     network = copy.copy(model.head)
     network.forward = forward
-    return replace(model, network=network)
+    return replace(with_calibration_folded(model), network=network)

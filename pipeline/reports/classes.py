@@ -12,6 +12,7 @@ from heedful.pipeline.inference.scoring.label_scores import (
     class_scores,
     correlations,
     multilabel_scores,
+    suited_score,
 )
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
@@ -42,6 +43,7 @@ class Classified(NamedTuple):
     predicted: float
     loss: float
     probability: float  # of the predicted class
+    logits: Array | None = None  # (C,) of the network, in training alone
 
 
 class LabelProbabilities(NamedTuple):
@@ -77,7 +79,7 @@ class TextEvaluation(Evaluation):
 class ClassEvaluation(TextEvaluation):
     @property
     def main_score(self) -> str:
-        return "macro_f1" if is_imbalanced(np.bincount(self.columns[0]).tolist()) else "accuracy"
+        return suited_score(np.bincount(self.columns[0]))
 
     def scores_of(self, rows: Array) -> Scores:
         labels, predicted, losses = (column[rows] for column in self.columns[:3])
@@ -90,9 +92,11 @@ class ClassEvaluation(TextEvaluation):
 
     def trivial(self) -> Trivial:
         names, labels = list(self.scores["per_class"]), self.columns[0]
-        always = np.full_like(labels, np.bincount(labels).argmax())
+        counts = np.bincount(labels)
+        always = np.full_like(labels, counts.argmax())
         scores = self._class_scores(labels, always)
-        return Trivial(f"always says {short(names[always[0]])!r}", scores, self.main_score)
+        judged_by = "macro_f1" if is_imbalanced(counts.tolist()) else "accuracy"
+        return Trivial(f"always says {short(names[always[0]])!r}", scores, judged_by)
 
     def warnings(self) -> Iterator[str]:
         return never_predicted(self.scores, np.bincount(self.columns[1]) > 0, "class", "classes")
@@ -103,7 +107,7 @@ class ClassEvaluation(TextEvaluation):
 
     def sections(self) -> Iterator[Section]:
         names = list(map(short, self.scores["per_class"]))
-        labels, predicted, _, probabilities = self.columns
+        labels, predicted, _, probabilities = self.columns[:4]
         matrix = confusions(names, labels, predicted)
         yield Section("Classes", [class_table(self.scores, "Class"), matrix])
 

@@ -31,6 +31,7 @@ class TrainingHistory:
     rows: list[dict[str, float]]  # of metrics.csv
     monitor: str
     samples: Mapping[int, list[list[str]]]  # by step: source, reference and output
+    step_zero_competes: bool = True  # not with a new head, whose scores say nothing of init=
     # Each by dotted key.
     given: Mapping[str, Any]
     resolved: Mapping[str, Any]
@@ -44,7 +45,7 @@ class TrainingHistory:
             return verdict
         ours, theirs = self.metrics.get(key), init.get(key)
         verdict = replace(verdict, rivals={"step 0": init} | verdict.rivals)
-        if ours is None or theirs is None:
+        if ours is None or theirs is None or not self.step_zero_competes:
             return verdict
         if self.metrics["best_step"] and is_better(key, ours, theirs):
             return verdict

@@ -182,7 +182,10 @@ class Task(LightningModule, ABC):
         """Called once, on a model that is about to train from scratch, so it may take seconds."""
 
     def calibrate(self, results: list[Any]) -> None:
-        """Set what the model takes from validation data, before that is scored in training."""
+        """Set what the model takes from validation data, before that is scored in training.
+
+        It may replace results by those that the model now gives.
+        """
 
     def samples_of(self, results: list[Any]) -> list[tuple[str, str, str]]:
         """The input, the reference and the output of a few records, to log at each validation."""

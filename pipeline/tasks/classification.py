@@ -1,6 +1,6 @@
 """Classification or regression of a text or a pair, from [CLS]."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,10 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from heedful.pipeline.inference.predictors.classification import Classifier
+from heedful.pipeline.inference.scoring.calibration import (
+    fitted_calibration,
+    fitted_offsets,
+    rounded,
+)
 from heedful.pipeline.inference.scoring.label_scores import (
     class_scores,
     correlations,
     scores_by_class,
+    suited_score,
 )
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.classification import (
@@ -27,18 +33,23 @@ from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueE
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.tasks.base import Examples, Scores, Task, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
-from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
-from heedful.preprocessing.cleaning.labels import LabelNumbers, is_imbalanced, listed
+from heedful.pipeline.tasks.labelled import FEW_RECORDS, LabelledExamples, LabelledTask
+from heedful.preprocessing.cleaning.labels import LabelNumbers, label_key, listed
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
+
+RARE = 3  # times fewer records than the commonest class has
+UNFITTED_STRENGTH = 0.75  # of the decision's offsets, with no validation data
+_DECIDES = "decides"  # in a checkpoint
 
 
 class LabelledTexts(NamedTuple):
     inputs: EncoderInput
     labels: Tensor  # (B,) classes, or values in standard units
     weights: Tensor  # (B,) of each record in the loss; 0 for a filler
+    log_weights: Tensor  # (C,) of the classes
 
 
 class ClassificationExamples(LabelledExamples):
@@ -47,6 +58,7 @@ class ClassificationExamples(LabelledExamples):
     ) -> None:
         super().__init__(split, ClassificationStage, ClassificationHead)
         self.config, self.class_weights = config, class_weights
+        self.log_weights = torch.tensor(class_weights or [1.0]).log()
 
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> LabelledTexts:
         inputs, labels = (
@@ -61,7 +73,7 @@ class ClassificationExamples(LabelledExamples):
         if labels.is_floating_point():  # here in fp64, which the values need and some devices lack
             labels = ((labels - self.config.mean) / self.config.deviation).float()
         labels, weights = (filler.labels(each, SEQUENCES) for each in (labels, weights))
-        return LabelledTexts(inputs, labels, weights.clamp(min=0))
+        return LabelledTexts(inputs, labels, weights.clamp(min=0), self.log_weights)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,10 +89,40 @@ class ClassificationTask(LabelledTask):
 
     def __init__(self, model: Model, config: ClassificationConfig | None = None) -> None:
         super().__init__(model, config)
-        self.labels = model.labels
-        self.positive: str | None = model.settings.get("positive")
+        self.labels, self._as_prepared = model.labels, model.settings
         asked = config.class_weights if config else None
         self.class_weights = None if asked is None else self._weights(asked)
+        self._has_costs = isinstance(asked, list)  # a user's own weights also make the decisions
+        self.decides = config is not None and self.labels is not None  # so only in training
+        if self.decides:
+            model.settings = model.settings | self._first_settings()
+        self.positive: str | None = model.settings.get("positive")
+
+    def _first_settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        labels, counts = self.model.info["labels"], self.model.info["label_counts"]
+        if len(labels) == 2 and self.model.settings.get("positive") is None:
+            settings["positive"] = _positive(labels, counts)
+        if self._has_costs:
+            settings["decision_offsets"] = rounded(torch.tensor(self.class_weights).log())
+        elif (most := self._most_offsets()) is not None:
+            settings["decision_offsets"] = rounded(UNFITTED_STRENGTH * most)
+        return settings
+
+    def _most_offsets(self) -> Tensor | None:
+        """Those that take the classes' rates out of the decision, if one is rare."""
+        counts = torch.tensor(self.model.info["label_counts"], dtype=torch.float64)
+        times = (counts.max() / counts).where(counts > 0, 1)
+        return times.log() if times.max() >= RARE or self.class_weights else None
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_DECIDES] = self.decides
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A run that began with plain logits, and the last class as its positive, keeps them."""
+        if not checkpoint.get(_DECIDES):
+            self.decides, self.model.settings = False, self._as_prepared
+            self.positive = self.model.settings.get("positive")
 
     @property
     def monitor(self) -> str:
@@ -89,8 +131,15 @@ class ClassificationTask(LabelledTask):
         return "pearson" if self.labels is None else of_classes
 
     def monitor_for(self, data: PreparedFolder) -> str:
-        counts = data.info.get("label_counts")
-        return "macro_f1" if counts and is_imbalanced(counts) else self.monitor
+        if data.valid is None:
+            return self.monitor
+        if self.labels is None:
+            return "loss" if len(data.valid) < FEW_RECORDS else self.monitor
+        counts = np.array(data.info["label_counts"])
+        uncommon = len(data.valid) * (1 - counts.max() / counts.sum())
+        if uncommon < FEW_RECORDS / 2:  # the commonest class adds little, however large
+            return "loss"
+        return "macro_f1" if self.class_weights else suited_score(counts)
 
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
@@ -98,6 +147,15 @@ class ClassificationTask(LabelledTask):
         head = ClassificationHeadConfig(outputs=len(data.info["labels"] or ["value"]), **units)
         pairs = data.settings["text_pair"] is not None
         return with_head(base, data, ClassificationHead, head, pairs=pairs)
+
+    @classmethod
+    @torch.no_grad()
+    def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
+        """From equal odds, the encoder would spend its first steps on the classes' rates."""
+        assert isinstance(model.network, ClassificationHead)
+        if model.labels is not None:
+            rates = (torch.tensor(data.info["label_counts"]) + 0.5).log()
+            model.network.classifier.bias.copy_(rates - rates.mean())
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         return ClassificationExamples(split, self.network.config, self.class_weights)
@@ -107,29 +165,52 @@ class ClassificationTask(LabelledTask):
         if self.labels is None:
             squared = ((logits[:, 0] - batch.labels).square() * batch.weights).sum()[None]
             return squared, squared * self.network.config.deviation**2
-        plain = nn.functional.cross_entropy(logits, batch.labels, reduction="none")
-        return (plain * batch.weights).sum()[None], plain.sum()[None]
+        plain = weighted = nn.functional.cross_entropy(logits, batch.labels, reduction="none")
+        if self.class_weights and self.decides:
+            # A weight would raise the best logit by its logarithm, so the loss adds that itself.
+            raised = logits + batch.log_weights
+            weighted = nn.functional.cross_entropy(raised, batch.labels, reduction="none")
+        return (weighted * batch.weights).sum()[None], plain.sum()[None]
 
     def eval_step(self, batch: list[Labelled], final: bool) -> list[Classified]:
-        parts = Classifier(self.model).logits_in_parts(batch)
-        numbers = LabelNumbers.of(self.model.info)
-        return [result for part in parts for result in self._classified(*part, numbers)]
+        numbers, results = LabelNumbers.of(self.model.info), []
+        for records, logits in Classifier(self.model).logits_in_parts(batch):
+            if self.labels is None:
+                labels = logits.new_tensor([value_of(record.label) for record in records])
+            else:
+                labels = torch.tensor([numbers[record.label] for record in records])
+            results += self._classified(labels, logits)
+        return results
 
-    def _classified(
-        self, batch: Sequence[Labelled], logits: Tensor, numbers: LabelNumbers
-    ) -> list[Classified]:
+    def _classified(self, labels: Tensor, logits: Tensor) -> list[Classified]:
+        classifier = Classifier(self.model)
+        calibrated = classifier.calibrated(logits)
         if self.labels is None:
-            labels = logits.new_tensor([value_of(record.label) for record in batch])
             predicted, losses = logits[:, 0], (logits[:, 0] - labels).square()
+            probabilities = torch.ones_like(losses)
         else:
-            labels = torch.tensor([numbers[record.label] for record in batch])
-            predicted = logits.argmax(1)
-            losses = nn.functional.cross_entropy(logits, labels, reduction="none")
-        columns = labels, predicted, losses, logits.softmax(1).amax(1)
-        return list(map(Classified, *(column.tolist() for column in columns)))
+            predicted = classifier.decided(calibrated)
+            losses = nn.functional.cross_entropy(calibrated, labels, reduction="none")
+            probabilities = calibrated.softmax(1).gather(1, predicted[:, None])[:, 0]
+        columns = [column.tolist() for column in (labels, predicted, losses, probabilities)]
+        if self.decides:
+            columns.append(list(logits.numpy()))
+        return list(map(Classified, *columns))
+
+    def calibrate(self, results: list[Classified]) -> None:
+        if not (self.decides and all(math.isfinite(each.loss) for each in results)):
+            return
+        labels = torch.tensor([each.label for each in results])
+        logits = torch.from_numpy(np.array([each.logits for each in results]))
+        model = self.model
+        model.settings = model.settings | {"calibration": fitted_calibration(logits, labels)}
+        if not self._has_costs and (most := self._most_offsets()) is not None:
+            offsets = fitted_offsets(Classifier(model).calibrated(logits), labels, most)
+            model.settings |= {"decision_offsets": offsets}
+        results[:] = self._classified(labels, logits)
 
     def metrics(self, results: list[Classified]) -> Scores:
-        labels, predicted, losses, _ = map(np.array, zip(*results, strict=True))
+        labels, predicted, losses = map(np.array, zip(*(each[:3] for each in results), strict=True))
         loss = {"loss": float(losses.mean())}
         if self.labels is None:
             return correlations(labels, predicted) | loss
@@ -176,3 +257,11 @@ class ClassificationTask(LabelledTask):
                 f"for each class, in this order: {listed(self.labels)}."
             )
         return list((np.array(given) / np.average(given, weights=counts)).tolist())
+
+
+def _positive(labels: list[str], counts: list[int]) -> str:
+    """Of two classes, 1 or true beside its opposite, and else the rarer one."""
+    keys = list(map(label_key, labels))
+    if set(keys) in ({"0", "1"}, {"false", "true"}):
+        return labels[keys.index(max(keys))]
+    return labels[counts[1] <= counts[0]]

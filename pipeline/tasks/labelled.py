@@ -28,6 +28,7 @@ WANTED_STEPS = 500  # with fewer, fine-tuning ends before it has converged
 STEPS_OF_A_LONG_EPOCH = 1_000  # a pretrained model needs only two of those, as on SQuAD
 FEWEST_STEPS = 250  # a new head needs about so many, however small the data
 WIDTHS = (128, 768, 1_024)  # of BERT-Tiny, BERT-base and BERT-large
+FEW_RECORDS = 200  # of validation; under it, only the loss is fine enough to choose a model
 _SCORED_AT_ONCE = 512
 
 

@@ -19,7 +19,7 @@ from heedful.pipeline.ops.packed import Ints
 from heedful.pipeline.reports.classes import LabelProbabilities, MultiLabelEvaluation
 from heedful.pipeline.tasks.base import Examples, Scores
 from heedful.pipeline.tasks.bert import with_head
-from heedful.pipeline.tasks.labelled import LabelledExamples, LabelledTask
+from heedful.pipeline.tasks.labelled import FEW_RECORDS, LabelledExamples, LabelledTask
 from heedful.preprocessing.cleaning.labels import LabelNumbers
 from heedful.preprocessing.stages.multilabel import MultiLabelled, MultiLabelStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -50,6 +50,9 @@ class MultiLabelExamples(LabelledExamples):
 class MultiLabelTask(LabelledTask):
     stage = MultiLabelStage
     monitor = "macro_f1"
+
+    def monitor_for(self, data: PreparedFolder) -> str:
+        return "loss" if data.valid is not None and len(data.valid) < FEW_RECORDS else self.monitor
 
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:

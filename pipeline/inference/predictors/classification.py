@@ -69,11 +69,22 @@ class Classifier(TaskPredictor):
             part = records[first : first + self.most_at_once]
             yield part, self.logits(list(map(self.query_of, part)))
 
+    def calibrated(self, logits: Tensor) -> Tensor:
+        if (fitted := self.model.settings.get("calibration")) is None:
+            return logits
+        return logits.new_tensor(fitted["bias"]).add(logits, alpha=fitted["scale"])
+
+    def decided(self, calibrated: Tensor) -> Tensor:
+        """(N,) classes. A rare one's offset lets it win without being the likeliest."""
+        offsets = self.model.settings.get("decision_offsets", 0)
+        return (calibrated + calibrated.new_tensor(offsets)).argmax(1)
+
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
-        logits, labels = self.logits(queries), self.model.labels
+        logits, labels = self.calibrated(self.logits(queries)), self.model.labels
         if labels is None:
             return [{"value": value} for value in logits[:, 0].tolist()]
+        chosen, probabilities = self.decided(logits).tolist(), logits.softmax(1).tolist()
         return [
             {"label": labels[best], "probabilities": dict(zip(labels, row, strict=True))}
-            for best, row in zip(logits.argmax(1).tolist(), logits.softmax(1).tolist(), strict=True)
+            for best, row in zip(chosen, probabilities, strict=True)
         ]

@@ -46,6 +46,11 @@ def class_scores(labels: Array, predicted: Array, classes: int, positive: int) -
     }
 
 
+def suited_score(counts: Array) -> str:
+    """From 60:40 on, accuracy rewards a model for neglecting the smaller classes."""
+    return "macro_f1" if counts.max() >= 1.5 * counts[counts > 0].min() else "accuracy"
+
+
 def scores_by_class(labels: Array, predicted: Array, names: Sequence[str]) -> dict[str, Any]:
     """`macro_f1` is over the classes that occur or are predicted, as scikit-learn's is."""
     sides = labels, predicted, labels[labels == predicted]

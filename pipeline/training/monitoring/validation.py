@@ -84,7 +84,7 @@ class Validation(Callback):
         self.best.consider(trainer, self.scores, self.average)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.best.state_dict()
+        return self.best.state_dict() | {"step_zero_competes": self.step_zero_competes}
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -100,6 +100,7 @@ class Validation(Callback):
     ) -> None:
         states = checkpoint["callbacks"]
         self.best.load_state_dict(states[self.state_key])
+        self.step_zero_competes = states[self.state_key].get("step_zero_competes", True)
         self.init_scores = states.get(INIT_KEY, {})
         self.samples.steps = states.get(SAMPLES_KEY, {}).get("steps", {})
 

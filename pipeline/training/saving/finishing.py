@@ -68,7 +68,12 @@ def finish(
     samples = states.get(SAMPLES_KEY, {}).get("steps", {})
     with _warning_of_failure(run.report):
         history = TrainingHistory(
-            metrics=metrics, rows=rows, monitor=monitor, samples=samples, **settings
+            metrics=metrics,
+            rows=rows,
+            monitor=monitor,
+            samples=samples,
+            step_zero_competes=states[Validation.state_key].get("step_zero_competes", True),
+            **settings,
         )
         _report(title, history, own, run.report)
 

@@ -13,7 +13,7 @@ from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.inference.predictor import Predictor
 from heedful.pipeline.inference.scoring.agreement import disagreement
 from heedful.pipeline.interchange.folder import load_model
-from heedful.pipeline.interchange.onnx_export import INPUTS, _Padded, files_of_onnx
+from heedful.pipeline.interchange.onnx_export import INPUTS, _Padded, as_exported, files_of_onnx
 from heedful.pipeline.interchange.onnx_runtime import run_by
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -106,7 +106,7 @@ def test_a_graph_stands_in_for_its_network_and_a_wrong_one_is_noticed(
             return [SimpleNamespace(name=name) for name in INPUTS]
 
         def run(self, _, given):
-            outputs = _Padded(model)(*map(torch.from_numpy, given.values()))
+            outputs = _Padded(as_exported(model))(*map(torch.from_numpy, given.values()))
             return [self.sign * each.numpy() for each in outputs]
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)

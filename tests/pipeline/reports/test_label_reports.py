@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -151,8 +152,11 @@ def test_rare_classes_are_warned_of_and_choose_the_model(heedful, task_texts, tm
     _, out, err = heedful.attempt("train", *run, *heedful.small("bert"))
     assert "never predicted: fraud (1 case)." in err
     assert "no better than a trivial model that always says 'ok': macro F1 48.3" in err
-    assert "monitor: macro_f1" in (tmp_path / "run/config.yaml").read_text()
-    assert (json.loads(out)["positive"], json.loads(out)["per_class"]["fraud"]["f1"]) == ("ok", 0)
+    assert "monitor: loss" in (tmp_path / "run/config.yaml").read_text()
+    assert (json.loads(out)["positive"], json.loads(out)["per_class"]["fraud"]["f1"]) == (
+        "fraud",
+        0,
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,6 +169,8 @@ def test_a_model_must_beat_its_init(monitor, ours, best_step, warns):
     history = TrainingHistory(metrics=metrics, rows=[], monitor=monitor, **unused)
     verdict = history.verdict(Evaluation(name="", scores=metrics, results=[]))
     assert any("no better than its init=" in each for each in verdict.warnings) == warns
+    with_a_new_head = replace(history, step_zero_competes=False)
+    assert not with_a_new_head.verdict(Evaluation(name="", scores=metrics, results=[])).warnings
 
 
 def test_the_page_costs_no_model_and_replaces_no_file_of_the_user(

@@ -85,7 +85,7 @@ def test_class_weights_give_the_weighted_mean_of_torch(tuned, task_data, asked):
     weights = 1 / batch.labels.bincount() if asked == "balanced" else torch.tensor(asked)
     logits = task.network(batch.inputs)
     weighted, plain = (loss[0] / len(data.train) for loss in task.losses(batch))
-    assert_close(weighted, cross_entropy(logits, batch.labels, weights))
+    assert_close(weighted, cross_entropy(logits + weights.log(), batch.labels, weights))
     assert_close(plain, cross_entropy(logits, batch.labels))
 
 
