@@ -33,7 +33,12 @@ from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueE
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.tasks.base import Examples, Scores, Task, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
-from heedful.pipeline.tasks.labelled import FEW_RECORDS, LabelledExamples, LabelledTask
+from heedful.pipeline.tasks.labelled import (
+    FEW_RECORDS,
+    FEWEST_STEPS,
+    LabelledExamples,
+    LabelledTask,
+)
 from heedful.preprocessing.cleaning.labels import LabelNumbers, label_key, listed
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
@@ -111,9 +116,8 @@ class ClassificationTask(LabelledTask):
 
     def _most_offsets(self) -> Tensor | None:
         """Those that take the classes' rates out of the decision, if one is rare."""
-        counts = torch.tensor(self.model.info["label_counts"], dtype=torch.float64)
-        times = (counts.max() / counts).where(counts > 0, 1)
-        return times.log() if times.max() >= RARE or self.class_weights else None
+        rarities = _rarities(self.model.info)
+        return rarities.log() if rarities.max() >= RARE or self.class_weights else None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[_DECIDES] = self.decides
@@ -140,6 +144,12 @@ class ClassificationTask(LabelledTask):
         if uncommon < FEW_RECORDS / 2:  # the commonest class adds little, however large
             return "loss"
         return "macro_f1" if self.class_weights else suited_score(counts)
+
+    @classmethod
+    def fewest_steps(cls, data: PreparedFolder) -> int:
+        """A step holds few records of a rare class."""
+        is_rare = data.info["labels"] and _rarities(data.info).max() >= RARE
+        return 2 * FEWEST_STEPS if is_rare else FEWEST_STEPS
 
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
@@ -257,6 +267,12 @@ class ClassificationTask(LabelledTask):
                 f"for each class, in this order: {listed(self.labels)}."
             )
         return list((np.array(given) / np.average(given, weights=counts)).tolist())
+
+
+def _rarities(info: dict[str, Any]) -> Tensor:
+    """(C,) how many times as many records the commonest class has. 1 for a class with none."""
+    counts = torch.tensor(info["label_counts"], dtype=torch.float64)
+    return (counts.max() / counts).where(counts > 0, 1)
 
 
 def _positive(labels: list[str], counts: list[int]) -> str:

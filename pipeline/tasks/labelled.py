@@ -68,11 +68,15 @@ class LabelledTask(Task):
         fewest = 2 if pretrained and steps >= STEPS_OF_A_LONG_EPOCH else EPOCHS
         return Suggestion(
             batch_tokens=batch_tokens,
-            epochs=np.clip(math.ceil(FEWEST_STEPS / steps), fewest, 20).item(),
+            epochs=np.clip(math.ceil(cls.fewest_steps(data) / steps), fewest, 20).item(),
             dropout=0.1,
             lr=cls.fine_tuning_lr(width) if pretrained else 1e-3 * min(1, 128 / width),
             weight_decay=0.01,
         )
+
+    @classmethod
+    def fewest_steps(cls, data: PreparedFolder) -> int:
+        return FEWEST_STEPS
 
     @classmethod
     def fine_tuning_lr(cls, width: int) -> float:

@@ -20,6 +20,8 @@ from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.reports.uncertainty import against_baseline, with_uncertainty
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
+PERCENT = st.floats(0, 100, allow_subnormal=False)
+
 
 def means(values, name="accuracy", rival=None):
     def metrics(results):
@@ -46,7 +48,7 @@ def test_an_interval_of_a_loss_is_scipys():
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=50)
-@given(st.floats(0, 100), st.lists(st.floats(0, 100) | st.just(np.nan), min_size=1, max_size=9))
+@given(PERCENT, st.lists(PERCENT | st.just(np.nan), min_size=1, max_size=9))
 def test_an_interval_holds_its_score_and_stays_in_range(score, draws):
     low, high = bootstrap.percent_interval(score, np.array(draws), records=5)
     assert -1e-6 <= low <= score <= high <= 100

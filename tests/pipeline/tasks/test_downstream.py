@@ -110,7 +110,8 @@ def test_an_output_layer_is_kept_by_label_name_or_announced_as_new(
     if "bee" in labels:
         assert_close(network.classifier.weight, theirs.classifier.weight[[2, 3, 0]])
     else:
-        assert not network.classifier.bias.any()
+        counts = torch.tensor(load_model(tmp_path / "run").info["label_counts"])
+        assert_close(network.classifier.bias.softmax(0), counts / counts.sum(), atol=1e-3, rtol=0)
 
 
 def test_a_vocabulary_with_two_entries_swapped_is_refused(heedful, their_bert, task_data, tmp_path):
