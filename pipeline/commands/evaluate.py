@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,16 @@ from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.reports.page import render_page
 from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.reports.uncertainty import against_baseline, with_uncertainty
-from heedful.pipeline.reports.verdict import Verdict
+from heedful.pipeline.reports.verdict import Verdict, warnings_of
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.tasks.translation import TranslationTask, evaluate_hypotheses
+from heedful.pipeline.training.saving.checkpoints import read_checkpoint
+from heedful.pipeline.training.saving.run_folder import RunFolder
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.labelled import LabelledStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 
@@ -97,13 +101,14 @@ def scores_of(
     ):
         kept = writing_results(output, overwrite=overwrite, line="translation")
         with kept if output else nullcontext() as keep:
-            evaluation = with_uncertainty(_evaluation(settings))
+            evaluation = _evaluation(settings)
+            evaluation = with_uncertainty(evaluation, _seen_in_training(settings, evaluation))
             if keep is not None:
                 assert isinstance(evaluation, TranslationEvaluation)
                 keep(evaluation.outputs())
         last.callback(show, evaluation.scores)  # once the report is in place, or has failed
         verdict = Verdict.of(evaluation) if page else None
-        for warning in verdict.warnings if verdict else evaluation.warnings():
+        for warning in verdict.warnings if verdict else warnings_of(evaluation):
             log.warning(warning)
         if paired := against_baseline(evaluation.scores):
             log.info(paired)
@@ -132,6 +137,27 @@ def _check_outputs(settings: Settings) -> None:
                 overwrite=settings.overwrite,
                 setting=setting,
             )
+
+
+def _seen_in_training(settings: Settings, evaluation: Evaluation) -> Array | None:
+    """Of each record, if the checkpoint is a run whose labelled data is still as it was."""
+    if settings.checkpoint is None or evaluation.model is None:
+        return None
+    stage, folder = task_class("prepare", evaluation.model.task), RunFolder(settings.checkpoint)
+    if not (issubclass(stage, LabelledStage) and folder.checkpoint.is_file()):
+        return None
+    try:
+        run = read_checkpoint(folder.checkpoint, lazily=True)["run"]
+    except InputError:  # the model does not need it
+        return None
+    # A relative data= was meant from where `train` ran, which is mostly here or above the run.
+    path = Path(run["given"]["data"]).expanduser()
+    for place in dict.fromkeys(start / path for start in (Path(), *folder.path.resolve().parents)):
+        with suppress(InputError, OSError):
+            if (data := PreparedFolder.open(place)).fingerprint == run["fingerprint"]:
+                seen: Array = stage.trained_on(data, list(evaluation.records))
+                return seen
+    return None
 
 
 def _evaluation(settings: Settings) -> Evaluation:

@@ -19,7 +19,7 @@ class Verdict:
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> "Verdict":
-        trivial, warnings = evaluation.trivial(), list(evaluation.warnings())
+        trivial, warnings = evaluation.trivial(), warnings_of(evaluation)
         rivals = {"baseline": evaluation.rival.scores} if evaluation.rival else {}
         if trivial is None:
             return cls("", warnings, None, rivals)
@@ -52,6 +52,17 @@ class Verdict:
         if interval := ours.get("intervals", {}).get(key):
             rivals["95% interval"] = " to ".join(rounded(key, end) for end in interval)
         return Tile(spelled(key, first=True), rounded(key, ours[key]), rivals)
+
+
+def warnings_of(evaluation: Evaluation) -> list[str]:
+    warnings, scores = list(evaluation.warnings()), evaluation.scores
+    if seen := scores.get("seen_in_training"):
+        key, total = evaluation.main_score, len(evaluation.results)
+        warning = f"The model was trained on {seen:,} of the {total:,} records."
+        if (unseen := scores.get("unseen", {}).get(key)) is not None:
+            warning += f" On the others, its {spelled(key)} is {rounded(key, unseen)}."
+        warnings.insert(0, warning)
+    return warnings
 
 
 def is_better(key: str, ours: float, theirs: float) -> bool:

@@ -1,6 +1,5 @@
 import json
 import shutil
-from random import Random
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +17,7 @@ from heedful.pipeline.tasks.multilabel import MultiLabelTask
 
 # No text makes fraud likelier than not.
 FRAUDS_IN_TEN = {"ant": 4, "bee": 0, "fly": 0, "fair": 0}
-TEXTS = [f"the {word} 1" for word in FRAUDS_IN_TEN]
+TEXTS = [f"{word} v" for word in FRAUDS_IN_TEN]
 
 
 def honest(count, seed=0):
@@ -94,12 +93,13 @@ def test_the_score_that_chooses_suits_the_validation_data(counts, records, monit
 
 @pytest.fixture(scope="module")
 def train(heedful, task_texts, tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("rare"), Random(0)
-    for name, numbers in {"input": range(50), "valid_input": range(50, 70)}.items():
+    folder = tmp_path_factory.mktemp("rare")
+    for name, endings in {"input": "abcde", "valid_input": "vw"}.items():
         rows = [
-            f"the {word} {random.randrange(10**6)}\t{'fraud' if n % 10 < frauds else 'ok'}\n"
+            f"{word} {ending}\t{'fraud' if n < frauds else 'ok'}\n"
             for word, frauds in FRAUDS_IN_TEN.items()
-            for n in numbers
+            for ending in endings
+            for n in range(10)
         ]
         (folder / f"{name}.tsv").write_text("text\tlabel\n" + "".join(rows))
     files = f"input={folder}/input.tsv", f"valid_input={folder}/valid_input.tsv"
@@ -109,7 +109,7 @@ def train(heedful, task_texts, tmp_path_factory):
     def run(out, *more):
         quickly = "trainer.max_steps=20", "batch_tokens=1000", "optimizer.lr=0.005"
         command = "train", f"data={folder}/data", f"out={out}", *heedful.small("bert"), *quickly
-        return json.loads(heedful(*command, *more))
+        return json.loads(heedful(*command, "model.dropout=0", *more))
 
     return run
 
@@ -150,6 +150,21 @@ def test_exports_give_the_calibrated_probabilities_and_keep_the_rule(heedful, ru
     assert ours[0]["label"] == "fraud"
     traced, exported = as_exported(load_model(tmp_path / "m")), load_model(tmp_path / "out")
     torch.testing.assert_close(traced.network.state_dict(), exported.network.state_dict())
+
+
+def test_evaluate_counts_the_rows_that_a_run_was_trained_on(heedful, run, tmp_path):
+    (file := tmp_path / "a.tsv").write_text("text\tlabel\nBee a\tok\nbee z\tok\nfly z\tfraud\n")
+    result = heedful.attempt("evaluate", f"checkpoint={run}", f"input={file}")
+    scores = json.loads(result.out)
+    assert (scores["seen_in_training"], scores["unseen"]["accuracy"]) == (1, 50)
+    assert "1 of the 3 records" in result.err
+    assert "seen" not in heedful("evaluate", f"checkpoint={run}/model", f"input={file}")
+
+    checkpoint = shutil.copytree(run, tmp_path / "run") / "checkpoints/last.ckpt"
+    stored = torch.load(checkpoint)
+    stored["run"]["fingerprint"] = "that of the data before it was prepared anew"
+    torch.save(stored, checkpoint)
+    assert "seen" not in heedful("evaluate", f"checkpoint={tmp_path}/run", f"input={file}")
 
 
 @pytest.mark.parametrize("is_earlier", [False, True])

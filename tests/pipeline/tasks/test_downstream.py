@@ -35,6 +35,7 @@ def test_a_task_is_learnt_and_a_file_scores_as_its_prepared_form_does(
         scores = json.loads(heedful("evaluate", f"checkpoint={tuned(name)}", source))
         assert scores.pop("per_class", None) == recorded.get("per_class")
         assert list(scores.pop("intervals")) == SCORES[name]
+        assert scores.pop("seen_in_training") == 0
         assert scores == pytest.approx({key: recorded[key] for key in SCORES[name]})
 
 

@@ -213,7 +213,7 @@ def several(learn, tmp_path_factory):
 def test_the_threshold_of_validation_is_stored_and_decides_the_labels(heedful, several, tmp_path):
     model, file = f"checkpoint={several}/run", f"input={several}/valid_input.jsonl"
     scores = json.loads(heedful("evaluate", model, file))
-    del scores["intervals"]
+    del scores["intervals"], scores["seen_in_training"]
     assert scores.items() <= json.loads((several / "run/metrics.json").read_text()).items()
     found = predictions(heedful, model, file)
     wanted = np.array([[number >> at & 1 for at in range(3)] for number in range(16)], bool)
