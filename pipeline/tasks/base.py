@@ -60,6 +60,7 @@ class Examples(ABC):
 
     def __init__(self, split: Split) -> None:
         self.split = split
+        self.longest: int | None = None  # the most tokens that training now reads of a record
 
     @abstractmethod
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Any: ...

@@ -1,5 +1,6 @@
 """Classification or regression of a text or a pair, from [CLS]."""
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,8 +32,10 @@ from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
 from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueEvaluation
 from heedful.pipeline.reports.evaluation import Evaluation
+from heedful.pipeline.schema import Share
 from heedful.pipeline.tasks.base import Examples, Scores, Task, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
+from heedful.pipeline.tasks.excerpts import Excerpts, has_long_texts
 from heedful.pipeline.tasks.labelled import (
     FEW_RECORDS,
     FEWEST_STEPS,
@@ -59,17 +62,31 @@ class LabelledTexts(NamedTuple):
 
 class ClassificationExamples(LabelledExamples):
     def __init__(
-        self, split: Split, config: ClassificationHeadConfig, class_weights: list[float] | None
+        self,
+        split: Split,
+        config: ClassificationHeadConfig,
+        class_weights: list[float] | None,
+        excerpts: Excerpts | None,
     ) -> None:
         super().__init__(split, ClassificationStage, ClassificationHead)
-        self.config, self.class_weights = config, class_weights
+        self.config, self.class_weights, self.excerpts = config, class_weights, excerpts
         self.log_weights = torch.tensor(class_weights or [1.0]).log()
 
+    def at(self, progress: float) -> Examples:
+        if self.excerpts is None:
+            return self
+        moved = copy.copy(self)
+        moved.longest = self.excerpts.length_at(progress)
+        moved.excerpts = self.excerpts if moved.longest else None
+        return moved
+
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> LabelledTexts:
-        inputs, labels = (
-            self.inputs(indices, filler),
-            torch.tensor(np.array(self.split.values("label", indices))),
-        )
+        if self.excerpts and self.longest:
+            batch = self.excerpts.of(indices, self.longest, epoch)
+            inputs = self.head.inputs(batch, np.zeros(len(batch.tokens), np.int64), None, filler)
+        else:
+            inputs = self.inputs(indices, filler)
+        labels = torch.tensor(np.array(self.split.values("label", indices)))
         weights = (
             torch.tensor(self.class_weights)[labels]
             if self.class_weights
@@ -84,13 +101,14 @@ class ClassificationExamples(LabelledExamples):
 @dataclass(frozen=True, kw_only=True)
 class ClassificationConfig(TaskConfig):
     class_weights: str | list[float] | None = None
+    excerpts: Share = 0.75
 
 
 class ClassificationTask(LabelledTask):
     stage = ClassificationStage
     config_type = ClassificationConfig
-    learning_rates = (1e-4, 3e-5, 2e-5)  # one label for a whole text is soon learnt by heart
     network: ClassificationHead
+    config: ClassificationConfig
 
     def __init__(self, model: Model, config: ClassificationConfig | None = None) -> None:
         super().__init__(model, config)
@@ -146,6 +164,11 @@ class ClassificationTask(LabelledTask):
         return "macro_f1" if self.class_weights else suited_score(counts)
 
     @classmethod
+    def learning_rates(cls, data: PreparedFolder) -> tuple[float, ...]:
+        """One label for a short text is soon learnt by heart."""
+        return super().learning_rates(data) if has_long_texts(data) else (1e-4, 3e-5, 2e-5)
+
+    @classmethod
     def fewest_steps(cls, data: PreparedFolder) -> int:
         """A step holds few records of a rare class."""
         is_rare = data.info["labels"] and _rarities(data.info).max() >= RARE
@@ -168,7 +191,8 @@ class ClassificationTask(LabelledTask):
             model.network.classifier.bias.copy_(rates - rates.mean())
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return ClassificationExamples(split, self.network.config, self.class_weights)
+        excerpts = Excerpts(data, seed, self.config.excerpts) if has_long_texts(data) else None
+        return ClassificationExamples(split, self.network.config, self.class_weights, excerpts)
 
     def losses(self, batch: LabelledTexts) -> tuple[Tensor, Tensor]:
         logits = self.network(batch.inputs)

@@ -50,7 +50,6 @@ class LabelledTask(Task):
 
     stage: ClassVar[type[LabelledStage]]
     examples_type: ClassVar[type[LabelledExamples]]
-    learning_rates: ClassVar[tuple[float, ...]] = (5e-4, 5e-5, 3e-5)  # at those WIDTHS
 
     @classmethod
     def suggest(
@@ -63,14 +62,14 @@ class LabelledTask(Task):
         tokens = int(data.train.lengths.sum(dtype=np.int64))
         least, most = (records * tokens / len(data.train) for records in RECORDS_IN_A_STEP)
         in_a_step = min(max(EPOCHS * tokens / WANTED_STEPS, least), most, tokens / 16)
-        batch_tokens = power_of_two(in_a_step, 128, 4_096)
+        batch_tokens = power_of_two(in_a_step, 128, power_of_two(least, 4_096, 32_768))
         steps, width = tokens / batch_tokens, architecture.config.width
         fewest = 2 if pretrained and steps >= STEPS_OF_A_LONG_EPOCH else EPOCHS
         return Suggestion(
             batch_tokens=batch_tokens,
             epochs=np.clip(math.ceil(cls.fewest_steps(data) / steps), fewest, 20).item(),
             dropout=0.1,
-            lr=cls.fine_tuning_lr(width) if pretrained else 1e-3 * min(1, 128 / width),
+            lr=cls.fine_tuning_lr(data, width) if pretrained else 1e-3 * min(1, 128 / width),
             weight_decay=0.01,
         )
 
@@ -79,8 +78,13 @@ class LabelledTask(Task):
         return FEWEST_STEPS
 
     @classmethod
-    def fine_tuning_lr(cls, width: int) -> float:
-        lr = np.exp(np.interp(np.log(width), np.log(WIDTHS), np.log(cls.learning_rates)))
+    def learning_rates(cls, data: PreparedFolder) -> tuple[float, ...]:
+        """At the WIDTHS."""
+        return 5e-4, 5e-5, 3e-5
+
+    @classmethod
+    def fine_tuning_lr(cls, data: PreparedFolder, width: int) -> float:
+        lr = np.exp(np.interp(np.log(width), np.log(WIDTHS), np.log(cls.learning_rates(data))))
         return float(f"{lr:.2g}")
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:

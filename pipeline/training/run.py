@@ -234,6 +234,7 @@ class Run:
         given = self.settings
         assert given.minutes is not None
         self._build(recipe)
+        self.data.train = self.data.train.at(1)  # the first steps may read less
         gc.collect()
         trial = Trial(
             self.task,

@@ -195,8 +195,7 @@ class _MicroBatches(Dataset[MicroBatch]):
         return self.made(*divmod(index, self.accumulation), self.filler)
 
     def made(self, step: int, number: int, filler: Filler) -> MicroBatch:
-        planned = 0 if self.one_batch else step
-        examples = self.examples.at(planned / self.run_steps) if self.run_steps else self.examples
+        planned, examples = 0 if self.one_batch else step, self._at(step)
         if self._latest is None or self._latest[0] != planned:
             records, counts = self.plan.records(planned), examples.counts
             if self.plan.in_runs:
@@ -212,11 +211,15 @@ class _MicroBatches(Dataset[MicroBatch]):
         data = examples.train_batch(ours, self.plan.epoch(planned), filler)
         return MicroBatch(data, scales, seed)
 
-    @property
-    def latest_tokens(self) -> int:
-        """Those of the latest micro-batch's whole step."""
+    def tokens_of(self, step: int) -> int:
+        """Those of the whole step that the latest micro-batch is of."""
         assert self._latest is not None
-        return int(self.plan.lengths[self._latest[1]].sum())
+        return int(self.plan.lengths[self._latest[1]].clip(0, self._at(step).longest).sum())
+
+    def _at(self, step: int) -> Examples:
+        if not self.run_steps:
+            return self.examples
+        return self.examples.at(0 if self.one_batch else step / self.run_steps)
 
     def _read_ahead(self, step: int) -> None:
         split, due = self.examples.split, self.plan.runs_due(step, self.rank, self.ranks)
@@ -255,7 +258,7 @@ class _Steps(Dataset[StepBatch | InputError]):
                 data, scales, seed = self.parts.made(step, number, filler := NO_FILLER)
             micro_batches.append(FlatBatch.of((data, scales), static=filler.static))
             seeds.append(seed)
-        return StepBatch(self.parts.latest_tokens, micro_batches, seeds)
+        return StepBatch(self.parts.tokens_of(step), micro_batches, seeds)
 
 
 def _loader(batches: Dataset[Any], **options: Any) -> DataLoader[Any]:

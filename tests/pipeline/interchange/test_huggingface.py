@@ -36,7 +36,10 @@ def test_an_imported_classifier_gives_their_probabilities_for_texts_and_cut_pair
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     pairs = [("dog " * a, "my cat " * b) for a, b in ((3, 2), (60, 2), (5, 40), (40, 20), (50, 20))]
     inputs = [*((text,) for text in TEXTS), *pairs]
-    for texts, ours in zip(inputs, Predictor.load(folder).predict(inputs), strict=True):
+    cutting = load_model(folder)
+    cutting.settings["windows"] = False
+    found = Predictor.load(folder).predict(inputs[:-4]) + Predictor(cutting).predict(inputs[-4:])
+    for texts, ours in zip(inputs, found, strict=True):
         encoded = tokenizer(*texts, truncation=True, max_length=48, return_tensors="pt")
         expected = theirs(**encoded).logits[0].softmax(0).tolist()
         assert ours["probabilities"] == pytest.approx(

@@ -144,7 +144,10 @@ def test_a_classifier_gives_their_ids_and_probabilities_for_texts_and_cut_pairs(
     pairs = [("dog " * a, "my cat " * b) for a, b in ((3, 2), (60, 2), (5, 40), (50, 20))]
     inputs = [*((text,) for text in TEXTS), *pairs]
     vocabulary = import_vocabulary(folder)
-    for texts, ours in zip(inputs, Predictor.load(folder).predict(inputs), strict=True):
+    cutting = load_model(folder)
+    cutting.settings["windows"] = False
+    found = Predictor.load(folder).predict(inputs[:-3]) + Predictor(cutting).predict(inputs[-3:])
+    for texts, ours in zip(inputs, found, strict=True):
         assert vocabulary.template.frame(*vocabulary.encode(texts)) == tokenizer(*texts).input_ids
         logits = outputs(theirs, tokenizer, *texts, truncation=True, max_length=POSITIONS).logits
         assert_close(torch.tensor([[*ours["probabilities"].values()]]), logits.softmax(1))

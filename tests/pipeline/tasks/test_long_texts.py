@@ -1,5 +1,7 @@
 """A text over max_length is read in windows, alike in training and in use."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from scipy.special import logsumexp, softmax
 from heedful import Predictor, lightning_modules
 from heedful.pipeline.inference.predictors.base import predictor_of
 from heedful.pipeline.ops.filler import NO_FILLER, MeasuringFiller
+from heedful.pipeline.training.step.step import Step
 from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -54,3 +57,39 @@ def test_training_gives_the_logits_of_predict(heedful, their_bert, tmp_path, lab
         torch.testing.assert_close(found[:5].double(), expected, atol=1e-5, rtol=0)
         task.losses(batch)[0].backward()
         assert all(each.grad.isfinite().all() for each in task.network.parameters())
+
+
+@pytest.fixture
+def tickets(heedful, task_texts, tmp_path):
+    """One word of 200 decides."""
+    random, rows = np.random.default_rng(0), []
+    for number in range(40):
+        words = random.choice(WORDS, 200).tolist()
+        words[random.integers(200)] = label = ["tiny", "huge"][number % 2]
+        rows.append(f"{' '.join(words)}\t{label}\n")
+    (tmp_path / "a.tsv").write_text("text\tlabel\n" + "".join(rows))
+    files = f"input={tmp_path}/a.tsv", f"vocabulary={task_texts}/vocab.txt", f"out={tmp_path}/data"
+    heedful("prepare", "task=classification", *files, "text=text", "label=label", "valid_size=0")
+    return PreparedFolder.open(tmp_path / "data")
+
+
+def test_excerpts_hold_the_deciding_word_and_grow_into_whole_texts(tickets):
+    task, _ = lightning_modules(tickets.path)
+    examples, lengths = task.examples(tickets, tickets.train, 0), []
+    for progress in 0, 0.4, 0.74, 0.75:
+        batch = examples.at(progress).train_batch(np.arange(40), 0)
+        rows = batch.inputs.tokens.view(40, -1)
+        for row, label in zip(rows, batch.labels, strict=True):
+            assert tickets.info["labels"][label] in tickets.vocabulary.tokens(row.tolist())
+        alone = examples.at(progress).train_batch(np.array([7]), 0)  # as on another rank
+        assert torch.equal(alone.inputs.tokens, rows[7])
+        lengths.append(rows.size(1))
+    assert lengths == sorted(set(lengths)) and (lengths[0], lengths[-1]) == (24, 202)
+
+
+def test_a_step_counts_only_the_tokens_of_its_excerpts(heedful, tickets, tmp_path):
+    run = f"data={tickets.path}", f"out={tmp_path}/run", *heedful.small("bert"), "batch_tokens=808"
+    with patch.object(Step, "sum_gradients", autospec=True, side_effect=Step.sum_gradients) as spy:
+        heedful("train", *run, "trainer.max_steps=2", "task.excerpts=0.5")
+        counted = [call.args[1].tokens for call in spy.call_args_list]
+    assert counted == [4 * 24, 4 * 202]
