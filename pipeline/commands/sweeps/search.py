@@ -48,5 +48,5 @@ def _monitor(line: CommandLine) -> str:
         return "train_loss"
     if settings.monitor is not None:
         return settings.monitor
-    with importing_quickly():  # where the task's choice depends on the data, it is never a loss
+    with importing_quickly():  # if the data makes a run choose by loss, the launcher negates it
         return str(task_class("task", prepared.task, settings.task["_target_"]).monitor)
