@@ -135,6 +135,7 @@ def answered(name: str, file: Path) -> tuple[list[str], Any]:
     """The answers of `predict`, and the scores that `evaluate` gives to those."""
     model, answers, candidates = load_model(name), [], Answerer.candidates
     model.network.to(default_device())
+    Answerer(model)  # which asks an imported model a few questions of its own, once
 
     def noting(self: Answerer, queries: Any) -> Any:  # so that the network runs once
         found = candidates(self, queries)

@@ -32,6 +32,7 @@ class Model:
     settings: dict[str, Any]  # of `prepare`, such as max_length and the columns; no paths
     info: dict[str, Any]  # what `prepare` found, such as the labels
     origin: str = "The model"  # for messages
+    note_for_training: str = ""
     precision: Precision | None = None  # of inference; None is fp32, or the caller's autocast
     cuda_graphs: bool = False  # whether a GPU replays the steps of a search
 

@@ -77,8 +77,7 @@ def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     if head is Headless:
         settings |= embedding_settings(files, encoder.max_positions)
     main, rate = dialect.settings["dropout"][0], encoder.dropout
-    if others := [key for key in dialect.dropouts if config.get(key) not in (None, rate)]:
-        log.info(f"In training, the {main} of {name} is also its {' and '.join(others)}.")
+    others = " and ".join(key for key in dialect.dropouts if config.get(key) not in (None, rate))
     return Model(
         task=head.task,
         architecture=architecture,
@@ -88,6 +87,7 @@ def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
         settings=settings,
         info={"labels": imported.labels},
         origin=name,
+        note_for_training=others and f"In training, the {main} of {name} is also its {others}.",
     )
 
 

@@ -45,8 +45,8 @@ def wikipedia(sentences):
 
 
 def classification_files(sentences):
-    for name in "sst2/train.tsv.gz", "sst2/dev.tsv":
-        yield name, ["sentence\tlabel", *(f"{next(sentences)} \t{n % 2}" for n in range(8))]
+    for name, size in ("sst2/train.tsv.gz", 40), ("sst2/dev.tsv", 8):
+        yield name, ["sentence\tlabel", *(f"{next(sentences)} \t{n % 2}" for n in range(size))]
     for split in "train", "dev":
         texts = [f'{next(sentences)}\t"{next(sentences)}' for _ in range(8)]  # quotes are literal
         rows = (f"{n % 2}\t{n}\t{n + 10}\t{pair}" for n, pair in enumerate(texts))

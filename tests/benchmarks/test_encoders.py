@@ -51,6 +51,15 @@ def test_the_other_sets_and_sides_are_fine_tuned(module, printed, data, on_hub):
     assert untrained.keys() >= {"accuracy", "seconds"}
 
 
+def test_the_defaults_are_tried_on_tickets_a_rare_class_and_a_split(module, printed, data, on_hub):
+    main = module("encoder_defaults", TICKETS=(9, 9)).main
+    options = "--model", on_hub("bert", "BertModel"), "--set", "trainer.max_steps=1"
+    tickets, rare, split = printed(main, data, "tickets_40", "rare", "own_split", *options)
+    assert tickets.keys() >= {"macro_f1", "seconds"} and tickets["seen_in_training"] == 0
+    assert rare["rate"] == 20 and 0 < rare["mean_probability"] < 100
+    assert split["long"] > split["contained"] == 0
+
+
 def test_parity_finds_no_difference_from_transformers(module, printed, data, on_hub):
     parity = module("bert_parity", COMPARED_INSTANCES=2)
     on_hub(parity.BERT, "BertForPreTraining")

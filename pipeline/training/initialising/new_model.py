@@ -37,6 +37,8 @@ def architecture_for(
         )
     init.require_vocabulary_of(data, or_more=True)
     _check_repeats(init, asked)
+    if init.note_for_training:
+        log.info(init.note_for_training)
     return task.architecture(data, init.architecture)
 
 

@@ -143,10 +143,13 @@ def test_a_head_that_we_would_misread_is_left_out_by_name(
     assert load_model(tmp_path / "out").task == "encoder"
 
 
-def test_dropouts_that_we_do_not_keep_apart_are_named(their_bert, caplog):
+def test_dropouts_that_we_do_not_keep_apart_are_named_in_training(their_bert, task_data, caplog):
     _, folder = their_bert("BertModel", classifier_dropout=0.3)
+    data = task_data("tagging")
     with caplog.at_level("INFO", "heedful"):
         load_model(folder)
+        assert "dropout" not in caplog.text
+        lightning_modules(data, init=folder)
     assert "is also its classifier_dropout." in caplog.text
 
 
