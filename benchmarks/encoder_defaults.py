@@ -1,6 +1,6 @@
 """What a user gets from an encoder with no settings but files and columns.
 
-    python benchmarks/encoder_defaults.py DATA tickets_240 tickets_1200 rare own_split mrpc --seeds 3
+    python benchmarks/encoder_defaults.py DATA tickets_240 tickets_1200 rare own_split --seeds 3
 
 DATA is as for bert_finetuning.py, whose sets are rows here too, and also holds wikipedia-en/.
 Tickets are synthetic: sentences of Wikipedia, and at a random place one that decides the class.

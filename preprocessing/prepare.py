@@ -151,7 +151,9 @@ def _is_up_to_date(stage: Stage, request: dict[str, Any], out: Path) -> bool:
             f"{stage.out} was prepared from other files or settings (changed: "
             f"{', '.join(changed)}). Add overwrite=true to replace it, or choose another out=."
         )
-    return True
+    # Two BERTs may share a vocabulary. The records are then the same, and training's start is not.
+    berts = [each for each in stage.given_vocabularies if each.is_bert]
+    return not berts or manifest["checkpoint"] in (None, berts[0].checkpoint or "")
 
 
 def _replaced_files(stage: Stage, request: dict[str, Any], files: _Files, out: Path) -> list[str]:
@@ -217,7 +219,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "files": report["files"],
         "request": request,
         "defaults": defaults,  # what the settings that follow the data became
-        "checkpoint": vocabulary.checkpoint,
+        "checkpoint": vocabulary.checkpoint or "",  # None is for a folder that does not know
         "vocabularies": vocabularies,
         "splits": {name: len(split) for name, split in draft.splits.items()},
         "file_sizes": {name: (draft.path / name).stat().st_size for name in records + sums},

@@ -94,7 +94,7 @@ def _queries(
     with as_file(inputs, "the input") as path:
         queries = list(reader.read(QuerySource(path=path, text=text, text_pair=text_pair)))
     rows = inputs if isinstance(inputs, list) else []
-    ids = {str(row["id"]): row["id"] for row in rows if "id" in row}  # a reader gives them as text
+    ids = {str(row["id"]): row["id"] for row in rows if row and "id" in row}  # a reader gives text
     return [
         query._replace(where=f"Input {number:,}", id=ids.get(query.id, query.id))
         for number, query in enumerate(queries, 1)

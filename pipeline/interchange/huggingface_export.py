@@ -60,7 +60,7 @@ def with_calibration_folded(model: Model) -> Model:
     layer = head.classifier
     layer.weight.mul_(fitted["scale"])
     layer.bias.mul_(fitted["scale"]).add_(layer.bias.new_tensor(fitted["bias"]))
-    return replace(model, network=head, settings=settings)
+    return replace(model, network=head, settings=settings | {"folded_scale": fitted["scale"]})
 
 
 def write_tokenizer_and_config(model: Model, out: Path) -> None:

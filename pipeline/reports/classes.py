@@ -85,6 +85,11 @@ class ClassEvaluation(TextEvaluation):
         labels, predicted, losses = (column[rows] for column in self.columns[:3])
         return self._class_scores(labels, predicted) | {"loss": float(losses.mean())}
 
+    def differing(self, other: Evaluation, rows: Array) -> int:
+        assert isinstance(other, ClassEvaluation)
+        ours, theirs = (np.array([*x.scores["per_class"]])[x.columns[1]] for x in (self, other))
+        return int(np.sum(ours[rows] != theirs[rows]))
+
     def _class_scores(self, labels: Array, predicted: Array) -> Scores:
         names = self.scores["per_class"]
         positive = list(names).index(self.scores["positive"]) if len(names) == 2 else 0

@@ -46,6 +46,10 @@ class Evaluation:
     def pairs_with(self, other: "Evaluation") -> bool:
         return len(self.results) == len(other.results)
 
+    def differing(self, other: "Evaluation", rows: Array) -> int:
+        """On how many of those records the two may be scored differently."""
+        return len(rows)
+
     def trivial(self) -> Trivial | None:
         return None
 

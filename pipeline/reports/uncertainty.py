@@ -53,12 +53,16 @@ def _uncertain(evaluation: Evaluation, rows: Array) -> Scores:
             )
         theirs, their_draws = _drawn(evaluation.rival, rows)
         gain = scores[key] - theirs[key]
-        p = bootstrap.p_value(gain, draws[key] - their_draws[key], len(rows))
+        differing = evaluation.differing(evaluation.rival, rows)
+        p = bootstrap.p_value(gain, draws[key] - their_draws[key], differing)
         ahead = "model" if (gain < 0 if is_loss(key) else gain > 0) else "baseline"
         test = {"compared_by": key, "p_value": p, "better": ahead if p < SIGNIFICANT else "neither"}
         for name in theirs:
             scores[f"baseline_{name}"], draws[f"baseline_{name}"] = theirs[name], their_draws[name]
-    intervals = {name: _interval(name, scores[name], draws[name], len(rows)) for name in scores}
+    intervals = {
+        name: _interval(name, score, draws[name], _records_behind(name, evaluation, rows))
+        for name, score in scores.items()
+    }
     return scores | test | {"intervals": intervals}
 
 
@@ -69,7 +73,19 @@ def _drawn(evaluation: Evaluation, rows: Array) -> tuple[dict[str, float], dict[
     return scores, bootstrap.resampled(evaluation.scores_of, rows, scores)
 
 
-def _interval(name: str, score: float, draws: Array, records: int) -> list[float]:
+def _records_behind(name: str, evaluation: Evaluation, rows: Array) -> int | Array:
+    """The F1 of a class rests on its own records."""
+    name, scores = name.removeprefix("baseline_"), evaluation.scores
+    classes = scores.get("per_class", {})
+    if name == "f1" and "positive" in scores:
+        classes = {name: classes[scores["positive"]]}
+    elif name not in ("macro_f1", "matthews") and not (name == "f1" and "matthews" in scores):
+        return len(rows)
+    supports = np.array([each["support"] for each in classes.values() if each["support"]] or [1])
+    return np.asarray(supports * len(rows) / len(evaluation.results))
+
+
+def _interval(name: str, score: float, draws: Array, records: int | Array) -> list[float]:
     if not is_loss(name):
         return bootstrap.percent_interval(score, draws, records)
     low, high = bootstrap.interval(score, draws)

@@ -50,6 +50,7 @@ from heedful.preprocessing.storage.split import Split
 
 RARE = 3  # times fewer records than the commonest class has
 UNFITTED_STRENGTH = 0.75  # of the decision's offsets, with no validation data
+FEWEST_COVERED = 0.8  # of the data, by the classes that validation has, to calibrate on it
 _DECIDES = "decides"  # in a checkpoint
 
 
@@ -236,8 +237,12 @@ class ClassificationTask(LabelledTask):
             return
         labels = torch.tensor([each.label for each in results])
         logits = torch.from_numpy(np.array([each.logits for each in results]))
-        model = self.model
-        model.settings = model.settings | {"calibration": fitted_calibration(logits, labels)}
+        model, counts = self.model, logits.new_tensor(self.model.info["label_counts"])
+        if counts[labels.unique()].sum() < FEWEST_COVERED * counts.sum():
+            return
+        # A few groups have rates of their own.
+        rates = counts / counts.sum() if model.settings.get("group") else None
+        model.settings = model.settings | {"calibration": fitted_calibration(logits, labels, rates)}
         if not self._has_costs and (most := self._most_offsets()) is not None:
             offsets = fitted_offsets(Classifier(model).calibrated(logits), labels, most)
             model.settings |= {"decision_offsets": offsets}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from heedful.pipeline.interchange.folder import load_model
@@ -24,6 +25,7 @@ from heedful.pipeline.training.initialising.new_model import (
 from heedful.pipeline.training.initialising.output_layer import fit_output_layer
 from heedful.pipeline.training.recipe import Recipe
 from heedful.pipeline.training.settings import Settings
+from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.joined import JoinedSplit
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -41,10 +43,20 @@ class RunBuilder:
 
     def load_init(self) -> None:
         """A resumed run does without."""
-        if self.given.init is not None:
-            self.init = load_model(self.given.init)
-            fit_output_layer(self.init, self.prepared, self.architecture)
-            self.inherited = inherited_settings(self.init, self.prepared)
+        if (name := self.given.init) is None:
+            return
+        if (
+            name == self.prepared.checkpoint
+            and Path(name).is_absolute()
+            and not Path(name).exists()
+        ):
+            raise InputError(
+                f"{self.prepared.path} has the vocabulary of {name}, which is gone. Name its new "
+                "place with init=, or start from random weights with model=."
+            )
+        self.init = load_model(name)
+        fit_output_layer(self.init, self.prepared, self.architecture)
+        self.inherited = inherited_settings(self.init, self.prepared)
 
     @cached_property
     def architecture(self) -> Architecture:

@@ -20,6 +20,7 @@ _ROLE_LAST = re.compile(r"(?P<type>.+)[-_](?P<role>[BIMESLU])")
 _AS_BIES = {"M": "I", "L": "E", "U": "S", "W": "S"}
 _OUTSIDE = ("O", "o", "0", "-")
 _SHOWN = 40
+_COUNTS_SHOWN = 12
 _MOST_CODES = 500
 _IMBALANCE = 5  # the largest class, over the smallest
 
@@ -90,14 +91,19 @@ def check_separator(mark: str, places: Mapping[str, str]) -> None:
 def may_be_codes(values: Collection[float], rows: int) -> bool:
     """Whether distinct numbers with fractions could be names, as 250.01 and 401.9, or 1.1 and 2.3.
 
-    Those recur, and lie far apart or count up from each whole number. A scale has no such gaps.
+    Those recur, and lie far apart, or close together far from 0, or count up from whole numbers.
     """
     fractions = [value % 1 for value in values]
     is_scale = all(min(x * 12 % 1, -x * 12 % 1) < 0.05 for x in fractions)  # as 4.5, 3.25 or 2.33
     if is_scale or min(values) < 0 or len(values) > min(_MOST_CODES, rows / 3):
         return False
     span = max(values) - min(values)
-    return span > len(values) or (span > 1 and max(fractions) < 0.5)
+    return span > len(values) or span < min(values) / 100 or (span > 1 and max(fractions) < 0.5)
+
+
+def counted(labels: list[str], counts: Counter[str]) -> str:
+    """For the summary."""
+    return some_of([f"{label[:40]} ({counts[label]:,})" for label in labels], _COUNTS_SHOWN)
 
 
 def in_order(labels: Iterable[str]) -> list[str]:

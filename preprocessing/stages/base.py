@@ -206,8 +206,8 @@ class Stage(ABC):
         overlap = kept & in_valid
         if np.array_equal(overlap, kept):
             log.warning(
-                "All training text is also in the validation data. It is kept, and validation "
-                "scores will say nothing about unseen text."
+                "All training text is also in the validation data, or nearly all. It is kept, and "
+                "validation scores will say nothing about unseen text."
             )
         else:
             drop(overlap)

@@ -16,6 +16,7 @@ from heedful.preprocessing.cleaning.labels import (
     LabelNumbers,
     as_number,
     check_separator,
+    counted,
     in_order,
     is_imbalanced,
     joined_label,
@@ -34,7 +35,7 @@ from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Info
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
-from heedful.preprocessing.stages.texts import TextStage, counted
+from heedful.preprocessing.stages.texts import TextStage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
 from heedful.preprocessing.utils.arrays import Array

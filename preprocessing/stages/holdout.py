@@ -1,5 +1,7 @@
 """What labelled data is not trained on: a validation split, and whatever gives held texts away."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from heedful.preprocessing.cleaning.labels import counted, listed
 from heedful.preprocessing.cleaning.overlap import is_short, overlapping
 from heedful.preprocessing.cleaning.selection import (
     among,
@@ -28,6 +31,8 @@ from heedful.preprocessing.utils.arrays import Array, scramble
 
 if TYPE_CHECKING:
     from heedful.preprocessing.stages.labelled import LabelledStage
+
+log = logging.getLogger(__name__)
 
 # Up to here all texts are compared with all, so that a split loses no row. Beyond it validation is
 # a small part, and so are the rows that have to go.
@@ -78,6 +83,8 @@ class Holdout:
             self.draft.revise("stratified")
         if not in_valid.any():
             self.stage.warn_of_no_split()
+        elif groups and classes.any() and np.ptp(classes[in_valid]) == 0:
+            log.warning("The validation groups have only one class. Raise valid_size=.")
         self.fates[np.flatnonzero(kept)[in_valid]] = VALID
         return list(self._records(self.fates == VALID))
 
@@ -97,10 +104,26 @@ class Holdout:
             leaks, phrases = leaks | (kept & theirs_too), phrases & ~theirs_too
         if leaks.any() and not np.array_equal(leaks, kept):
             leaks &= ~phrases
-            leaks &= np.isin(self._classes, self._classes[kept & ~leaks])  # no class is emptied
+            # No class is emptied. Nor may one that keeps its rows for that outweigh all others.
+            spared = leaks & ~np.isin(self._classes, self._classes[kept & ~leaks])
+            leaks = kept if spared.sum() > np.sum(kept & ~leaks) else leaks & ~spared
         self.stage.drop_overlap(kept, leaks, partial(self._drop, "in_validation"))
         if seen := int(among(theirs, ours[among(ours, theirs) & (self.fates == TRAIN)]).sum()):
             self.draft.notes.append(f"Validation records whose text is also trained on: {seen:,}")
+
+    def recount(self) -> None:
+        """Training follows the classes' counts, and rows may have gone."""
+        info, stay = self.draft.info, np.isin(self.fates, (TRAIN, VALID))
+        if "label_counts" not in info or stay.all():
+            return
+        counts = np.array(info["label_counts"])
+        had_rows = np.flatnonzero(counts)
+        counts[had_rows] = np.bincount(self._classes[stay], minlength=len(had_rows))
+        info["label_counts"] = counts.tolist()
+        left = Counter(dict(zip(info["labels"], info["label_counts"], strict=True)))
+        self.draft.notes.append(f"Without the dropped rows: {counted(info['labels'], left)}")
+        if emptied := [info["labels"][at] for at in had_rows if not counts[at]]:
+            log.warning(f"No row is left to train on of: {listed(emptied)}.")
 
     def _count(self, classes: Array, groups: list[Array]) -> int:
         total, asked = len(classes), self.stage.valid_size

@@ -4,6 +4,7 @@ Training records are stored as ids. Validation records are stored as they were w
 through the code that predicts, so that a score holds for what a user gets.
 """
 
+import unicodedata
 from abc import abstractmethod
 from array import array
 from collections import Counter
@@ -48,6 +49,10 @@ _SHORTEST_DEFAULT, _LONGEST_DEFAULT = 128, 2_048
 _NEW_POSITIONS = 512  # of a BERT that is trained from scratch
 _SHARE_TO_FIT = 0.999
 _MEASURED_CHARACTERS, _MEASURED_RECORDS = 1_000_000, 200  # whichever is more
+
+
+def _is_punctuation(token: str) -> bool:
+    return all(unicodedata.category(mark)[0] == "P" for mark in token.lstrip("Ġ▁"))
 
 
 @dataclass
@@ -107,16 +112,23 @@ class LabelledStage(Stage):
 
     @classmethod
     def trained_on(cls, folder: PreparedFolder, records: list[R]) -> Array:
-        """True for the records that the training split holds, as its vocabulary reads them."""
+        """True for the records that the training split holds, in its tokens but punctuation."""
         names = {each.name for each in fields(cls)}
         settings: dict[str, Any] = {"windows": False} | folder.settings
         stage = cls(**{name: value for name, value in settings.items() if name in names})
         inputs = [stage.inputs_of(folder.vocabulary, folder.info, record) for record in records]
-        unseen = {array("i", ids).tobytes() for ids in chain(*inputs)}
+        tokens = folder.vocabulary.tokens(range(len(folder.vocabulary)))
+        counts = np.array([not _is_punctuation(token) for token in tokens])
+
+        def key(ids: Array) -> bytes:
+            return bytes(ids[counts[ids]])
+
+        keys = [[key(np.array(ids, np.int32)) for ids in each] for each in inputs]
+        unseen = set(chain(*keys))
         for block in blocks_of(len(folder.train)):
             flat, lengths = folder.train.ragged("tokens", np.arange(block.start, block.stop))
-            unseen -= {flat[a:b].tobytes() for a, b in pairwise(offsets_of(lengths).tolist())}
-        return np.array([unseen.isdisjoint(array("i", x).tobytes() for x in xs) for xs in inputs])
+            unseen -= {key(flat[a:b]) for a, b in pairwise(offsets_of(lengths).tolist())}
+        return np.array(list(map(unseen.isdisjoint, keys)))
 
     def inputs_of(self, vocabulary: Vocabulary, info: Info, record: R) -> list[list[int]]:
         """What training would store of a record that `to_score` gave."""
@@ -142,6 +154,7 @@ class LabelledStage(Stage):
         if valid is None:
             valid = holdout.split_off()
         holdout.keep_apart(valid)
+        holdout.recount()
         vocabulary = self.bert_vocabulary(draft, corpus)
         draft.set_vocabulary(vocabulary)
         self.max_length = self.max_length or self._fitting_length(vocabulary, records, len(keys))

@@ -7,14 +7,14 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from heedful.preprocessing.cleaning.labels import LabelNumbers, joined_label
+from heedful.preprocessing.cleaning.labels import LabelNumbers, counted, joined_label
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.annotations import by_majority, merged
 from heedful.preprocessing.readers.label_lists import with_label_lists
 from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Info
-from heedful.preprocessing.stages.texts import TextStage, counted
+from heedful.preprocessing.stages.texts import TextStage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
 

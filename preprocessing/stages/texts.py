@@ -24,10 +24,8 @@ from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage, 
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import encode_starts, start_of, text_windows
-from heedful.preprocessing.utils.text import some_of
 
 IN_WINDOWS = "texts_read_in_windows"
-_LABELS_SHOWN = 12
 
 
 @dataclass(kw_only=True)
@@ -124,8 +122,3 @@ class TextStage(LabelledStage):
         if len(set(columns.values())) < len(columns):
             raise InputError(f"{'=, '.join(columns)}= must each name a column of its own.")
         return columns
-
-
-def counted(labels: list[str], counts: Counter[str]) -> str:
-    """For the summary."""
-    return some_of([f"{label[:40]} ({counts[label]:,})" for label in labels], _LABELS_SHOWN)

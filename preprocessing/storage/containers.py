@@ -16,7 +16,8 @@ from heedful.preprocessing.storage.writing import reporting_failure_to_write
 def is_table(value: object) -> bool:
     """A DataFrame, an Arrow table, a `datasets.Dataset`, or a list of dicts."""
     if isinstance(value, list | tuple):
-        return bool(value) and all(isinstance(row, Mapping) for row in value)
+        rows = [row for row in value if row is not None]
+        return bool(rows) and all(isinstance(row, Mapping) for row in rows)
     is_dataset = hasattr(type(value), "save_to_disk") and not isinstance(value, Mapping)
     return is_dataset or hasattr(type(value), "columns")
 
@@ -53,8 +54,13 @@ def _write(table: Any, stem: Path) -> Path:
         with pa.ipc.new_stream(str(path := stem.with_suffix(".arrow")), table.schema) as writer:
             writer.write_table(table)
         return path
+    else:
+        nulls = dict.fromkeys(next(row for row in table if row is not None))
+        table = (nulls if row is None else row for row in table)
     with (path := stem.with_suffix(".jsonl")).open("w", encoding="ascii") as file:
-        file.writelines(json.dumps(dict(row), default=_plain) + "\n" for row in table)
+        file.writelines(
+            json.dumps(dict(row), default=_plain, skipkeys=True) + "\n" for row in table
+        )
     return path
 
 

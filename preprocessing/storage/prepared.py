@@ -88,7 +88,7 @@ class PreparedFolder:
                 target_vocabulary=vocabularies[-1],
                 train=Split(path / "train"),
                 valid=Split(path / "valid") if "valid" in manifest["splits"] else None,
-                checkpoint=manifest["checkpoint"],
+                checkpoint=manifest["checkpoint"] or None,
             )
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged(path, error) from error

@@ -49,7 +49,10 @@ class Classifier(TaskPredictor):
         for chosen, inputs in self.batches(sequences):
             logits[chosen] = network(inputs).cpu()
         if len(sequences) > len(queries):
-            logits = network.of_whole_texts(logits, Windows.of(np.array([*map(len, windows)])))
+            # Windows are pooled before the calibration, which an export has in its weights.
+            scale = self.model.settings.get("folded_scale", 1)
+            counts = np.array([*map(len, windows)])
+            logits = scale * network.of_whole_texts(logits / scale, Windows.of(counts))
         return network.in_label_units(logits)
 
     def windows(self, queries: Sequence[Query]) -> list[list[list[int]]]:

@@ -33,19 +33,22 @@ def interval(score: float, draws: Array) -> list[float]:
     return [score + (low - median), score + (high - median)]
 
 
-def percent_interval(score: float, draws: Array, records: int) -> list[float]:
-    """Where all records are right or all wrong, no resample differs, and the binomial bounds it."""
+def percent_interval(score: float, draws: Array, records: int | Array) -> list[float]:
+    """Where all records are right or all wrong, no resample differs, and the binomial bounds it.
+
+    A mean over classes has the `records` of each.
+    """
     low, high = interval(score, draws)
     if low == high:
-        unseen = 100 * (1 - TAIL ** (1 / records))
+        unseen = 100 * float(np.mean(1 - TAIL ** (1 / records)))
         return [low - unseen * (round(score, 9) == 100), high + unseen * (score == 0)]
     floor = -100.0 if score < 0 or (draws < 0).any() else 0.0  # a correlation may be negative
     return [max(low, floor), min(high, max(score, 100.0))]
 
 
-def p_value(difference: float, draws: Array, records: int) -> float:
+def p_value(difference: float, draws: Array, differing: int) -> float:
     """Two-sided: how often a resample's difference is as far from this one as that is from 0."""
     draws = draws[np.isfinite(draws)]
     extreme = np.count_nonzero(abs(draws - difference) >= abs(difference) * (1 - 1e-9))
-    # Even if one model wins on every record, a coin does that with the second probability.
-    return max((1 + extreme) / (1 + len(draws)), 0.5 ** (records - 1))
+    # Even if one model wins wherever they differ, a coin does that with the second probability.
+    return max((1 + extreme) / (1 + len(draws)), min(1, 0.5 ** (differing - 1)))

@@ -16,9 +16,16 @@ _DIGITS = 4
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def fitted_calibration(logits: Tensor, labels: Tensor) -> dict[str, Any]:
-    """The likeliest p = softmax(scale * logits + bias), for (N, C) logits and (N,) labels."""
+def fitted_calibration(
+    logits: Tensor, labels: Tensor, rates: Tensor | None = None
+) -> dict[str, Any]:
+    """The likeliest p = softmax(scale * logits + bias), for (N, C) logits and (N,) labels.
+
+    `rates` (C,) are the classes' true ones, where these labels do not show them.
+    """
     logits, labels = logits.clone(), labels.clone()  # autograd takes no tensor of inference mode
+    found = labels.bincount(minlength=logits.size(1)).clamp(min=1)
+    weights = None if rates is None else rates * len(labels) / found
     usual = logits.mean(0)  # scaling around it leaves the classes' rates to the bias
     log_scale, bias = (logits.new_zeros(shape, requires_grad=True) for shape in ((), len(usual)))
     optimizer = torch.optim.LBFGS([log_scale, bias], max_iter=50, line_search_fn="strong_wolfe")
@@ -28,7 +35,7 @@ def fitted_calibration(logits: Tensor, labels: Tensor) -> dict[str, Any]:
         moved = usual + log_scale.exp() * (logits - usual) + bias
         of_scale = _SHARPENING_PRECISION if log_scale > 0 else _PRECISION
         prior = of_scale * log_scale.square() + _PRECISION * bias.square().sum()
-        total = nn.functional.cross_entropy(moved, labels, reduction="sum") + prior / 2
+        total = nn.functional.cross_entropy(moved, labels, weights, reduction="sum") + prior / 2
         total.backward()
         return total
 

@@ -79,7 +79,10 @@ def _mapping(ours: list[str] | None, theirs: list[str] | None) -> Tensor | None:
 def _tried(init: Model, data: PreparedFolder) -> tuple[Tensor, Tensor]:
     """The (N, outputs) of the network for a sample, and its (N,) labels."""
     split, head = data.train, init.head
-    sample = np.random.default_rng(0).choice(len(split), min(len(split), _RECORDS), replace=False)
+    all_labels, chances = np.array(split.values("label", np.arange(len(split)))), None
+    if data.info["labels"]:  # as many of each class, or a rare one would be missing
+        chances = 1 / np.bincount(all_labels)[all_labels] / len(np.unique(all_labels))
+    sample = np.random.default_rng(0).choice(len(split), min(len(split), _RECORDS), False, chances)
     sample = sample[: 1 + np.searchsorted(split.lengths[sample].cumsum(), _TOKENS)]
     outputs = []
     for indices in np.array_split(sample, 1 + len(sample) // (_RECORDS_AT_ONCE + 1)):
@@ -89,8 +92,7 @@ def _tried(init: Model, data: PreparedFolder) -> tuple[Tensor, Tensor]:
         inputs = head.inputs(Packed.from_flat(known, lengths), segments)
         positions = inputs.positions % head.bert.config.max_positions
         outputs.append(head(inputs._replace(positions=positions)))
-    labels = torch.tensor(np.array(split.values("label", sample)))
-    return torch.cat(outputs).double(), labels
+    return torch.cat(outputs).double(), torch.tensor(all_labels[sample])
 
 
 def _correlation(first: Tensor, second: Tensor) -> float:

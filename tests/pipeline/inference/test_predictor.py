@@ -60,6 +60,12 @@ def test_each_question_gets_one_prediction_even_with_no_context(tuned):
     assert invisible == {"id": "3", "answer": "", "start": 0, "end": 0, "score": 0}
 
 
+def test_none_among_rows_is_a_null_and_an_unused_column_may_hold_anything(tuned):
+    rows = [{"text": "the bee", "other": {(1, 2): 3}}, None]
+    first, second = Predictor.load(tuned("classification")).predict(rows)
+    assert (first["label"], second["label"]) == ("bee", None)
+
+
 def test_entities_have_offsets_into_the_raw_text(tuned):
     text = " \u200b the  DOGS can see my cat Route\u00a07"
     found, blank = Predictor.load(tuned("tagging")).predict([text, " "])

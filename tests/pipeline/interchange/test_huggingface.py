@@ -6,6 +6,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
+from heedful import lightning_modules
 from heedful.pipeline.inference.predictor import Predictor
 from heedful.pipeline.interchange.folder import load_model
 from heedful.preprocessing.errors import InputError

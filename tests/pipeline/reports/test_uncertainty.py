@@ -11,10 +11,19 @@ from sklearn import metrics as sklearn
 
 from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.inference.scoring import bootstrap
-from heedful.pipeline.inference.scoring.label_scores import multilabel_scores
+from heedful.pipeline.inference.scoring.label_scores import (
+    class_scores,
+    multilabel_scores,
+    scores_by_class,
+)
 from heedful.pipeline.inference.scoring.translation_scores import Scorer
 from heedful.pipeline.interchange.folder import load_model
-from heedful.pipeline.reports.classes import LabelProbabilities, MultiLabelEvaluation
+from heedful.pipeline.reports.classes import (
+    ClassEvaluation,
+    Classified,
+    LabelProbabilities,
+    MultiLabelEvaluation,
+)
 from heedful.pipeline.reports.evaluation import Evaluation, figures
 from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.reports.uncertainty import against_baseline, with_uncertainty
@@ -63,6 +72,26 @@ def test_the_paired_test_agrees_with_mcnemars(wins, losses):
     assert scores["p_value"] == pytest.approx(mcnemar, rel=0.1, abs=0.01)
     better = "neither" if mcnemar > 0.05 else "model" if wins > losses else "baseline"
     assert (scores["better"], scores["baseline_accuracy"]) == (better, theirs.mean())
+
+
+def classified(labels, predicted, rival=None):
+    scores = class_scores(labels, predicted, 2, 1) | {"positive": "b"}
+    scores |= {"per_class": scores_by_class(labels, predicted, ["a", "b"])["per_class"]}
+    results = [Classified(*each, 1.0, 0.5) for each in zip(labels, predicted, strict=True)]
+    return ClassEvaluation(name="", scores=scores, results=results, rival=rival)
+
+
+def test_only_the_records_on_which_two_classifiers_differ_can_part_them():
+    labels = np.arange(14) % 2
+    rival = classified(labels, labels ^ (np.arange(14) < 4))
+    scores = with_uncertainty(classified(labels, labels, rival)).scores
+    assert (scores["p_value"], scores["better"]) == (stats.binomtest(4, 4).pvalue, "neither")
+
+
+def test_a_class_that_is_never_found_has_the_interval_of_its_own_records():
+    labels = (np.arange(600) < 3).astype(int)
+    intervals = with_uncertainty(classified(labels, 0 * labels)).scores["intervals"]
+    assert intervals["f1"] == pytest.approx(100 * np.array(stats.binomtest(0, 3).proportion_ci()))
 
 
 def test_the_lower_loss_is_the_better_and_three_records_prove_nothing():

@@ -41,6 +41,14 @@ def test_with_enough_records_the_calibration_is_platts():
     assert np.abs(applied(fitted, skewed).softmax(1).numpy() - platt).mean() < 0.005
 
 
+def test_groups_with_other_rates_calibrate_to_those_of_the_data():
+    logits, labels = honest(5_000)
+    chosen = (labels == 1) | (torch.arange(5_000) < 500)
+    fitted = fitted_calibration(logits[chosen], labels[chosen], labels.bincount().double() / 5_000)
+    rate = applied(fitted, logits).softmax(1)[:, 1].mean().item()
+    assert rate == pytest.approx(labels.double().mean().item(), abs=0.01)
+
+
 def test_a_few_records_that_are_all_right_do_not_make_a_model_certain():
     logits = torch.tensor([[1.0, -1], [-1, 1], [2, 0]], dtype=torch.float64)
     fitted = fitted_calibration(logits, torch.tensor([0, 1, 0]))
@@ -148,6 +156,9 @@ def test_exports_give_the_calibrated_probabilities_and_keep_the_rule(heedful, ru
         assert {each["label"]: each["score"] for each in their} == probabilities
         assert again == {"label": our["label"], "probabilities": probabilities}
     assert ours[0]["label"] == "fraud"
+    long = ["ant v " * 200 + "bee v " * 200]
+    (ours,), (back,) = (Predictor.load(tmp_path / name).predict(long) for name in ("m", "out"))
+    assert back["probabilities"] == pytest.approx(ours["probabilities"], abs=1e-5)
     traced, exported = as_exported(load_model(tmp_path / "m")), load_model(tmp_path / "out")
     torch.testing.assert_close(traced.network.state_dict(), exported.network.state_dict())
 

@@ -17,6 +17,7 @@ from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled
 from heedful.preprocessing.stages.squad import Answered, SquadStage
 from heedful.preprocessing.stages.tagging import Tagged, TaggingStage
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 COLUMNS = {"text": "text", "label": "label"}
 
@@ -35,7 +36,7 @@ def classified(table, prepared, bert_entries):
         options |= {"input": table(rows, header=header), **COLUMNS}
         options |= {"valid_input": table(valid, "valid.tsv", header)} if valid else {}
         options |= {"text_pair": "pair"} if "pair" in header else {}
-        return prepared(ClassificationStage, vocabulary=bert_entries(*"abcdef"), **options)
+        return prepared(ClassificationStage, vocabulary=bert_entries(*"abcdef,!"), **options)
 
     return classified
 
@@ -95,6 +96,34 @@ def test_a_folder_knows_the_checkpoint_of_its_vocabulary_from_anywhere(
     write("model.safetensors", "")
     assert prepared(ClassificationStage, vocabulary=".", **settings).checkpoint == str(tmp_path)
     assert prepared(ClassificationStage, vocabulary=file, **settings).checkpoint is None
+
+
+def test_another_bert_with_the_same_vocabulary_is_not_up_to_date(table, bert_entries, tmp_path):
+    settings = {"input": table([("a", "x"), ("b", "y")]), "out": str(tmp_path / "data"), **COLUMNS}
+    entries, fingerprints = Path(bert_entries("a", "b")), set()
+    for name in "first", "second":
+        (folder := tmp_path / name).mkdir()
+        (folder / "vocab.txt").write_bytes(entries.read_bytes())
+        (folder / "config.json").write_text('{"model_type": "bert"}')
+        (folder / "model.safetensors").touch()
+        stage = ClassificationStage(vocabulary=str(folder), **settings)
+        assert "up to date" not in prepare(stage) and "up to date" in prepare(stage)
+        data = PreparedFolder.open(tmp_path / "data")
+        assert data.checkpoint == str(folder)
+        fingerprints.add(data.fingerprint)
+    assert len(fingerprints) == 1
+
+
+def test_a_class_that_cannot_lose_its_rows_does_not_outweigh_the_others(classified, caplog):
+    rows = [(text, "abc"[n % 3]) for n, text in enumerate(sentences(9))]
+    folder = classified(rows * 5, valid=rows[2:])
+    assert len(folder.train) == 45 and "or nearly all" in caplog.text
+
+
+def test_classes_are_counted_without_the_dropped_rows(classified, table, caplog):
+    rows = list(zip(sentences(9), "aaaabbbbc", strict=True))
+    folder = classified(rows, exclude=table(rows[6:], "test.tsv"))
+    assert folder.info["label_counts"] == [4, 2, 0] and "left to train on of: c." in caplog.text
 
 
 LONG = "the parcel that I ordered in March came late and the box was open and wet on one side"
@@ -228,6 +257,7 @@ def test_the_split_grows_until_the_rare_class_has_enough(
     "labels, is_real",
     [
         ("250.01 401.9 428.0", False),
+        ("250.01 250.02 250.03", False),
         ("1.1 1.2 2.1 2.2 3.1", False),
         ("0.5 1 2.5 4.5 5", True),
         ("1 2.33 3.667 4.25", True),
@@ -250,9 +280,9 @@ def test_a_folder_tells_which_records_it_trains_on(classified, windows):
     folder = classified([("a b", 0), (long, 1)], max_length=16, windows=windows)
     if not windows:
         del folder.settings["windows"]  # as an earlier release stored it
-    asked = [Labelled([text], "1") for text in ("A  b", "a", "b a", long, f"{long} f")]
+    asked = [Labelled([text], "1") for text in ("A  b", "a", "b a", long, f"{long} f", "a, b!")]
     found = ClassificationStage.trained_on(folder, asked)
-    assert found.tolist() == [True, False, False, True, not windows]
+    assert found.tolist() == [True, False, False, True, not windows, True]
 
 
 def test_a_question_is_excluded_or_trained_on_only_with_its_context(write, prepared, bert_entries):
