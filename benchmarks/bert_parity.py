@@ -34,7 +34,7 @@ from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.lines import read_raw_lines
 from heedful.preprocessing.stages.pretraining import PretrainingStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 
 BERT, TAGGER = "google-bert/bert-base-uncased", "dslim/bert-base-NER"
 COMPARED_INSTANCES = 32
@@ -57,7 +57,7 @@ class Parity:
 
     def ids(self) -> dict[str, Any]:
         lines = [line for file in find_files(self.wikipedia) for line in read_raw_lines(file)]
-        ours = import_vocabulary(BERT).encode(lines)
+        ours = import_vocabularies(BERT)[0].encode(lines)
         tokenizer = transformers.AutoTokenizer.from_pretrained(BERT)
         theirs = tokenizer(lines, add_special_tokens=False, verbose=False)["input_ids"]
         different = sum(a != b for a, b in zip(ours, theirs, strict=True))

@@ -22,9 +22,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from distributed import LocalCluster
-from prepare_speed import copies, pair_lines
+from prepare_speed import copies, documents_of, pair_lines
 
-from heedful.preprocessing.readers.documents import read_documents
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 PARAGRAPHS_IN_A_DOCUMENT = 3  # short ones, so that the memory for each can be told from noise
@@ -68,7 +67,7 @@ def run(settings: Iterable[str], out: Path) -> Run:
 
 
 def documents(data: Path, megabytes: float) -> Iterator[str]:
-    articles = (each.text.split("\n") for each in read_documents(str(data / "wikipedia-en")))
+    articles = (text.split("\n") for text in documents_of(data / "wikipedia-en"))
     step = PARAGRAPHS_IN_A_DOCUMENT
     texts = ["\n".join(x[at : at + step]) for x in articles for at in range(0, len(x), step)]
     size = 0

@@ -26,7 +26,9 @@ from typing import Any, NamedTuple
 from tokenizers import Tokenizer
 
 from heedful.preprocessing.prepare import prepare
-from heedful.preprocessing.readers.documents import read_documents
+from heedful.preprocessing.readers.documents import DocumentReader
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.lines import WHOLE
 from heedful.preprocessing.readers.pairs import read_pairs
 from heedful.preprocessing.stages.base import Stage
 from heedful.preprocessing.stages.pretraining import PretrainingStage
@@ -82,6 +84,11 @@ def copies(texts: list[str]) -> Iterator[str]:
         yield from map(copy.join, pieces)
 
 
+def documents_of(path: Path) -> Iterator[str]:
+    for file in find_files(str(path)):
+        yield from (each.text for each in DocumentReader().open([file], [WHOLE], ())[1])
+
+
 def pair_lines(data: Path, step: int = 1) -> Iterator[str]:
     pairs = list(read_pairs(input=str(data / "tatoeba-spa/spa.txt.gz")))[::step]
     # The file is sorted by length, and its first part should be like the whole.
@@ -98,7 +105,7 @@ class Bench:
     repeats: int
 
     def text(self, megabytes: int) -> Path:
-        documents = [document.text for document in read_documents(str(self.data / "wikipedia-en"))]
+        documents = list(documents_of(self.data / "wikipedia-en"))
         path = self.work / f"text-{megabytes}.txt"
         with path.open("wb") as file:
             for text in copies(documents):

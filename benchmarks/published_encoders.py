@@ -36,7 +36,7 @@ from heedful.pipeline.ops.attention import PackedLayout
 from heedful.pipeline.ops.hardware import default_device, tune_process
 from heedful.pipeline.ops.packed import Packed
 from heedful.pipeline.tasks.squad import SquadTask
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 
 ENCODERS = (
     "distilbert/distilbert-base-uncased",
@@ -63,7 +63,8 @@ def ids(options: argparse.Namespace, work: Path) -> Figures:
     inputs += [row[3:] for row in rows_of(options.data / "mrpc/dev.tsv")]
     sentences, _ = read_conll(options.data / "wnut17/emerging.dev.conll")
     for name in options.models:
-        ours, theirs = import_vocabulary(name), transformers.AutoTokenizer.from_pretrained(name)
+        ours = import_vocabularies(name)[0]
+        theirs = transformers.AutoTokenizer.from_pretrained(name)
         texts = sum(ours.template.frame(*ours.encode(x)) != theirs(*x).input_ids for x in inputs)
         if ours.is_byte_level:  # what add_prefix_space=True does, where a class reads that
             theirs.backend_tokenizer.pre_tokenizer.add_prefix_space = True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,22 +31,6 @@ def schema(whole_word: bool) -> pa.Schema:
         token_field("masked_lm_labels"),
     ]
     return pa.schema([*fields, ("word_starts", pa.list_(pa.int8()))] if whole_word else fields)
-
-
-class BuiltInstances(NamedTuple):
-    lists: dict[str, tuple[Array, Array]]  # each list column's values and lengths
-    is_random_next: Array
-    token_counts: Array  # (V,) before masking
-    tally: Counter[str]  # what the masks and labels came to
-
-    @property
-    def lengths(self) -> Array:
-        return self.lists["tokens"][1]
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        lists = {name: list_column(*column) for name, column in self.lists.items()}
-        return lists | {"is_random_next": self.is_random_next}
 
 
 class Order(NamedTuple):
@@ -87,14 +71,15 @@ class Builder:
         with closing(SplitWriter(folder / self.split, schema(self.whole_word))) as writer:
             for row in rows:
                 batch = np.array(plans[row : row + rows.step])
-                built = self._build(masker, batch, order.first_index + row - rows.start)
-                writer.write(built.columns, built.lengths)
-                tally.update(built.tally)
-                token_counts += built.token_counts
+                first_index = order.first_index + row - rows.start
+                token_counts += self._write(writer, masker, batch, first_index, tally)
         (folder / "token_counts").write_bytes(token_counts.data)
         return {self.split: writer.length_counts.tolist(), "tally": tally}
 
-    def _build(self, masker: Masker, plans: Array, first_index: int) -> BuiltInstances:
+    def _write(
+        self, writer: SplitWriter, masker: Masker, plans: Array, first: int, tally: Counter[str]
+    ) -> Array:
+        """Gives the (V,) counts of tokens before masking. `tally` gets what the masks came to."""
         template = self.shared.vocabulary.template
         a_start, a_end, _, b_end, is_random = plans.T
         texts = 1 + int(b_end.any())
@@ -108,25 +93,26 @@ class Builder:
             word_starts = word_starts.take(places, mode="clip")
             word_starts[specials] = 1
 
-        indices = first_index + np.arange(len(plans))
+        indices = first + np.arange(len(plans))
         masked = masker.mask(tokens, lengths, word_starts, indices, seed=self.seed, epoch=0)
         counts = np.diff(np.searchsorted(masked.positions, offsets))
         positions = masked.positions - np.repeat(offsets[:-1], counts)
         segment_ids = template.segment_ids_flat(a_end - a_start, lengths)
-        lists = {
-            "tokens": (masked.tokens, lengths),
-            "segment_ids": (segment_ids, lengths),
-            "masked_lm_positions": (positions.astype(np.int32), counts),
-            "masked_lm_labels": (masked.labels, counts),
+        columns = {
+            "tokens": list_column(masked.tokens, lengths),
+            "segment_ids": list_column(segment_ids, lengths),
+            "masked_lm_positions": list_column(positions.astype(np.int32), counts),
+            "masked_lm_labels": list_column(masked.labels, counts),
         }
         if word_starts is not None:
-            lists["word_starts"] = word_starts, lengths
+            columns["word_starts"] = list_column(word_starts, lengths)
+        writer.write(columns | {"is_random_next": is_random.astype(bool)}, lengths)
         shown = masked.tokens[masked.positions]
-        tally = Counter(
+        tally.update(
             instances=len(plans),
             random_pairs=int(is_random.sum()),
             targets=len(shown),
             masked=int(np.count_nonzero(shown == masker.mask_id)),
             unchanged=int(np.count_nonzero(shown == masked.labels)),
         )
-        return BuiltInstances(lists, is_random.astype(bool), token_counts, tally)
+        return token_counts

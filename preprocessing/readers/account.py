@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,11 +33,13 @@ class FileLayout:
 
 
 class Account:
-    def __init__(self) -> None:
+    def __init__(self, earlier: Iterable[FileLayout] = ()) -> None:
         self.groups: dict[str, list[FileLayout]] = {}  # the files that were read alike, in order
         self.dropped: Counter[str] = Counter()  # rows, by reason
         self.changed: Counter[str] = Counter()  # what was cut or repaired, by kind
         self.revisions: list[str] = []  # they enter the fingerprint
+        for layout in earlier:
+            self.add_layout(layout)
 
     @property
     def kinds(self) -> list[FileLayout]:

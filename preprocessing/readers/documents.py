@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
+from xml.sax.saxutils import unescape
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import Account, FileLayout
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.columns import first_present, listing
-from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
-from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines
+from heedful.preprocessing.readers.lines import Stretch, read_lines
 from heedful.preprocessing.readers.tables import (
     Table,
     has_a_row_on_each_line,
@@ -41,31 +41,14 @@ class Document(NamedTuple):
 _Lines = Iterator[tuple[int, str | None]]
 
 
-def read_documents(
-    pattern: str,
-    *,
-    text: str | None = None,
-    format: str | None = None,
-    header: bool | None = None,
-    encoding: str | None = None,
-    account: Account | None = None,
-) -> Iterator[Document]:
-    """Every document. The end of a file ends one, and in a table each row is one."""
-    reader = DocumentReader(text=text, format=format, header=header, encoding=encoding)
-    for path in find_files(pattern):
-        layout, documents = reader.open([path], [WHOLE], ())
-        (account or Account()).add_layout(layout)
-        yield from documents
-
-
 @dataclass(frozen=True, kw_only=True)
 class DocumentReader:
-    """A `stretches.Reader`, of one file at a time."""
+    """Of one file at a time. Its end ends a document, and in a table each row is one."""
 
-    text: str | None
-    format: str | None
-    header: bool | None
-    encoding: str | None
+    text: str | None = None
+    format: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
 
     def open(
         self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[FileLayout]
@@ -81,10 +64,12 @@ class DocumentReader:
         return _from_table(table, self.text, self.header)
 
     def has_lines(self, files: Sequence[Path]) -> bool:
+        """Whether their format can be read from a later line on."""
         found, columns = self._format_of(files[0]), [self.text or "text"]
         return found in _PROSE or has_a_row_on_each_line(files[0], found, self.encoding, columns)
 
     def first_opening(self, path: Path, stretch: Stretch) -> int | None:
+        """The number of an early line at which no record is open, if the stretch has one."""
         if (found := self._format_of(path) or "") not in _PROSE:
             return stretch.first
         # A heading is told by its neighbours, which the lines at the ends lack.
@@ -112,7 +97,7 @@ def _from_table(
 
     def documents() -> Iterator[Document]:
         for (text,), file, line in rows:
-            text = _unescaped(text) if is_extracted else text
+            text = unescape(text) if is_extracted else text
             if text:
                 yield from _gather(((line, each) for each in text.split("\n")), file)
             else:
@@ -151,17 +136,12 @@ def _wikiextractor(path: Path, encoding: str | None, stretch: Stretch) -> _Lines
             opened_at = number if line.startswith("<doc ") else None
             yield number, None
         else:
-            yield number, _unescaped(line)
+            yield number, unescape(line)  # WikiExtractor escapes &, < and > alone
     if opened_at is not None and stretch.last is None:
         raise InputError(
             f"{path}, line {opened_at:,}: this <doc> has no </doc>, so the file was cut short. "
             "Copy or extract it again, or close the article."
         )
-
-
-def _unescaped(text: str) -> str:
-    """WikiExtractor escapes these three alone."""
-    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
 def _wikitext(path: Path, encoding: str | None, stretch: Stretch) -> _Lines:

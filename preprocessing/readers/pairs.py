@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.account import Account, FileLayout
@@ -42,22 +42,12 @@ def read_pairs(
     source: str | None = None,
     target: str | None = None,
     input: str | None = None,
-    source_column: str | None = None,
-    target_column: str | None = None,
-    format: str | None = None,
-    header: bool | None = None,
-    encoding: str | None = None,
     account: Account | None = None,
+    **reading: Any,
 ) -> Iterator[Pair]:
     """Every pair in order, also with blank sides, in the direction of the account's first file."""
     account = account or Account()
-    reader = PairReader(
-        source_column=source_column,
-        target_column=target_column,
-        format=format,
-        header=header,
-        encoding=encoding,
-    )
+    reader = PairReader(**reading)
     for files in files_of_pairs(source, target, input):
         layout, pairs = reader.open(files, [WHOLE] * len(files), account.kinds)
         add_pair_layout(account, layout)
@@ -81,17 +71,18 @@ def files_of_pairs(
 
 @dataclass(frozen=True, kw_only=True)
 class PairReader:
-    """A `stretches.Reader`, of a table or of two aligned files."""
+    """Of a table, or of two files that are aligned line by line."""
 
-    source_column: str | None
-    target_column: str | None
-    format: str | None
-    header: bool | None
-    encoding: str | None
+    source_column: str | None = None
+    target_column: str | None = None
+    format: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
 
     def open(
         self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[FileLayout]
     ) -> tuple[FileLayout, Iterator[Pair]]:
+        """How the files are read, given the `earlier` ones, and the records of the stretches."""
         if len(files) == 1:
             return self._open_table(files[0], stretches[0], earlier)
         source, target = files

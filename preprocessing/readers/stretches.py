@@ -2,15 +2,16 @@
 
 import codecs
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.account import FileLayout
+from heedful.preprocessing.readers.documents import DocumentReader
 from heedful.preprocessing.readers.files import open_bytes
 from heedful.preprocessing.readers.lines import Stretch
+from heedful.preprocessing.readers.pairs import PairReader
 
 # A document of up to so many bytes is never divided, so its copies are found wherever they stand.
 _LONGEST_UNDIVIDED = 16_000_000
@@ -18,23 +19,7 @@ _BYTES_AT_ONCE = 2**18
 # The encodings in which the byte 10 is always a line feed, and a line needs no earlier one.
 _BY_LINE = ("utf-8", "ascii", "iso8859", "cp125", "gb", "big5", "euc", "shift_jis", "koi8")
 
-
-class Reader(Protocol):
-    """Reads one file, or several that are aligned line by line."""
-
-    @property
-    def encoding(self) -> str | None: ...
-
-    def open(
-        self, files: Sequence[Path], stretches: Sequence[Stretch], earlier: Sequence[FileLayout]
-    ) -> tuple[FileLayout, Iterator[Any]]:
-        """How the files are read, given the `earlier` ones, and the records of the stretches."""
-
-    def has_lines(self, files: Sequence[Path]) -> bool:
-        """Whether their format can be read from a later line on."""
-
-    def first_opening(self, path: Path, stretch: Stretch) -> int | None:
-        """The number of an early line at which no record is open, if the stretch has one."""
+Reader = DocumentReader | PairReader
 
 
 class Survey(NamedTuple):

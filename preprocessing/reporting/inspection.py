@@ -16,10 +16,6 @@ _RECORDS_AT_ONCE = 256
 
 
 def inspect_lines(data: str, split: str, limit: int | None, format: str) -> Iterator[str]:
-    if split not in ("train", "valid"):
-        raise InputError(f"split={split} is unknown. Choose train or valid.")
-    if format not in ("text", "jsonl"):
-        raise InputError(f"format={format} is unknown. Choose text or jsonl.")
     if limit is not None and limit < 0:
         raise InputError(f"limit={limit} must be 0 or more, or null for all records.")
     folder = PreparedFolder.open(data)

@@ -154,7 +154,7 @@ class ShardReader:
             return {"files": survey(self.reader, whole.files, block, blocks)}
 
     def _kinds(self, folder: Path, wholes: list[Portion]) -> Facts:
-        account, kinds = _account_of(self.earlier or ()), []
+        account, kinds = Account(self.earlier or ()), []
         for place, whole in enumerate(wholes):
             with whole.named_in_messages():
                 layout = self._open(whole, account)[0]
@@ -166,7 +166,7 @@ class ShardReader:
         self, shard_bytes: int, folder: Path, job: tuple[list[Portion], list[FileLayout]]
     ) -> Facts:
         portions, earlier = job
-        account, layouts = _account_of(earlier), []
+        account, layouts = Account(earlier), []
         spools = _Spools(folder, most_characters=shard_bytes * 3 // 2)
         for portion in portions:
             with portion.named_in_messages():
@@ -182,13 +182,6 @@ class ShardReader:
         layout = replace(layout, file=portion.names[0], partner=layout.partner and portion.names[1])
         account.add_layout(layout)
         return layout, records
-
-
-def _account_of(layouts: Iterable[FileLayout]) -> Account:
-    account = Account()
-    for layout in layouts:
-        account.add_layout(layout)
-    return account
 
 
 class _Spools:

@@ -116,7 +116,8 @@ class TranslationStage(ShardedStage):
         self.joint_vocabulary = vocabularies[0] is vocabularies[1]
         draft.set_vocabulary(*vocabularies)
 
-        shared = SharedVocabulary.each(vocabularies, draft.scratch)
+        source, target = (SharedVocabulary(each, draft.scratch) for each in vocabularies)
+        shared = source, source if self.joint_vocabulary else target
         write = PairWriter(shared=shared, max_length=self.max_length, max_ratio=self.max_ratio)
         encoded = self._encode(draft, "train", corpus, write)
         if given is not None:

@@ -75,12 +75,6 @@ def import_vocabularies(
     return found
 
 
-def import_vocabulary(
-    name: str | Path, *, lowercase: bool | None = None, strip_accents: bool | None = None
-) -> Vocabulary:
-    return import_vocabularies(name, lowercase=lowercase, strip_accents=strip_accents)[0]
-
-
 def vocabulary_of(files: ModelFiles) -> Vocabulary:
     return _read(files.first(*_VOCABULARY_FILES), files, None, None, of_model=True)
 

@@ -1,7 +1,6 @@
 """A vocabulary that many tasks use."""
 
 import tempfile
-from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,6 @@ class SharedVocabulary:
 
     def __init__(self, vocabulary: Vocabulary, scratch: Path) -> None:
         self.vocabulary, self._scratch = vocabulary, scratch
-
-    @classmethod
-    def each(cls, vocabularies: Sequence[Vocabulary], scratch: Path) -> list["SharedVocabulary"]:
-        """One that occurs twice is shared once."""
-        shared = {id(each): cls(each, scratch) for each in vocabularies}
-        return [shared[id(each)] for each in vocabularies]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load, (self._file,)

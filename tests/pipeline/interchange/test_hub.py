@@ -17,7 +17,7 @@ from heedful.pipeline.inference.translator import Translator
 from heedful.pipeline.interchange.folder import load_model, save_model
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
-from heedful.preprocessing.tokenization.importing import import_vocabularies, import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 
 FILE = re.compile(r"/(?:datasets/)?(\w+/\w+)/resolve/([^/]+)/(.+)")
 LISTING = re.compile(r"/api/datasets/(\w+/\w+)/(revision|tree)/([^/?]+)")
@@ -121,9 +121,9 @@ def test_a_failed_request_is_not_a_missing_file(hub, fault):
     hub.faults["tokenizer_config.json"] = fault
     reason = "RemoteProtocolError" if fault == "cut" else fault[0]
     with pytest.raises(InputError, match=f"Cannot fetch tokenizer_config.json .*{reason}"):
-        import_vocabulary("owner/bert")
+        import_vocabularies("owner/bert")
     hub.faults.clear()
-    assert import_vocabulary("owner/bert").encode(["Hello"]) == [[5]]
+    assert import_vocabularies("owner/bert")[0].encode(["Hello"]) == [[5]]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,11 @@ def test_a_failed_request_is_not_a_missing_file(hub, fault):
 def test_a_refusal_gives_the_hubs_reason(hub, name, fault, reason):
     hub.push("owner/bert", UNCASED)
     hub.faults = dict.fromkeys(["config.json", "tokenizer.json", "revision"], fault)
-    for load in load_model, import_vocabulary, lambda _: find_files(f"hf://datasets/{name}/a.txt"):
+    for load in (
+        load_model,
+        import_vocabularies,
+        lambda _: find_files(f"hf://datasets/{name}/a.txt"),
+    ):
         with pytest.raises(InputError, match=reason):
             load(name)
 
@@ -147,27 +151,27 @@ def test_all_files_come_from_one_commit(hub):
     cased = UNCASED | {"tokenizer_config.json": '{"do_lower_case": false}'}
     hub.push("owner/bert", UNCASED)
     hub.after_download = lambda: hub.push("owner/bert", cased)
-    assert import_vocabulary("owner/bert").lowercase
-    assert not import_vocabulary("owner/bert").lowercase
+    assert import_vocabularies("owner/bert")[0].lowercase
+    assert not import_vocabularies("owner/bert")[0].lowercase
     hub.push("owner/bert", UNCASED | {f"big/{k}": v for k, v in cased.items()}, "refs/pr/1")
     for name in "owner/bert@refs/pr/1", "owner/bert@refs%2Fpr%2F1", f"owner/bert@{0:040}":
-        assert import_vocabulary(name).lowercase
+        assert import_vocabularies(name)[0].lowercase
     for name in "owner/bert/big@refs/pr/1", "hf://owner/bert@refs/pr/1/big":
-        assert not import_vocabulary(name).lowercase
+        assert not import_vocabularies(name)[0].lowercase
 
 
 def test_the_cache_serves_while_the_hub_is_down_or_may_not_be_asked(
     hub, monkeypatch, caplog, tmp_path
 ):
     hub.push("owner/bert", UNCASED)
-    expected = import_vocabulary("owner/bert").fingerprint
+    expected = import_vocabularies("owner/bert")[0].fingerprint
     hub.faults = dict.fromkeys([*UNCASED, "tokenizer.json", "added_tokens.json"], (503,))
-    assert import_vocabulary("owner/bert").fingerprint == expected
+    assert import_vocabularies("owner/bert")[0].fingerprint == expected
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert import_vocabulary("owner/bert").fingerprint == expected
+    assert import_vocabularies("owner/bert")[0].fingerprint == expected
     assert "HF_HUB_OFFLINE" not in caplog.text
     shutil.rmtree(tmp_path / "cache/models--owner--bert/.no_exist")  # as after `hf download`
-    assert import_vocabulary("owner/bert").fingerprint == expected
+    assert import_vocabularies("owner/bert")[0].fingerprint == expected
     assert "the cache has no added_tokens.json" in caplog.text
     for load, name in (load_model, "owner/bert"), (find_files, "hf://datasets/owner/pairs/a"):
         with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
@@ -176,7 +180,7 @@ def test_the_cache_serves_while_the_hub_is_down_or_may_not_be_asked(
 
 def test_our_own_model_folder_loads_from_the_hub(hub, trained):
     model = load_model(trained("gru"))
-    model.target_vocabulary = import_vocabulary(trained("gru"))  # so it has a file of its own
+    model.target_vocabulary = import_vocabularies(trained("gru"))[0]  # so it has a file of its own
     save_model(model, Path("saved"))
     hub.push("me/en_de", Path("saved"), "v1")
     ours, fetched = (Translator.load(each) for each in (trained("gru"), "me/en_de@v1"))

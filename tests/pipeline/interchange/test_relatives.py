@@ -34,7 +34,7 @@ from heedful.preprocessing.instances.sentences import SentenceEncoder
 from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.squad import Answered, SquadStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.loading import load_vocabulary
 
 FAMILIES = "Roberta", "XLMRoberta", "ModernBert", "DistilBert"
@@ -143,7 +143,7 @@ def test_a_classifier_gives_their_ids_and_probabilities_for_texts_and_cut_pairs(
     theirs, tokenizer, folder = relative(family, "ForSequenceClassification")
     pairs = [("dog " * a, "my cat " * b) for a, b in ((3, 2), (60, 2), (5, 40), (50, 20))]
     inputs = [*((text,) for text in TEXTS), *pairs]
-    vocabulary = import_vocabulary(folder)
+    vocabulary = import_vocabularies(folder)[0]
     cutting = load_model(folder)
     cutting.settings["windows"] = False
     found = Predictor.load(folder).predict(inputs[:-3]) + Predictor(cutting).predict(inputs[-3:])
@@ -216,7 +216,7 @@ def test_an_answer_is_the_span_that_their_logits_and_offsets_give(relative, fami
 @pytest.mark.parametrize("family", FAMILIES[:3])
 @pytest.mark.parametrize("answer", ["你好", "Café", "my cat", "dog"])
 def test_an_answer_is_marked_by_exactly_its_tokens(relative, family, answer):
-    vocabulary = import_vocabulary(relative(family, "Model")[2])
+    vocabulary = import_vocabularies(relative(family, "Model")[2])[0]
     context = "dog 😀  你好, Café\n my cat."
     record = Answered("q", "the?", context, [answer], context.index(answer))
     encoded = SquadStage().encode(vocabulary, {}, [record])
@@ -226,12 +226,12 @@ def test_an_answer_is_marked_by_exactly_its_tokens(relative, family, answer):
 
 @pytest.mark.parametrize("family", FAMILIES[:2])
 def test_a_special_token_in_a_text_stays_text(relative, family, tmp_path):
-    vocabulary = import_vocabulary(relative(family, "Model")[2])
+    vocabulary = import_vocabularies(relative(family, "Model")[2])[0]
     text = "a </s> <s>cat<mask> <pad>"
     (ids,) = vocabulary.encode([text])
     assert not set(ids) & set(vocabulary.special_ids) and vocabulary.decode(ids) == text
     vocabulary.save(tmp_path / "tokenizer.json")
-    for again in load_vocabulary(tmp_path / "tokenizer.json"), import_vocabulary(tmp_path):
+    for again in load_vocabulary(tmp_path / "tokenizer.json"), import_vocabularies(tmp_path)[0]:
         assert again.fingerprint == vocabulary.fingerprint
 
 
@@ -239,18 +239,20 @@ def test_a_roberta_from_before_tokenizer_json_has_the_same_ids(relative, tmp_pat
     _, tokenizer, _ = relative("Roberta", "Model")
     tokenizer.backend_tokenizer.model.save(str(tmp_path))
     expected = tokenizer(TEXTS, add_special_tokens=False).input_ids
-    assert import_vocabulary(tmp_path).encode(TEXTS) == expected
+    assert import_vocabularies(tmp_path)[0].encode(TEXTS) == expected
     (tmp_path / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
-    assert import_vocabulary(tmp_path).encode(["my"]) == import_vocabulary(tmp_path).encode([" my"])
+    spacing = import_vocabularies(tmp_path)[0]
+    assert spacing.encode(["my"]) == spacing.encode([" my"])
     (tmp_path / "merges.txt").write_text("no such\n")
     with pytest.raises(InputError, match=r"Cannot read .*merges\.txt as BPE"):
-        import_vocabulary(tmp_path)
+        import_vocabularies(tmp_path)
 
 
 @pytest.mark.parametrize("family", FAMILIES[:3])
 def test_sentences_join_to_the_ids_of_their_document_and_know_their_words(relative, family):
     _, tokenizer, folder = relative(family, "Model")
-    vocabulary, document = import_vocabulary(folder), "My cat can see. The Cacao dog, a fly. We see"
+    vocabulary = import_vocabularies(folder)[0]
+    document = "My cat can see. The Cacao dog, a fly. We see"
     made = SentenceEncoder(vocabulary, True, 99)([document])
     assert made.ids.tolist() == tokenizer(document, add_special_tokens=False).input_ids
     words = np.split(made.ids, np.flatnonzero(made.word_starts[1:]) + 1)

@@ -8,7 +8,7 @@ import transformers
 from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.interchange.huggingface_export import export_huggingface
 from heedful.preprocessing.instances.masking import Masker
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.training import train_wordpiece
 
 TEXTS = ["[E1] the cat [/E1]see[E1]dog", "[e1] COVID and covid", "a[unused1] b"]
@@ -47,7 +47,7 @@ def test_tokens_that_the_author_added_stay_whole(their_bert, tmp_path, form):
     (out := tmp_path / "out").mkdir()
     export_huggingface(model, out)
     again = transformers.AutoTokenizer.from_pretrained(out)
-    assert ids_of(again, TEXTS) == expected == import_vocabulary(out).encode(TEXTS)
+    assert ids_of(again, TEXTS) == expected == import_vocabularies(out)[0].encode(TEXTS)
     assert set(again.all_special_tokens) == set(tokenizer.all_special_tokens)
 
 

@@ -5,14 +5,14 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.instances.masking import Masker
 from heedful.preprocessing.stages.pretraining import PretrainingStage
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 
 
 def target_sets(bert_entries, text, whole_word=True):
     """The sets of positions that are targets in 200 draws."""
     tokens = text.split()
-    vocabulary = import_vocabulary(bert_entries(*sorted(set(tokens) - set(BERT_SPECIALS.all))))
+    vocabulary = import_vocabularies(bert_entries(*sorted(set(tokens) - set(BERT_SPECIALS.all))))[0]
     ids = np.tile([vocabulary.tokenizer.token_to_id(token) for token in tokens], 200)
     starts = np.tile([not token.startswith("##") for token in tokens], 200) if whole_word else None
     masker = Masker.create(vocabulary, 0.15, whole_word)

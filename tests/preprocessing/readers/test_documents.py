@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
-from heedful.preprocessing.readers.documents import read_documents
+from heedful.preprocessing.readers.documents import DocumentReader
+from heedful.preprocessing.readers.files import find_files
+from heedful.preprocessing.readers.lines import WHOLE
 
 WORD = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=6)
 PARAGRAPH = st.lists(WORD, min_size=1, max_size=4).map(" ".join)
@@ -19,6 +21,11 @@ LAYOUTS = {
     ),
     "jsonl": lambda lines: json.dumps({"title": "", "text": "\n\n".join(lines)}) + "\n",
 }
+
+
+def read_documents(pattern, **options):
+    for path in find_files(pattern):
+        yield from DocumentReader(**options).open([path], [WHOLE], ())[1]
 
 
 def texts(path, **options):

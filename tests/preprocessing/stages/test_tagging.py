@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from heedful.preprocessing.cleaning.labels import entities, marks_entities
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.tagging import TaggingStage
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.windows import word_windows
 
 
@@ -43,7 +43,7 @@ def test_each_word_of_a_long_sentence_is_trained_on_once(tagged, records, bert_e
 
 @given(sizes=st.lists(st.integers(1, 12), max_size=40), max_length=st.integers(5, 30))
 def test_windows_tag_each_word_once_and_away_from_their_cuts(bert_entries, sizes, max_length):
-    vocabulary = import_vocabulary(bert_entries("##x", *(f"w{n}" for n in range(40))))
+    vocabulary = import_vocabularies(bert_entries("##x", *(f"w{n}" for n in range(40))))[0]
     words = [f"w{n}" + "x" * (size - 1) for n, size in enumerate(sizes)]
     windows = list(word_windows(vocabulary, words, max_length))
     tagged = [ids[at] for ids, positions in windows for at in positions]

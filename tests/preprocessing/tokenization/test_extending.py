@@ -7,7 +7,7 @@ from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.reporting.summary import summarize
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.tokenization.extending import extended, extends, pieces_of_new_entries
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.training import train_subwords, train_words
 
 RULES = {"size": 400, "words": 0, "lowercase": False, "strip_accents": False}
@@ -38,7 +38,7 @@ def test_whole_words_gain_an_entry():
 
 
 def test_wordpiece_takes_whole_words_and_no_special_token(bert_entries):
-    old = import_vocabulary(bert_entries("a", "b", "##a", "##b", "你", "好", "[", "]"))
+    old = import_vocabularies(bert_entries("a", "b", "##a", "##b", "你", "好", "[", "]"))[0]
     new = extended(old, ["AB", "ab", "a", "[SEP]", "[mask]", "你好", "a b", "[E1]", "\u200b"])
     ab, hello, a_b, marker = range(len(old), len(new))
     kept = old.encode(["aba [SEP] [MASK]"])[0]
@@ -48,7 +48,7 @@ def test_wordpiece_takes_whole_words_and_no_special_token(bert_entries):
         ["a", "##b"],
         ["你", "好"],
     ]
-    other = import_vocabulary(bert_entries("b", "a", "##a", "##b", "你", "好", "[", "]"))
+    other = import_vocabularies(bert_entries("b", "a", "##a", "##b", "你", "好", "[", "]"))[0]
     assert extends(new, old) and not extends(old, new) and not extends(new, other)
 
 

@@ -11,7 +11,7 @@ from heedful.preprocessing.stages.classification import ClassificationStage
 from heedful.preprocessing.stages.multilabel import MultiLabelStage
 from heedful.preprocessing.stages.tagging import TaggingStage
 from heedful.preprocessing.tokenization import offsets
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS
 from heedful.preprocessing.tokenization.windows import encode_starts, text_windows
 
@@ -22,7 +22,7 @@ def entries(bert_entries):
 
 
 def test_reading_only_the_start_gives_the_record_of_the_whole(entries):
-    vocabulary, random = import_vocabulary(entries), Random(0)
+    vocabulary, random = import_vocabularies(entries)[0], Random(0)
     parts = ["a ", "ab ", "abba", "你", " " * 300, "\u200b" * 90, "b" * 99, "b" * 400 + " "]
     for _ in range(60):
         kinds = random.sample(parts, 3)
@@ -35,7 +35,7 @@ def test_reading_only_the_start_gives_the_record_of_the_whole(entries):
 
 
 def test_the_rest_of_a_long_text_is_never_encoded(entries, monkeypatch):
-    vocabulary, seen = import_vocabulary(entries), []
+    vocabulary, seen = import_vocabularies(entries)[0], []
     encode = vocabulary.encode
     monkeypatch.setattr(vocabulary, "encode", lambda texts: seen.extend(texts) or encode(texts))
     encode_starts(vocabulary, [["ab " * 1_000_000], ["a b", "你" * 1_000_000]], 128)
@@ -97,7 +97,7 @@ def test_a_long_text_to_tag_keeps_every_word(as_spans, entries, write, prepared)
 
 
 def test_a_text_that_is_split_in_parts_has_the_words_of_the_whole(bert_entries, monkeypatch):
-    vocabulary, text = import_vocabulary(bert_entries("a")), "Zoe\u0308 won,\n again.  " * 9
+    vocabulary, text = import_vocabularies(bert_entries("a"))[0], "Zoe\u0308 won,\n again.  " * 9
     whole = offsets.words_of(vocabulary, text)
     monkeypatch.setattr(offsets, "_PART", re.compile(r"(?s).{1,7}\S{0,9}"))
     assert offsets.words_of(vocabulary, text) == whole and len(whole) == 45

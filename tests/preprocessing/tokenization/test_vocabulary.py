@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.pretraining import PretrainingStage
-from heedful.preprocessing.tokenization.importing import import_vocabulary
+from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.loading import load_recorded, load_vocabulary
 from heedful.preprocessing.tokenization.training import train_subwords, train_wordpiece, train_words
 from heedful.preprocessing.tokenization.vocabulary import fingerprint_of
@@ -64,10 +64,10 @@ def test_accents_and_scripts_survive_lower_casing(trainer):
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_accent_stripping_is_an_option_of_its_own_and_is_saved(tmp_path, trainer):
     train(trainer, "Año", strip_accents=True).save(tmp_path / "tokenizer.json")
-    vocabulary = import_vocabulary(tmp_path)
+    vocabulary = import_vocabularies(tmp_path)[0]
     assert vocabulary.decode(vocabulary.encode(["Año"])[0]) == "Ano"
     with pytest.raises(InputError, match="lowercase=true contradicts"):
-        import_vocabulary(tmp_path, lowercase=True)
+        import_vocabularies(tmp_path, lowercase=True)
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)
@@ -79,9 +79,9 @@ def test_training_twice_gives_the_same_vocabulary(prose, trainer):
 def test_a_vocabulary_file_follows_the_line_rule_and_its_own_config(write):
     entries = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a\u2028b", "\x85", "cafe", "café"]
     path = write("bert/vocab.txt", "\ufeff" + "\r\n".join(entries))
-    assert import_vocabulary(path).encode(["Café café"]) == [[7, 7]]
+    assert import_vocabularies(path)[0].encode(["Café café"]) == [[7, 7]]
     write("bert/tokenizer_config.json", json.dumps({"do_lower_case": False}))
-    assert import_vocabulary(path).encode(["Café café"]) == [[1, 8]]
+    assert import_vocabularies(path)[0].encode(["Café café"]) == [[1, 8]]
 
 
 @pytest.mark.parametrize(
@@ -94,12 +94,12 @@ def test_a_vocabulary_file_follows_the_line_rule_and_its_own_config(write):
 )
 def test_ids_never_shift_silently(write, content, message):
     with pytest.raises(InputError, match=f"vocab.txt.* {message}"):
-        import_vocabulary(write("vocab.txt", content))
+        import_vocabularies(write("vocab.txt", content))
 
 
 def test_the_fingerprint_tells_order_and_text_options(bert_entries):
     def fingerprint(*entries, **options):
-        return import_vocabulary(bert_entries(*entries), **options).fingerprint
+        return import_vocabularies(bert_entries(*entries), **options)[0].fingerprint
 
     assert fingerprint("a", "b") == fingerprint("a", "b")
     assert fingerprint("a", "b") != fingerprint("b", "a")
