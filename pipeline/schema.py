@@ -44,7 +44,7 @@ def checked(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """The dataclass with these values. A message names a key as `prefix` + key."""
     fields, hints = _fields(schema), hints_of(schema, include_extras=True)
     arguments = {
-        key: _converted(value, hints[key], prefix + key)
+        key: converted(value, hints[key], prefix + key)
         for key, value in values.items()
         if key in fields and key != REST
     }
@@ -68,6 +68,11 @@ def as_dict(settings: Any) -> dict[str, Any]:
     return {k: as_dict(v) if dataclasses.is_dataclass(v) else v for k, v in values.items()}
 
 
+def values_for(schema: type, settings: object) -> dict[str, Any]:
+    """Those of the settings that the dataclass has a field for."""
+    return {key: value for key, value in vars(settings).items() if key in _fields(schema)}
+
+
 def defaults(schema: type) -> dict[str, Any]:
     """A default is also what a run had that was stored before its field existed."""
     found = {}
@@ -83,10 +88,10 @@ def _fields(schema: Any) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(schema)}
 
 
-def _converted(value: Any, hint: Any, key: str) -> Any:
+def converted(value: Any, hint: Any, key: str) -> Any:
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if kind is Annotated:
-        number, (lowest, highest) = _converted(value, parts[0], key), parts[1]
+        number, (lowest, highest) = converted(value, parts[0], key), parts[1]
         if not (math.isfinite(number) and lowest <= number <= highest):
             upper = f" and at most {highest:,}" if highest < math.inf else ""
             raise InputError(f"{key}={value} must be a number of at least {lowest:,}{upper}.")
@@ -97,19 +102,19 @@ def _converted(value: Any, hint: Any, key: str) -> Any:
             return None
         for part in earlier:
             with suppress(InputError):
-                return _converted(value, part, key)
-        return _converted(value, last, key)
+                return converted(value, part, key)
+        return converted(value, last, key)
     if kind is Literal:
         if value not in parts:
             choices = ", ".join(map(str, parts))
             raise InputError(f"{key}={value} is unknown. Choose from: {choices}.")
         return value
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        return checked(kind, _converted(value, dict, key), f"{key}.")
+        return checked(kind, converted(value, dict, key), f"{key}.")
     if kind is list and isinstance(value, list | tuple):
-        return [_converted(each, parts[0], key) for each in value]
+        return [converted(each, parts[0], key) for each in value]
     if kind is dict and parts and isinstance(value, dict):
-        return {name: _converted(each, parts[1], f"{key}.{name}") for name, each in value.items()}
+        return {name: converted(each, parts[1], f"{key}.{name}") for name, each in value.items()}
     if kind is Any or type(value) is kind:
         return value
     with suppress(KeyError, TypeError, ValueError, OverflowError):
@@ -126,9 +131,6 @@ def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """With dotted keys, as on the command line."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= (
-            flattened(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: value}
-        )
+        name = f"{prefix}{key}"
+        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat

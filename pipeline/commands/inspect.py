@@ -1,6 +1,7 @@
 """heedful inspect"""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.output.files import writing
@@ -10,9 +11,9 @@ from heedful.preprocessing.reporting.inspection import inspect_lines
 @dataclass
 class Settings:
     data: str
-    split: str
+    split: Literal["train", "valid"]
     limit: int | None
-    format: str
+    format: Literal["text", "jsonl"]
 
 
 def run(line: CommandLine) -> None:

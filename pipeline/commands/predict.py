@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.output.files import refuse_to_replace
@@ -16,7 +17,7 @@ from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores
-from heedful.pipeline.schema import Precision
+from heedful.pipeline.schema import Count, Precision, values_for
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_LINE_CHARACTERS
 from heedful.preprocessing.readers.files import find_files
@@ -24,15 +25,6 @@ from heedful.preprocessing.readers.queries import Query, QuerySource
 from heedful.preprocessing.storage.writing import reporting_failure_to_write
 
 RECORDS_AT_ONCE = 2_000
-_READER_SETTINGS = (
-    "format",
-    "header",
-    "encoding",
-    "text",
-    "text_pair",
-    "word_column",
-    "sentence_column",
-)
 
 
 @dataclass
@@ -51,12 +43,12 @@ class Settings:
     encoding: str | None
     max_length: int | None
     unanswerable: str
-    top: int
+    top: Count
     embed: bool
     pooling: str | None
     normalize: bool | None
     attention: str | None
-    lines_at_once: int | None
+    lines_at_once: Count | None
     device: str
     precision: Precision
 
@@ -64,7 +56,13 @@ class Settings:
 @sharing_cores()
 def run(line: CommandLine) -> None:
     settings = line.settings(Settings)
-    _check(settings)
+    refuse_to_replace(
+        settings.output,
+        settings.input,
+        checkpoints=[settings.checkpoint],
+        overwrite=settings.overwrite,
+    )
+    check_output_name(settings.output)
     tune_process()
     model = load_on_device(settings.checkpoint, settings.device, settings.precision)
     model.set_max_length(settings.max_length)
@@ -98,19 +96,6 @@ def _next_chunk(queries: Iterator[Query], most: int) -> list[Query]:
     return chunk
 
 
-def _check(settings: Settings) -> None:
-    for name in ("top", "lines_at_once"):
-        if (value := getattr(settings, name)) is not None and value < 1:
-            raise InputError(f"{name}={value} must be at least 1.")
-    refuse_to_replace(
-        settings.output,
-        settings.input,
-        checkpoints=[settings.checkpoint],
-        overwrite=settings.overwrite,
-    )
-    check_output_name(settings.output)
-
-
 def _predictions(reader: TextEncoder, queries: list[Query], settings: Settings) -> list[Prediction]:
     if isinstance(reader, TaskPredictor):
         return reader.predict_or_null(queries)
@@ -122,11 +107,11 @@ def _predictions(reader: TextEncoder, queries: list[Query], settings: Settings) 
 
 
 def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[Query]:
-    options = {name: getattr(settings, name) for name in _READER_SETTINGS}
     keep = tuple(filter(None, map(str.strip, (settings.keep or "").strip("[]").split(","))))
+    options: dict[str, Any] = values_for(QuerySource, settings) | {"keep": keep}
 
     def read(path: Path | None) -> Iterator[Query]:
-        return reader.read(QuerySource(path=path, keep=keep, **options))
+        return reader.read(QuerySource(path=path, **options))
 
     if settings.input is not None:
         for path in find_files(settings.input):

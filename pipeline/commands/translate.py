@@ -16,7 +16,7 @@ from heedful.pipeline.inference.texts.text_translator import Handling, TextTrans
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores
-from heedful.pipeline.schema import Precision
+from heedful.pipeline.schema import Count, Precision, values_for
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.pairs import read_pairs
@@ -46,7 +46,7 @@ class Settings:
     language: str | None
     target: str | None
     attention: str | None
-    lines_at_once: int | None
+    lines_at_once: Count | None
     format: str | None
     encoding: str | None
     device: str
@@ -57,23 +57,14 @@ class Settings:
 @sharing_cores()
 def run(line: CommandLine) -> None:
     settings = line.settings(Settings)
-    search = Search.of(
-        beam=settings.beam if "beam" in line.values or settings.beam != Search.beam else None,
-        n_best=settings.n_best,
-        length_penalty=settings.length_penalty,
-        length_ratio=settings.length_ratio,
-        early_stop=settings.early_stop,
-        sample=settings.sample,
-        seed=settings.seed,
-        temperature=settings.temperature,
-    )
+    beam = settings.beam if "beam" in line.values or settings.beam != Search.beam else None
+    search = Search.of(**values_for(Search, settings) | {"beam": beam})
     _check(settings)
     tune_process()
     model = load_on_device(settings.checkpoint, settings.device, settings.precision)
     model.cuda_graphs = settings.cuda_graphs
     engine = engine_of(model)
-    handling = Handling(split=settings.split, protect=settings.protect, language=settings.language)
-    translator = TextTranslator(engine, handling)
+    translator = TextTranslator(engine, Handling(**values_for(Handling, settings)))
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else LINES_AT_ONCE)
     live = settings.input is None and at_once == 1
@@ -91,8 +82,6 @@ def run(line: CommandLine) -> None:
 
 
 def _check(settings: Settings) -> None:
-    if settings.lines_at_once is not None and settings.lines_at_once < 1:
-        raise InputError(f"lines_at_once={settings.lines_at_once} must be at least 1.")
     if settings.target is not None and settings.input is None:
         raise InputError("target= scores given pairs, so it needs their sources as input=FILE.")
     if settings.target is not None and settings.sample:

@@ -24,7 +24,7 @@ from heedful.pipeline.training.initialising.new_model import (
 )
 from heedful.pipeline.training.initialising.output_layer import fit_output_layer
 from heedful.pipeline.training.recipe import Recipe
-from heedful.pipeline.training.settings import Settings
+from heedful.pipeline.training.settings import OptimizerSettings, Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.joined import JoinedSplit
 from heedful.preprocessing.storage.prepared import PreparedFolder
@@ -76,6 +76,26 @@ class RunBuilder:
             self.mix,
             steps_a_minute=steps_a_minute,
             open_ended=open_ended,
+        )
+
+    def resumed_recipe(self, run: dict[str, Any]) -> Recipe:
+        """`run` is the checkpoint's entry, with what `filled_in` gave when it was saved."""
+        given, stored, trainer = self.given, run["resolved"], self.given.trainer
+        self.architecture, self.inherited = Architecture.of(stored["model"]), run["inherited"]
+        if given.minutes and not run["steps_a_minute"]:
+            raise InputError(
+                f"{given.out} holds a run that began without minutes=. Make it longer with "
+                "trainer.max_steps, choose another out=, or add overwrite=true to start anew."
+            )
+        if not (trainer.max_steps or trainer.max_epochs or given.minutes):
+            trainer = replace(trainer, max_steps=stored["trainer"]["max_steps"])
+        kept = {key: stored[key] for key in ("batch_tokens", "shuffle")}
+        return replace(
+            self.recipe(steps_a_minute=run["steps_a_minute"], trainer=trainer, **kept),
+            architecture=self.architecture,
+            optimizer=checked(OptimizerSettings, stored["optimizer"]),
+            schedule=replace(given.schedule, warmup=int(stored["schedule"]["warmup"])),
+            validate_every=stored["validate_every"],
         )
 
     def task(self, recipe: Recipe) -> Task:

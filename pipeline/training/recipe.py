@@ -11,7 +11,7 @@ from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.networks.transformer import TransformerConfig
-from heedful.pipeline.schema import as_dict, checked
+from heedful.pipeline.schema import as_dict
 from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, Task
 from heedful.pipeline.training.data.mixing import Mixed, own_tokens
 from heedful.pipeline.training.data.plan_in_runs import exceeds_a_block
@@ -93,35 +93,6 @@ class Recipe:
             schedule=replace(given.schedule, warmup=given.schedule.warmup_steps(steps)),
             validate_every=validation_interval(given, steps, steps_per_epoch),
             log_every=given.log_every or min(50, math.ceil(steps / 50)),
-        )
-
-    @classmethod
-    def resumed(
-        cls,
-        given: Settings,
-        task: type[Task],
-        data: PreparedFolder,
-        mix: Sequence[Mixed],
-        run: dict[str, Any],
-    ) -> "Recipe":
-        """`run` is the checkpoint's entry, with what `filled_in` gave when it was saved."""
-        stored, steps_a_minute = run["resolved"], run["steps_a_minute"]
-        architecture, trainer = Architecture.of(stored["model"]), given.trainer
-        if given.minutes and not steps_a_minute:
-            raise InputError(
-                f"{given.out} holds a run that began without minutes=. Make it longer with "
-                "trainer.max_steps, choose another out=, or add overwrite=true to start anew."
-            )
-        if not (trainer.max_steps or trainer.max_epochs or given.minutes):
-            trainer = replace(trainer, max_steps=stored["trainer"]["max_steps"])
-        kept = replace(given, batch_tokens=stored["batch_tokens"], trainer=trainer)
-        kept = replace(kept, shuffle=stored["shuffle"])
-        return replace(
-            cls.of(kept, task, data, architecture, mix, steps_a_minute=steps_a_minute),
-            architecture=architecture,
-            optimizer=checked(OptimizerSettings, stored["optimizer"]),
-            schedule=replace(given.schedule, warmup=int(stored["schedule"]["warmup"])),
-            validate_every=stored["validate_every"],
         )
 
     def lr_at(self, step: int) -> float:

@@ -4,7 +4,6 @@ import gc
 import json
 import logging
 import os
-import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -24,9 +23,8 @@ from heedful.pipeline.reports.page import is_page
 from heedful.pipeline.schema import as_dict, flattened
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.build import RunBuilder
-from heedful.pipeline.training.data.batch_plan import Plan
 from heedful.pipeline.training.data.loaders import RunData
-from heedful.pipeline.training.data.mixing import open_mix
+from heedful.pipeline.training.data.mixing import Plan, open_mix
 from heedful.pipeline.training.devices.micro_batch_size import tokens_that_fit
 from heedful.pipeline.training.devices.placement import Placement
 from heedful.pipeline.training.initialising import new_model
@@ -55,14 +53,10 @@ class Run:
     """Every rank builds the same run. Only the first writes to the folder."""
 
     def __init__(
-        self,
-        given: Settings,
-        task_type: type[Task],
-        prepared: PreparedFolder,
-        started: float | None = None,
+        self, given: Settings, task_type: type[Task], prepared: PreparedFolder, started: float
     ) -> None:
         """`started` is when the command began, by `time.monotonic`."""
-        self.started = time.monotonic() if started is None else started
+        self.started = started
         self.settings = given = replace(given, model=with_target_imported(given.model))
         self.prepared, self.folder = prepared, RunFolder(given.out)
         self.builder = builder = RunBuilder(
@@ -94,9 +88,7 @@ class Run:
         return self.builder.recipe()
 
     def _resumed(self, run: dict[str, Any]) -> Recipe:
-        given, builder = self.settings, self.builder
-        builder.inherited = run["inherited"]
-        recipe = Recipe.resumed(given, builder.task_type, self.prepared, builder.mix, run)
+        given, recipe = self.settings, self.builder.resumed_recipe(run)
         if recipe.steps < (steps := run["resolved"]["trainer"]["max_steps"]):
             lengths = "minutes, trainer.max_steps" if given.minutes else "trainer.max_steps"
             raise InputError(
@@ -163,10 +155,7 @@ class Run:
     @allowing_tf32()
     @sharing_cores()
     def train(
-        self,
-        callbacks: Sequence[Callback] = (),
-        loggers: Sequence[Logger] = (),
-        defaults: dict[str, Any] | None = None,
+        self, callbacks: Sequence[Callback], loggers: Sequence[Logger], defaults: dict[str, Any]
     ) -> dict[str, Any] | None:
         """Train or go on. The first rank gets the content of metrics.json.
 
@@ -198,7 +187,7 @@ class Run:
             if not trainer.is_global_zero:
                 return None
             if not (folder.metrics_json.is_file() and os.path.lexists(folder.report)):
-                self._finish(trainer.strategy.root_device, defaults or {})
+                self._finish(trainer.strategy.root_device, defaults)
             return dict(json.loads(folder.metrics_json.read_text(encoding="utf-8")))
 
     def _callbacks(self, users: Sequence[Callback]) -> list[Callback]:
@@ -296,10 +285,8 @@ class Run:
 
     def _finish(self, device: torch.device, defaults: dict[str, Any]) -> None:
         given = flattened(as_dict(self.settings))
-        validated = {"": self.prepared} if self.data.valid is not None else {}
-        for name, folder, _ in self.builder.mix:
-            if name in self.data.mixed_valid:
-                validated[name] = folder
+        folders = {"": self.prepared} | {each.name: each.folder for each in self.builder.mix}
+        validated = {} if self.settings.one_batch else folders
         finish(
             self.folder,
             evaluations_of(self.folder, self.builder.task_type, validated, device),

@@ -6,9 +6,17 @@ A default here is what a run had that was stored before its field existed.
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
-from heedful.pipeline.schema import Count, DropoutP, NotNegative, Precision, Range, Share, checked
+from heedful.pipeline.schema import (
+    Count,
+    DropoutP,
+    NotNegative,
+    Precision,
+    Range,
+    Share,
+    converted,
+)
 from heedful.preprocessing.errors import InputError
 
 Shuffle = Literal["records", "runs"]
@@ -81,11 +89,6 @@ class TrainerSettings:
             )
 
 
-@dataclass(frozen=True)
-class _GivenDropout:
-    dropout: DropoutP | None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     data: str
@@ -135,4 +138,5 @@ class Settings:
 
     @property
     def dropout(self) -> float | None:
-        return checked(_GivenDropout, {"dropout": self.model.get("dropout")}, "model.").dropout
+        given = converted(self.model.get("dropout"), DropoutP | None, "model.dropout")
+        return cast(float | None, given)

@@ -15,8 +15,8 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from heedful.pipeline.schema import Precision
 from heedful.pipeline.tasks.base import Examples, Task, eval_tokens
 from heedful.pipeline.training.build import RunBuilder
-from heedful.pipeline.training.data.batch_plan import Plan
 from heedful.pipeline.training.data.loaders import RunData
+from heedful.pipeline.training.data.mixing import Plan
 from heedful.pipeline.training.lightning_internals import take_over_sigterm
 from heedful.pipeline.training.monitoring.validation import FINAL
 from heedful.pipeline.training.recipe import Recipe, validation_interval

@@ -77,9 +77,9 @@ def build_trainer(
     if launch.slurm and launch.slurm.own_gpu:
         devices, arguments["devices"] = [torch.device("cuda", 0)] * launch.devices, 1
     if settings.trainer.strategy == "fsdp":
-        arguments["strategy"] = ShardedStrategy(devices)
+        arguments["strategy"] = ShardedStrategy(parallel_devices=devices)
     elif settings.trainer.strategy == "ddp" or not launch.alone:
-        arguments["strategy"] = RestartableDDP(devices)
+        arguments["strategy"] = RestartableDDP(parallel_devices=devices)
     try:
         return Trainer(**arguments, callbacks=callbacks, logger=loggers, plugins=plugins)
     except (MisconfigurationException, TypeError, ValueError) as error:

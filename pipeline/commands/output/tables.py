@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
+from heedful.pipeline.schema import flattened
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.limits import MAX_SHEET_ROWS
 from heedful.preprocessing.readers.cells import scalar_text
@@ -34,7 +35,7 @@ class Table:
     def add(self, result: dict[str, Any]) -> None:
         row: dict[str, Any] = {}
         for key, value in result.items():
-            cells = dict(_cells(key, value))
+            cells = flattened({key: value})  # an object gives columns such as probabilities.good
             self._columns.setdefault(key, {}).update(dict.fromkeys(cells))
             row |= cells
         self._count += 1
@@ -124,15 +125,6 @@ class Table:
         with parquet.ParquetWriter(out.buffer, schema) as writer:
             for columns in batches():
                 writer.write_batch(pa.record_batch(list(map(_array, types, columns)), schema))
-
-
-def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """An object's values get columns such as probabilities.good."""
-    if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _cells(f"{name}.{key}", each)
-    else:
-        yield name, value
 
 
 def _text(value: Any) -> str:

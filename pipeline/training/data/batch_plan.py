@@ -1,7 +1,6 @@
 """Which records each step trains on: a pure function of (seed, step)."""
 
 from collections.abc import Iterator
-from typing import Protocol
 
 import numpy as np
 
@@ -10,34 +9,18 @@ from heedful.pipeline.ops.packed import Ints, starts_of
 BLOCK_RECORDS = 1 << 16  # shuffled at a time, so memory does not grow with the corpus
 
 
-class Plan(Protocol):
-    lengths: Ints
-    seed: int
-    tokens: int  # in an epoch
-    steps_per_epoch: int
-    in_runs: bool  # whether a rank is to read its own runs of records, and nothing else
-
-    def records(self, step: int) -> Ints: ...
-
-    def epoch(self, step: int) -> int:
-        """For what is drawn anew each time that a record is met."""
-
-    def runs_due(self, step: int, rank: int, ranks: int) -> set[range]:
-        """The runs of records that a rank should have read by this step, and still needs."""
-
-
 class BatchPlan:
     """Each epoch lays all records end to end in a new order, and cuts that line into equal steps.
 
     A block takes every n-th record of the corpus, so it is a fair sample even of a sorted file.
     """
 
-    in_runs = False
+    in_runs = False  # whether a rank is to read its own runs of records, and nothing else
 
     def __init__(self, lengths: Ints, batch_tokens: int, seed: int) -> None:
         self.lengths, self.seed = lengths, seed
         self._part_tokens = self._divided()
-        self.tokens = int(self._part_tokens.sum())
+        self.tokens = int(self._part_tokens.sum())  # in an epoch
         self.steps_per_epoch = -(-self.tokens // batch_tokens)
         self._latest: tuple[tuple[int, int], Ints, Ints] | None = None
 
@@ -46,9 +29,11 @@ class BatchPlan:
         return np.concatenate([records for _, records in self.between(*self.span(step))])
 
     def epoch(self, step: int) -> int:
+        """For what is drawn anew each time that a record is met."""
         return step // self.steps_per_epoch
 
     def runs_due(self, step: int, rank: int, ranks: int) -> set[range]:
+        """The runs of records that a rank should have read by this step, and still needs."""
         return self.runs_between(*self.span(step), rank, ranks)
 
     def span(self, step: int) -> tuple[int, int]:

@@ -17,7 +17,8 @@ from heedful.pipeline.ops.filler import NO_FILLER, DoesNotFit, Filler, Measuring
 from heedful.pipeline.ops.flat_batch import FlatBatch
 from heedful.pipeline.ops.packed import Ints, to_device
 from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch
-from heedful.pipeline.training.data.batch_plan import Plan, slice_of
+from heedful.pipeline.training.data.batch_plan import slice_of
+from heedful.pipeline.training.data.mixing import Plan
 from heedful.pipeline.training.interrupted import STOP_SIGNALS
 from heedful.preprocessing.errors import InputError
 

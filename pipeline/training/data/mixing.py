@@ -103,3 +103,6 @@ class MixedPlan:
         offsets = self.split.firsts[:-1].tolist()
         for plan, offset, pace in zip(self.plans, offsets, self._paces, strict=True):
             yield plan, offset, (math.ceil(step * pace), math.ceil((step + 1) * pace))
+
+
+Plan = BatchPlan | MixedPlan

@@ -51,9 +51,7 @@ class SlurmRanks(LightningEnvironment):
 class RestartableDDP(DDPStrategy):
     """Lightning's launcher and process group. The step reduces its gradients itself."""
 
-    def __init__(self, devices: list[torch.device] | None = None) -> None:
-        super().__init__(parallel_devices=devices)
-        self.has_like_devices = True
+    has_like_devices = True
 
     def configure_ddp(self) -> None:
         """All ranks start from the first one's weights, in one precision."""

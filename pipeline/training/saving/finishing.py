@@ -30,10 +30,10 @@ def evaluations_of(
     run: RunFolder, task_type: type[Task], data: dict[str, PreparedFolder], device: torch.device
 ) -> dict[str, Evaluation]:
     """The saved model on each folder, as `evaluate` would score it. data= has the empty name."""
-    if not data:
+    splits = {name: each.valid for name, each in data.items() if each.valid is not None}
+    if not splits:
         return {}
     task = task_type(load_on_device(run.model, device))
-    splits = {name: each.valid for name, each in data.items() if each.valid is not None}
     return {name: task.evaluate_split(data[name], split) for name, split in splits.items()}
 
 
