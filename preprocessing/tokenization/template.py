@@ -73,7 +73,7 @@ class Template(Generic[Token]):
 
     def segment_ids(self, record: list[Token]) -> list[int]:
         """A record may be several windows, end to end."""
-        if record.count(record[0]) > 1:
+        if self.before and record.count(record[0]) > 1:
             starts = [at for at, token in enumerate(record) if token == record[0]]
             windows = (record[start:end] for start, end in pairwise([*starts, len(record)]))
             return [id_ for window in windows for id_ in self.segment_ids(window)]
