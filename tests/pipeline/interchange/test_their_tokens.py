@@ -81,4 +81,4 @@ def test_our_settings_do_not_outlive_further_work_in_transformers(tuned, tmp_pat
     transformers.AutoConfig.from_pretrained(tmp_path).save_pretrained(tmp_path)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, model_max_length=100)
     tokenizer.save_pretrained(tmp_path)
-    assert load_model(tmp_path).settings == {"max_length": 100}
+    assert load_model(tmp_path).settings == {"max_length": 100, "windows": True}

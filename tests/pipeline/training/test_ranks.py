@@ -22,7 +22,7 @@ def train(heedful, pair_data, instance_data, task_data, tuned):
         data = own.get(task) or task_data(task)
         small = heedful.small(task if task in own else "bert")
         if task == "regression":  # a new network predicts one value, whose correlation is rounding
-            small += [f"init={tuned(task)}", "optimizer.lr=0.01"]
+            small += [f"init={tuned('classification')}", "optimizer.lr=0.01"]
         return [
             "train",
             f"data={data}",
