@@ -120,26 +120,3 @@ class ShardedStrategy(RestartableDDP):
     def _units(self) -> list[FSDPModule]:
         modules = cast(nn.Module, self._root).modules()
         return [module for module in modules if isinstance(module, FSDPModule)]
-
-
-class ShardedGradients:
-    """FSDP reduces them itself, block by block, during the last backward pass of a step."""
-
-    def __init__(self, task: nn.Module, ranks: int) -> None:
-        self.task, self.ranks = task, ranks
-
-    def hold_back(self, more_follow: bool) -> None:
-        cast(FSDPModule, self.task).set_requires_gradient_sync(not more_follow)
-
-    def backward(self, loss: Tensor) -> None:
-        (loss * self.ranks).backward()  # FSDP takes the mean
-
-    def reduce(self) -> None:
-        pass
-
-    def clear(self) -> None:
-        for weight in self.task.parameters():
-            weight.grad = None
-
-    def close(self) -> None:
-        pass

@@ -1,31 +1,61 @@
 """The gradients of a step: summed over its micro-batches, and then over the ranks."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed.fsdp import FSDPModule
 
 BUCKET_SIZE = 1 << 23  # numbers in one all-reduce, unless a single weight has more
 ALIGNMENT = 4  # numbers; fused optimizers are fast on gradients that start on 16 bytes
 
 
-class Gradients(Protocol):
+class Gradients:
+    """Where autograd leaves them, which spares one CPU process two passes over a buffer."""
+
+    def __init__(self, weights: Sequence[nn.Parameter]) -> None:
+        self.weights = weights
+
     def hold_back(self, more_follow: bool) -> None:
         """Called before each micro-batch."""
 
-    def backward(self, loss: Tensor) -> None: ...
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
 
     def reduce(self) -> None:
         """After it, each weight's `grad` is the sum over all ranks."""
+        for weight in self.weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
 
-    def clear(self) -> None: ...
+    def clear(self) -> None:
+        for weight in self.weights:
+            weight.grad = None
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        pass
 
 
-class FlatGradients:
+class ShardedGradients(Gradients):
+    """FSDP reduces them itself, block by block, during the last backward pass of a step."""
+
+    def __init__(self, task: nn.Module, ranks: int) -> None:
+        super().__init__([*task.parameters()])
+        self.task, self.ranks = task, ranks
+
+    def hold_back(self, more_follow: bool) -> None:
+        cast(FSDPModule, self.task).set_requires_gradient_sync(not more_follow)
+
+    def backward(self, loss: Tensor) -> None:
+        (loss * self.ranks).backward()  # FSDP takes the mean
+
+    def reduce(self) -> None:
+        pass
+
+
+class FlatGradients(Gradients):
     """In one buffer, whose address a CUDA graph can hold. Its buckets are reduced one by one.
 
     NCCL stays outside the graphs, as all ranks would have to replay the same one in every step. The
@@ -33,6 +63,7 @@ class FlatGradients:
     """
 
     def __init__(self, weights: Sequence[nn.Parameter], ranks: int) -> None:
+        super().__init__(weights)
         groups = list(_in_buckets(weights))
         sizes = [sum(map(_aligned_size, group)) for group in groups]
         self.flat, self.ranks = weights[0].new_zeros(sum(sizes)), ranks
@@ -47,9 +78,6 @@ class FlatGradients:
             for bucket in self._buckets
             for weight in bucket.weights
         ]
-
-    def hold_back(self, more_follow: bool) -> None:
-        pass
 
     def backward(self, loss: Tensor) -> None:
         for bucket in self._buckets:

@@ -15,9 +15,9 @@ from heedful.pipeline.ops.threads import fit_threads
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.data.loaders import StepBatch
 from heedful.pipeline.training.devices.ranks import RestartableDDP
-from heedful.pipeline.training.devices.sharding import ShardedGradients, ShardedStrategy
+from heedful.pipeline.training.devices.sharding import ShardedStrategy
 from heedful.pipeline.training.step.averaging import WeightAverage
-from heedful.pipeline.training.step.gradients import FlatGradients, Gradients
+from heedful.pipeline.training.step.gradients import FlatGradients, Gradients, ShardedGradients
 from heedful.pipeline.training.step.optimizers import Muon, choose_kernels
 
 
@@ -133,11 +133,11 @@ class Step(Callback):
         self._optimizer = optimizer = trainer.optimizers[0]
         self._scaler = getattr(trainer.precision_plugin, "scaler", None)  # in fp16
         self._weights = [weight for weight in self.task.parameters() if weight.requires_grad]
-        self._gradients: Gradients = (
-            ShardedGradients(self.task, trainer.world_size)
-            if isinstance(strategy, ShardedStrategy)
-            else FlatGradients(self._weights, trainer.world_size)
-        )
+        self._gradients = Gradients(self._weights)
+        if isinstance(strategy, ShardedStrategy):
+            self._gradients = ShardedGradients(self.task, trainer.world_size)
+        elif trainer.world_size > 1 or device.type != "cpu":
+            self._gradients = FlatGradients(self._weights, trainer.world_size)
         self.average.start(self._weights)
         self._loss, self._lr_on_device, self._fraction_on_device = (
             torch.zeros((), device=device) for _ in range(3)
