@@ -98,7 +98,7 @@ class Parity:
     def _logits(self, batch: Instances) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Of each instance: the masked-LM logits at every token, and the next-sentence logits."""
         network = self.task.network
-        tokens, segments, positions, _, (lengths, *_), _ = batch.inputs
+        tokens, segments, positions, _, (lengths, *_), *_ = batch.inputs
         packed, rows = Packed(tokens, positions, lengths), np.arange(len(tokens))
         states, pairs = network(network.inputs(packed, segments.numpy(), rows))
         words = map(network.word_logits, states.split(lengths.tolist()))

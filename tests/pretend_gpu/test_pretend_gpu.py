@@ -10,6 +10,7 @@ CARDS = {"H100": ("9.0", "bf16-mixed"), "T4": ("7.5", "16-mixed")}
 TRANSLATORS, TUNED = ["transformer", "gru"], ["classification", "regression", "squad", "tagging"]
 TASKS = [*TRANSLATORS, "bert", *TUNED]
 STEPS = "trainer.max_steps=4 log_every=4 batch_tokens=128 micro_batch_tokens=64 workers=0"
+SCORE = re.compile(r'"score": ([^,}]+)')  # of an entity
 # Where a hidden matrix moves by the sign of its gradient, rounding would hide a wrong one.
 PLAIN = "optimizer=sgd optimizer.lr=0.05 model.dropout=0 average=0"
 
@@ -129,8 +130,15 @@ def test_inference_gives_the_results_of_a_cpu(card, on_cpu, task):
         found = succeeded(card[f"{name} {task}"])["out"].splitlines()
         assert len(found) == len(expected)
         if task in (*TRANSLATORS, "tagging"):
-            differing = sum(a != b for a, b in zip(found, expected, strict=True))
+            pairs = zip(found, expected, strict=True)
+            alike = [(a, b) for a, b in pairs if SCORE.sub("", a) == SCORE.sub("", b)]
+            differing = len(found) - len(alike)
             assert differing <= (name == "in half") * len(found) // 3  # rounding flips near ties
+            ours, theirs = (
+                [float(score) for line in side for score in SCORE.findall(line)]
+                for side in zip(*alike, strict=True)
+            )
+            assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)
         else:
             ours, theirs = (numbers_in(list(map(json.loads, each))) for each in (found, expected))
             assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)

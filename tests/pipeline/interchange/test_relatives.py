@@ -319,7 +319,10 @@ def test_pretraining_goes_on_with_masked_tokens_alone(heedful, relative, texts, 
     training = "trainer.max_steps=8", "batch_tokens=300", "optimizer.lr=0.03", *CPU
     after = json.loads(heedful("train", f"data={data}", f"init={folder}", f"out={run}", *training))
     assert "nsp_accuracy" not in after and after["loss"] == after["mlm_loss"] < before["loss"] - 0.5
-    assert "is up to date" in heedful(*preparing, f"vocabulary={run}", f"out={data}")
+    fingerprint = PreparedFolder.open(data).fingerprint
+    heedful(*preparing, f"vocabulary={run}", f"out={data}")
+    again = PreparedFolder.open(data)
+    assert again.fingerprint == fingerprint and again.checkpoint.startswith(str(run))
     heedful("export", f"checkpoint={run}", "format=huggingface", f"out={tmp_path}/out")
     theirs = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "out")
     text = "my cat " * 25  # past the positions that it came with
