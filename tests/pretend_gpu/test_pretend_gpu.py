@@ -1,6 +1,7 @@
 """The commands through their CUDA branches, as an H100 in bf16 and as a T4 in fp16."""
 
 import json
+import re
 
 import pytest
 import torch
