@@ -152,8 +152,8 @@ def _is_up_to_date(stage: Stage, request: dict[str, Any], out: Path) -> bool:
             f"{', '.join(changed)}). Add overwrite=true to replace it, or choose another out=."
         )
     # Two BERTs may share a vocabulary. The records are then the same, and training's start is not.
-    berts = [each for each in stage.given_vocabularies if each.is_bert]
-    return not berts or manifest["checkpoint"] in (None, berts[0].checkpoint or "")
+    given = stage.given_vocabularies
+    return not given or manifest["checkpoint"] in (None, given[0].checkpoint or "")
 
 
 def _replaced_files(stage: Stage, request: dict[str, Any], files: _Files, out: Path) -> list[str]:

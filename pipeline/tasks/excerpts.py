@@ -36,7 +36,7 @@ class Excerpts:
         """It grows by a constant factor, up to one window. None is the whole text."""
         if progress >= self.share:
             return None
-        longest = min(self.data.settings["max_length"], np.median(self.data.train.lengths))
+        longest = self._longest
         return int(min(longest, SHORTEST * (longest / SHORTEST) ** (progress / self.share)))
 
     def of(self, indices: Ints, length: int, epoch: int) -> Packed:
@@ -59,6 +59,10 @@ class Excerpts:
         return np.split(tokens, np.cumsum(lengths)[:-1])
 
     @cached_property
+    def _longest(self) -> float:
+        return float(min(self.data.settings["max_length"], np.median(self.data.train.lengths)))
+
+    @cached_property
     def _evidence(self) -> Array:
         """(V,) by how much more than chance each word's texts favour or avoid some class."""
         lengths, size = self.data.train.lengths, len(self.data.vocabulary)
@@ -71,10 +75,8 @@ class Excerpts:
         texts = np.bincount(words, together)[words]
         expected = texts * np.bincount(labels)[classes] / len(labels)
         g = 2 * (_surprise(together, expected) + _surprise(texts - together, texts - expected))
-        evidence = np.zeros(size)
-        np.maximum.at(
-            evidence, words, np.round(g) - CHANCE
-        )  # whole numbers, so that ties are exact
+        evidence = np.zeros(size)  # in whole numbers, so that ties are exact
+        np.maximum.at(evidence, words, np.round(g) - CHANCE)
         return evidence
 
 

@@ -106,7 +106,7 @@ class LabelledStage(Stage):
     @classmethod
     def stored_records(cls, split: Split, indices: Array) -> list[R]:
         """Records of a validation split."""
-        names = cls.valid_schema.names
+        names = split.schema.names
         rows = zip(*(split.values(name, indices) for name in names), strict=True)
         return [cls.record_type(**dict(zip(names, row, strict=True))) for row in rows]
 
@@ -118,10 +118,10 @@ class LabelledStage(Stage):
         stage = cls(**{name: value for name, value in settings.items() if name in names})
         inputs = [stage.inputs_of(folder.vocabulary, folder.info, record) for record in records]
         tokens = folder.vocabulary.tokens(range(len(folder.vocabulary)))
-        counts = np.array([not _is_punctuation(token) for token in tokens])
+        is_compared = np.array([not _is_punctuation(token) for token in tokens])
 
         def key(ids: Array) -> bytes:
-            return bytes(ids[counts[ids]])
+            return bytes(ids[is_compared[ids]])
 
         keys = [[key(np.array(ids, np.int32)) for ids in each] for each in inputs]
         unseen = set(chain(*keys))

@@ -31,11 +31,10 @@ from heedful.preprocessing.stages.base import later_setting
 from heedful.preprocessing.stages.label_sets import FoundLabels, KnownLabels, LabelNames
 from heedful.preprocessing.stages.labelled import Encoded, Info, LabelledStage
 from heedful.preprocessing.storage.draft import Draft
-from heedful.preprocessing.storage.split import Split, named_field
+from heedful.preprocessing.storage.split import named_field
 from heedful.preprocessing.tokenization.offsets import trimmed
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import word_windows
-from heedful.preprocessing.utils.arrays import Array
 
 log = logging.getLogger(__name__)
 
@@ -86,12 +85,6 @@ class TaggingStage(LabelledStage):
         draft.first_record = {name: draft.first_record[name] for name in ("words", "tags")}
         if draft.kinds[0].format == "brat":  # so that the model splits a text as this one was
             self.text, self.spans = SPAN_COLUMNS
-
-    @classmethod
-    def stored_records(cls, split: Split, indices: Array) -> list[Tagged]:
-        names = split.schema.names
-        rows = zip(*(split.values(name, indices) for name in names), strict=True)
-        return [Tagged(**dict(zip(names, row, strict=True))) for row in rows]
 
     def check_inputs(self) -> None:
         super().check_inputs()

@@ -47,7 +47,7 @@ class PreparedFolder:
     target_vocabulary: Vocabulary  # the same object, unless the two sides have their own
     train: Split
     valid: Split | None
-    checkpoint: str | None = None  # the model that gave the vocabulary, as `init=` would name it
+    checkpoint: str | None = None  # the BERT that gave the vocabulary, as `init=` would name it
 
     @classmethod
     def open(cls, path: str | Path, *, check_whole: bool = False) -> "PreparedFolder":

@@ -60,9 +60,10 @@ def import_vocabularies(
         files = _locate(str(name))
         config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
         found = _of_model(files, config, lowercase, strip_accents)
-        if config and isinstance(files, HubFiles):
+        is_encoder = bool(config) and found[0].is_bert
+        if is_encoder and isinstance(files, HubFiles):
             found[0].checkpoint = str(name)
-        elif config and files.optional(*WEIGHT_FILES):
+        elif is_encoder and files.optional(*WEIGHT_FILES):
             found[0].checkpoint = str(path.resolve())
     if len(found) == 1 and isinstance(found[0], MarianVocabulary):
         raise InputError(f"{name} is one side of a Marian vocabulary. Give the folder with both.")

@@ -37,7 +37,7 @@ class Vocabulary:
 
     format_version = 1  # the first that could hold it, which enters a folder's fingerprint
     family: str | None = None  # of the network that `vocabulary=` took it from; not stored
-    checkpoint: str | None = None  # likewise: that model's absolute path, or its name on the Hub
+    checkpoint: str | None = None  # likewise, of a BERT: its absolute path, or its name on the Hub
     positions: int | None = None  # likewise: the most tokens that it reads at once
 
     def __init__(

@@ -73,9 +73,7 @@ def _chooses_a_start(line: CommandLine, model: dict[str, Any], task: str) -> boo
 
 def _default_init(prepared: PreparedFolder, config: dict[str, Any]) -> str | None:
     """A run that is there goes on as it began."""
-    if prepared.checkpoint is None or not prepared.vocabulary.is_bert:
-        return None
-    if not config["overwrite"]:
+    if prepared.checkpoint is not None and not config["overwrite"]:
         with suppress(OSError, ValueError, yaml.YAMLError):
             stored = Path(str(config["out"]), "config.yaml").expanduser().read_text("utf-8")
             if stored.startswith(CONFIG_HEADING):

@@ -39,9 +39,8 @@ def lightning_modules(
     prepared = PreparedFolder.open(data)
     task_type: type[Task] = task_class("task", prepared.task)
     defaults = default_settings(prepared.task)
-    if model is None and prepared.vocabulary.is_bert:
-        init = init or prepared.checkpoint
     if model is None:
+        init = init or prepared.checkpoint
         model = defaults["model"] if init is None else {}
     preset = with_target_imported(read_preset("model", model) if isinstance(model, str) else model)
     values: dict[str, Any] = {group: defaults[group] for group in ("optimizer", "schedule")}

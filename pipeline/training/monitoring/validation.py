@@ -100,7 +100,7 @@ class Validation(Callback):
     ) -> None:
         states = checkpoint["callbacks"]
         self.best.load_state_dict(states[self.state_key])
-        self.step_zero_competes = states[self.state_key].get("step_zero_competes", True)
+        self.step_zero_competes = states[self.state_key]["step_zero_competes"]
         self.init_scores = states.get(INIT_KEY, {})
         self.samples.steps = states.get(SAMPLES_KEY, {}).get("steps", {})
 

@@ -72,7 +72,7 @@ def finish(
             rows=rows,
             monitor=monitor,
             samples=samples,
-            step_zero_competes=states[Validation.state_key].get("step_zero_competes", True),
+            step_zero_competes=states[Validation.state_key]["step_zero_competes"],
             **settings,
         )
         _report(title, history, own, run.report)

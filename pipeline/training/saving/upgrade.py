@@ -21,6 +21,7 @@ def upgraded(checkpoint: dict[str, Any]) -> dict[str, Any]:
     if "betas" in groups[0]:
         for group in groups:
             group["fused"] = True  # which has its counts of steps loaded to the device
+    checkpoint["callbacks"]["Selection"].setdefault("step_zero_competes", True)
     # The unused next-sentence head, which is last, was averaged too.
     averages = checkpoint["callbacks"]["Averaging"]["averages"]
     del averages[sum(len(group["params"]) for group in groups) :]
