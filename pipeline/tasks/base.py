@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, zip_longest
@@ -53,6 +53,7 @@ class Suggestion(NamedTuple):
     weight_decay: float
     muon_factor: float = 1  # on `lr`, where Muon gains from a higher one
     muon_momentum: float = MUON_MOMENTUM
+    task: Mapping[str, Any] = {}  # settings of `task.`
 
 
 class Examples(ABC):
@@ -115,6 +116,8 @@ class Task(LightningModule, ABC):
     scoring_options: ClassVar[tuple[str, ...]] = ()  # settings of `evaluate` that name no input
     # The settings of `prepare` that mixed folders must share. None refuses `mix.NAME=`.
     same_in_a_mix: ClassVar[tuple[str, ...] | None] = None
+    # The presets that a run with no `model=` chooses from, each with the fewest tokens it suits.
+    sizes: ClassVar[Mapping[str, float]] = {}
     slowness_untrained: ClassVar[float] = 1  # of scoring, against a trained model's
 
     def __init__(self, model: Model, config: TaskConfig | None = None) -> None:

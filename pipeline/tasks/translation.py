@@ -1,13 +1,10 @@
-"""Translation, by teacher forcing, for either translator."""
+"""Translation: scoring what a translator makes of validation data and of files."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from heedful.pipeline.inference.scoring.references import References, validation_name
 from heedful.pipeline.inference.scoring.translation_scores import Scorer
@@ -20,18 +17,9 @@ from heedful.pipeline.inference.search.engine import (
 from heedful.pipeline.inference.search.exported import engine_of
 from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
 from heedful.pipeline.model import Model
-from heedful.pipeline.networks.registry import Architecture
-from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
-from heedful.pipeline.networks.transformer import Transformer
-from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
-from heedful.pipeline.ops.filler import NO_FILLER, Filler
-from heedful.pipeline.ops.packed import Ints, Packed
 from heedful.pipeline.reports.translations import TranslationEvaluation
-from heedful.pipeline.schema import Range
-from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig
-from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
-from heedful.pipeline.tasks.neighbours import records_to_count, start_from_neighbours
-from heedful.pipeline.tasks.translation_recipe import from_pretrained, from_scratch
+from heedful.pipeline.tasks.base import Scores
+from heedful.pipeline.tasks.teacher_forcing import TeacherForcing, TextPairs
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.reporting.blocks import spread
 from heedful.preprocessing.stages.translation import TranslationStage
@@ -46,18 +34,6 @@ GREEDY: dict[str, Any] = {"beam": 1, "length_penalty": 0}
 AS_RECORDS: dict[str, Any] = {"split": False, "protect": False}  # as training reads them
 
 
-class Pairs(NamedTuple):
-    arguments: tuple[Any, ...]  # of `forward`: the source, the target without <end>, and any more
-    labels: Tensor  # (T,) the token after each of the target's
-
-
-class TextPairs(NamedTuple):
-    """Scores need the text as it was written, and never one decoded from ids."""
-
-    sources: Sequence[str]
-    targets: Sequence[str]
-
-
 class TranslatedPair(NamedTuple):
     source: str
     output: str
@@ -65,40 +41,7 @@ class TranslatedPair(NamedTuple):
     likelihood: PairScore
 
 
-class TranslationExamples(Examples):
-    def __init__(self, split: Split, network: type[Seq2Seq[Any]]) -> None:
-        super().__init__(split)
-        self.forward_arguments = network._forward_arguments
-
-    def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Pairs:
-        source = Packed.from_flat(*self.split.ragged("source", indices))
-        target, labels = Packed.from_flat(*self.split.ragged("target", indices)).shifted()
-        return Pairs(
-            self.forward_arguments(filler.added(source, "source"), filler.added(target, "target")),
-            filler.labels(labels, "target"),
-        )
-
-    def eval_batch(self, indices: Ints) -> TextPairs:
-        return TextPairs(*(self.split.values(f"{s}_text", indices) for s in ("source", "target")))
-
-    @property
-    def expansion(self) -> float:
-        sample = np.linspace(0, len(self.split) - 1, 256).astype(np.int64)
-        tokens = self.split.row_lengths("source", sample).sum() / self.split.lengths[sample].sum()
-        return max(1, (1 + float(tokens)) / 2)
-
-    def counts(self, indices: Ints) -> list[int]:
-        return [int(self.split.lengths[indices].sum())]
-
-
-@dataclass(frozen=True, kw_only=True)
-class TranslationConfig(TaskConfig):
-    label_smoothing: Annotated[float, Range(0, 0.9999)] = 0.1
-
-
-class TranslationTask(Task):
-    stage = TranslationStage
-    config_type = TranslationConfig
+class TranslationTask(TeacherForcing):
     scoring_options = (
         "beam",
         "length_penalty",
@@ -111,69 +54,7 @@ class TranslationTask(Task):
         "baseline",
     )
     monitor = "bleu"
-    same_in_a_mix = ()
     slowness_untrained = 2  # its search goes on to the length limit
-    config: TranslationConfig
-    network: Seq2Seq[Any]
-
-    @classmethod
-    def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
-        if not isinstance(base.config, TranslatorConfig):
-            raise InputError(
-                f"{data.path} holds translation pairs, which need a translator: model=gru, lstm, "
-                "transformer_tiny, transformer_small, transformer_base or transformer_big."
-            )
-        # Marian's two sides split text in their own ways, and may still have one matrix.
-        joint = data.vocabulary is data.target_vocabulary or (
-            data.vocabulary.shares_ids_with(data.target_vocabulary)
-            and base.config.source_vocab_size is None
-        )
-        return base.changed(
-            vocab_size=len(data.target_vocabulary),
-            source_vocab_size=None if joint else len(data.vocabulary),
-        )
-
-    @classmethod
-    def suggest(
-        cls,
-        data: PreparedFolder,
-        architecture: Architecture,
-        pretrained: bool,
-        epochs: float | None,
-    ) -> Suggestion:
-        rule = from_pretrained if pretrained else from_scratch
-        return rule(int(data.train.lengths.sum(dtype=np.int64)), architecture.config, epochs)
-
-    @classmethod
-    @torch.no_grad()
-    def start_from_data(cls, model: Model, data: PreparedFolder) -> None:
-        """The output bias begins at the log frequencies of the target tokens."""
-        assert isinstance(model.network, Seq2Seq)
-        records, bias = counted_records(data.train), model.network.embeddings.output_bias
-        _, labels = Packed.from_flat(*data.train.ragged("target", records)).shifted()
-        bias.copy_(log_frequencies(labels.numpy(), len(bias)))
-
-    def start_embeddings(self, data: PreparedFolder) -> None:
-        if type(self.network) is not Transformer:
-            return
-        records, embeddings = records_to_count(data.train), self.network.embeddings
-        source, target = (data.train.ragged(side, records)[0] for side in ("source", "target"))
-        if embeddings.source is None:
-            start_from_neighbours(embeddings.target.weight, np.concatenate([source, target]))
-        else:
-            start_from_neighbours(embeddings.source.weight, source)
-            start_from_neighbours(embeddings.target.weight, target)
-
-    def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return TranslationExamples(split, type(self.network))
-
-    def losses(self, batch: Pairs) -> tuple[Tensor, Tensor]:
-        states = self.network(*batch.arguments)[: len(batch.labels)]
-        output = self.network.embeddings.output_weight, self.network.embeddings.output_bias
-        smoothed, plain = linear_cross_entropy(
-            states, *output, batch.labels, self.config.label_smoothing
-        )
-        return smoothed[None], plain[None]
 
     def eval_step(self, batch: TextPairs, final: bool) -> list[TranslatedPair]:
         options = AS_RECORDS | ({} if final else GREEDY)
