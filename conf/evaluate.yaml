@@ -36,6 +36,7 @@ protect: null         # translation: keep markup and capitals; true, but false f
 language: null        # translation: whose rules split sentences; null is that of the model's sources
 tokenize: null        # BLEU's tokeniser: 13a, intl, zh, ja-mecab, ko-mecab, char or none
 lowercase: null       # translation: true ignores case in the scores
+glossary: null        # translation: a table of source and target terms, which adds term_accuracy
 baseline: null        # another checkpoint, or a translator's output, for a paired test of which is better
 label_separator: null # several labels: null is that of the model's data
 label_names: null     # a file that names the numbers

@@ -67,6 +67,7 @@ class Settings:
     language: str | None
     tokenize: str | None
     lowercase: bool | None
+    glossary: str | None
     baseline: str | None
     device: str
     precision: Precision
@@ -125,7 +126,7 @@ def _check_outputs(settings: Settings) -> None:
     if len(set(paths)) < len(paths):
         raise InputError("output= and report= name the same file. Give each its own.")
     read = [settings.data, settings.input, settings.source, settings.target]
-    read += [settings.hypotheses, settings.label_names]
+    read += [settings.hypotheses, settings.label_names, settings.glossary]
     if settings.baseline and names_translations(settings.baseline):
         read.append(settings.baseline)
     for setting, output in outputs.items():
