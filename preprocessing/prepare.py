@@ -151,9 +151,11 @@ def _is_up_to_date(stage: Stage, request: dict[str, Any], out: Path) -> bool:
             f"{stage.out} was prepared from other files or settings (changed: "
             f"{', '.join(changed)}). Add overwrite=true to replace it, or choose another out=."
         )
-    # Two BERTs may share a vocabulary. The records are then the same, and training's start is not.
-    given = stage.given_vocabularies
-    return not given or manifest["checkpoint"] in (None, given[0].checkpoint or "")
+    # Two models may share a vocabulary, and still differ as training's start or in direction.
+    given, recorded = stage.given_vocabularies, (manifest["checkpoint"], manifest["direction"])
+    if not given or manifest["checkpoint"] is None:
+        return True
+    return recorded == (given[0].checkpoint or "", given[0].languages)
 
 
 def _replaced_files(stage: Stage, request: dict[str, Any], files: _Files, out: Path) -> list[str]:
@@ -220,6 +222,7 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "request": request,
         "defaults": defaults,  # what the settings that follow the data became
         "checkpoint": vocabulary.checkpoint or "",  # None is for a folder that does not know
+        "direction": vocabulary.languages,  # of what gave the vocabulary
         "vocabularies": vocabularies,
         "splits": {name: len(split) for name, split in draft.splits.items()},
         "file_sizes": {name: (draft.path / name).stat().st_size for name in records + sums},

@@ -40,6 +40,7 @@ class RunBuilder:
     mix: Sequence[Mixed] = ()
     init: Model | None = None
     inherited: dict[str, Any] = field(default_factory=dict)  # settings of the model, from `init`
+    left_out: Sequence[list[int]] = ()  # of the training records, for `prepared` and each of `mix`
 
     def load_init(self) -> None:
         """A resumed run does without."""
@@ -82,6 +83,7 @@ class RunBuilder:
         """`run` is the checkpoint's entry, with what `filled_in` gave when it was saved."""
         given, stored, trainer = self.given, run["resolved"], self.given.trainer
         self.architecture, self.inherited = Architecture.of(stored["model"]), run["inherited"]
+        self.left_out = run.get("left_out", ())
         if given.minutes and not run["steps_a_minute"]:
             raise InputError(
                 f"{given.out} holds a run that began without minutes=. Make it longer with "
@@ -113,8 +115,8 @@ class RunBuilder:
     def corpus(self, task: Task, recipe: Recipe) -> TrainingData:
         data, mix, seed = self.prepared, self.mix, self.given.seed
         kind = PlanInRuns if recipe.shuffle == "runs" else BatchPlan
-        own = kind(data.train.lengths, own_tokens(recipe.batch_tokens, mix), seed)
-        joined = JoinedSplit([data.train, *(each.folder.train for each in mix)])
+        joined = JoinedSplit([data.train, *(each.folder.train for each in mix)], self.left_out)
+        own = kind(joined.lengths_of(0), own_tokens(recipe.batch_tokens, mix), seed)
         if own.in_runs:
             joined.read_only_on_demand()
         valid = {

@@ -24,7 +24,7 @@ from heedful.pipeline.schema import as_dict, flattened
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.build import RunBuilder
 from heedful.pipeline.training.data.loaders import RunData
-from heedful.pipeline.training.data.mixing import Plan, open_mix
+from heedful.pipeline.training.data.mixing import Plan, leaks_of, open_mix, require_direction
 from heedful.pipeline.training.devices.micro_batch_size import tokens_that_fit
 from heedful.pipeline.training.devices.placement import Placement
 from heedful.pipeline.training.initialising import new_model
@@ -81,11 +81,16 @@ class Run:
             self.monitor = stored["monitor"] or self.task.monitor
 
     def _new_recipe(self) -> Recipe:
-        self.builder.load_init()
-        init = self.builder.init
+        builder = self.builder
+        require_direction(self.prepared, builder.mix)
+        builder.load_init()
+        init = builder.init
         if init is not None and Path(init.origin).resolve() == self.folder.model.resolve():
             raise InputError(f"out={self.settings.out} would replace init=. Choose another out=.")
-        return self.builder.recipe()
+        recipe = builder.recipe()  # first, since it may be refused
+        folders = [self.prepared, *(each.folder for each in builder.mix)]
+        builder.left_out = leaks_of(builder.task_type, folders)
+        return recipe
 
     def _resumed(self, run: dict[str, Any]) -> Recipe:
         given, recipe = self.settings, self.builder.resumed_recipe(run)
@@ -213,6 +218,7 @@ class Run:
             "mix": self._mix_fingerprints,
             "steps_a_minute": self.recipe.steps_a_minute,
             "inherited": self.builder.inherited,
+            "left_out": self.builder.left_out,
         }
         saving = Checkpointing(folder.checkpoint, settings.checkpoint_every, identity, metrics)
         return [self.step, metrics, validation, *users, saving]

@@ -14,12 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from heedful.preprocessing.cleaning.selection import linked_groups, repeats
-from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
 from heedful.preprocessing.utils.arrays import Array, offsets_of, ranges, scramble
 
+SHARE = 0.75
+ROWS_OF_A_PHRASE = 5  # so many people wrote the same few words, and none copied them
+
+_COMPARED_CHARACTERS = 2_000_000  # of a text
 _SHINGLE_WORDS = 4
 _FEWEST_SHINGLES = 2  # so five words. Shorter texts recur by chance
-_SHARE = 0.75
 _COMMON_TEXTS = 10, 50  # a twentieth of all, within these bounds
 _CHUNK_CHARACTERS = 100_000
 _BASE = 0x9E3779B97F4A7C15
@@ -38,7 +40,7 @@ def is_short(text: str) -> bool:
     return not _hash([text]).sizes[0]
 
 
-def overlapping(held: list[str], others: Iterable[str], keys: Array) -> Array:
+def overlapping(held: list[str], others: Iterable[str], keys: Array, share: float = SHARE) -> Array:
     """For each of both, the first text that overlaps link it to. `keys` are their `text_key`s.
 
     Each link has a held text at one end. Memory follows the held texts' words, and the number of
@@ -77,7 +79,7 @@ def overlapping(held: list[str], others: Iterable[str], keys: Array) -> Array:
         for owners, places in hits:
             partners = holders[ranges(starts[places], lengths[places])]
             (one, other), shared = _distinct_pairs(owners.repeat(lengths[places]), partners)
-            alike = shared >= _SHARE * np.minimum(sizes[one], sizes[other])
+            alike = shared >= share * np.minimum(sizes[one], sizes[other])
             yield one[alike], other[alike]
 
     return linked_groups([keys, wholes], links())
@@ -102,7 +104,7 @@ def _hash_all(texts: Iterable[str]) -> Iterator[_Hashed]:
 
 def _hash(texts: list[str]) -> _Hashed:
     """Each hash is a polynomial in the letters, so that of any stretch follows from two sums."""
-    texts = [unicodedata.normalize("NFKC", x[:MAX_SENTENCE_CHARACTERS]).casefold() for x in texts]
+    texts = [unicodedata.normalize("NFKC", x[:_COMPARED_CHARACTERS]).casefold() for x in texts]
     codes = np.frombuffer(" ".join(["", *texts]).encode("utf-32-le", "surrogatepass"), np.uint32)
     bounds = offsets_of(np.fromiter(map(len, texts), int, len(texts)) + 1)
     kinds = _kinds().take(codes, mode="clip")

@@ -1,11 +1,15 @@
 """Languages, as columns, files and `language=` name them."""
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from langcodes import Language, tag_is_valid
 
 from heedful.preprocessing.errors import InputError
+
+UNDETERMINED = "und"
 
 # These mark a header. Not every code would do: id, is and mt head other columns.
 _COMMON = """
@@ -73,6 +77,18 @@ def language_code(language: str) -> str:
     if code := _CODE_OF.get(language.casefold()) or code_of(language):
         return code
     raise InputError(f"language={language} is unknown. Give an ISO 639 code, such as de or zh.")
+
+
+def languages_in(info: Mapping[str, Any]) -> list[str]:
+    """Of source and target, by the `info` of a model or a prepared folder. Empty if unknown."""
+    return list(info.get("layout", {}).get("languages") or ())
+
+
+def are_opposite(one: Sequence[str], other: Sequence[str]) -> bool:
+    """As en to de and de to en. Where a side's language is not known, the other decides."""
+    crossed = zip(one, reversed(other), strict=False)
+    known = [ours == theirs for ours, theirs in crossed if UNDETERMINED not in (ours, theirs)]
+    return bool(known) and all(known) and len({*one}) == len({*other}) == 2
 
 
 def _short_code(name: str) -> str | None:

@@ -27,6 +27,8 @@ from heedful.preprocessing.readers.tables import Table
 
 log = logging.getLogger(__name__)
 
+OF_A_MODEL = "model"  # the format of a layout that only gives a direction
+
 _SOURCE_NAMES = ("source", "src", "source_text", "original", "input")
 _TARGET_NAMES = ("target", "tgt", "trg", "target_text", "translation", "output")
 _KEY_NAMES = ("id", "no", "nr", "index", "#")
@@ -56,6 +58,8 @@ def pair_columns(
     if header is not False or not isinstance(table, Grid):
         has_sides = table.has_columns([_SOURCE_NAMES, _TARGET_NAMES])
         sides = _as_before(table, earlier)
+        if sides and sides[0] > sides[1] and earlier[0].format == OF_A_MODEL:
+            table.layout.revise("in the model's direction")
         sides = sides or (_named_sides(table.names) if has_sides else _language_sides(table))
     if sides:
         header = True

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from heedful.preprocessing.cleaning.labels import counted, listed
-from heedful.preprocessing.cleaning.overlap import is_short, overlapping
+from heedful.preprocessing.cleaning.overlap import ROWS_OF_A_PHRASE, is_short, overlapping
 from heedful.preprocessing.cleaning.selection import (
     among,
     choose_groups,
@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 # Up to here all texts are compared with all, so that a split loses no row. Beyond it validation is
 # a small part, and so are the rows that have to go.
 _COMPARED_CHARACTERS = 10_000_000
-_ROWS_OF_A_PHRASE = 5  # so many people wrote the same few words, and none copied them
 
 
 def content_of(record: Any) -> dict[str, Any]:
@@ -96,7 +95,7 @@ class Holdout:
         ours, theirs = self._record_keys(texts)
         leaks = kept & among(ours, theirs)
         copied, copies = np.unique(ours[leaks], return_counts=True)
-        frequent = np.flatnonzero(among(theirs, copied[copies >= _ROWS_OF_A_PHRASE]))
+        frequent = np.flatnonzero(among(theirs, copied[copies >= ROWS_OF_A_PHRASE]))
         phrases = among(ours, theirs[[at for at in frequent if all(map(is_short, texts[at]))]])
         if self.stage.valid_input is not None and self.stage.group is not None:
             (groups,) = self._groups(self.stage.input or "", self._records())

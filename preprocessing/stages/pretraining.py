@@ -31,14 +31,17 @@ from heedful.preprocessing.stages.sharded import ShardedStage
 from heedful.preprocessing.storage.assembly import assemble_split
 from heedful.preprocessing.storage.corpus import Corpus, assemble_dropped
 from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.shards import Shard
+from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.tokenization.families import RELATIVES
 from heedful.preprocessing.tokenization.shared import SharedVocabulary
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
-from heedful.preprocessing.utils.arrays import Array, blocks_of
+from heedful.preprocessing.utils.arrays import Array, blocks_of, offsets_of, row_sums
 
 _INSTANCES_FROM_A_FULL_RUN = 1.5  # a random pair gives back about half of its sentences
 _COPIES_FOR_AN_ENCODING = 4  # so many are built in the time that their text is encoded
+_JOINED = 2**19  # tokens at most; the default validation split has fewer
 _BLANK = document_key("")
 
 
@@ -55,6 +58,7 @@ class PretrainingStage(ShardedStage):
     file_settings: ClassVar[tuple[str, ...]] = ("input", "valid_input", "exclude")
     columns: ClassVar[tuple[str, ...]] = ("text",)
     sides: ClassVar[tuple[str, ...]] = ("text",)
+    overlap: ClassVar[float] = 0.5  # instances cut a text, and each cut costs shingles
     keeps_duplicates: ClassVar[bool] = False
 
     text: str | None = None  # the column, where the input is a table
@@ -102,6 +106,23 @@ class PretrainingStage(ShardedStage):
 
     def excluded_keys(self, file: Path) -> Iterable[int]:
         return (document_key(each.text) for each in self._reader.open([file], [WHOLE], ())[1])
+
+    @classmethod
+    def stored_texts(cls, folder: PreparedFolder, split: Split, rows: Array) -> list[list[str]]:
+        """The two segments, as they were before masking."""
+        ids, lengths = split.ragged("tokens", rows)
+        positions, targets = split.ragged("masked_lm_positions", rows)
+        starts = offsets_of(lengths)[:-1].repeat(targets)
+        ids[starts + positions] = split.ragged("masked_lm_labels", rows)[0]
+        seconds = row_sums(split.ragged("segment_ids", rows)[0], lengths)
+        texts = folder.vocabulary.spell(ids, np.column_stack([lengths - seconds, seconds]).ravel())
+        return [texts[::2], texts[1::2]]
+
+    @classmethod
+    def validation_texts(cls, folder: PreparedFolder) -> list[str]:
+        """Joined, since another folder has cut the same documents at other places."""
+        texts, size = super().validation_texts(folder), _JOINED // folder.settings["max_length"]
+        return [" ".join(texts[start : start + size]) for start in range(0, len(texts), size)]
 
     def _room(self, vocabulary: Vocabulary) -> int:
         """Tokens of text in an instance."""

@@ -29,10 +29,13 @@ from heedful.preprocessing.instances.pairs import (
     PairWriter,
 )
 from heedful.preprocessing.limits import MAX_SENTENCE_CHARACTERS
+from heedful.preprocessing.readers.account import FileLayout
 from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.readers.formats import TABLE_FORMATS, detect_format
+from heedful.preprocessing.readers.languages import UNDETERMINED, languages_in
 from heedful.preprocessing.readers.lines import WHOLE
 from heedful.preprocessing.readers.memories import LEFT_OUT_REASONS
+from heedful.preprocessing.readers.pair_columns import OF_A_MODEL
 from heedful.preprocessing.readers.pairs import Pair, PairReader, add_pair_layout, files_of_pairs
 from heedful.preprocessing.readers.segments import read_segments
 from heedful.preprocessing.stages.reading import Keyed, ShardReader
@@ -40,7 +43,9 @@ from heedful.preprocessing.stages.sharded import ShardedStage
 from heedful.preprocessing.storage.assembly import assemble_split
 from heedful.preprocessing.storage.corpus import VALID, Corpus, assemble_dropped
 from heedful.preprocessing.storage.draft import Draft
+from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.shards import Shard
+from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.tokenization.shared import SharedVocabulary
 from heedful.preprocessing.tokenization.training import train_subwords, train_words
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
@@ -90,6 +95,8 @@ class TranslationStage(ShardedStage):
         super().check()
         self.check_choice("level", _TRAINERS)
         self.check_range("max_ratio", 1, 10**6)
+        if self.given_vocabularies and self.given_vocabularies[0].languages is None:
+            self.given_vocabularies[0].checkpoint = None  # no translator can start from a BERT
 
     def check_inputs(self) -> None:
         for prefix in ("", "valid_"):
@@ -107,6 +114,12 @@ class TranslationStage(ShardedStage):
 
     def build(self, draft: Draft) -> None:
         corpus, given = self._read(draft, "train", self.source, self.target, self.input), None
+        found = languages_in(draft.info)
+        if found and self._direction and not {*self._direction} - {UNDETERMINED} <= {*found}:
+            log.warning(
+                f"{corpus.name} is {' to '.join(found)}, and vocabulary={self.vocabulary} is for "
+                f"{' to '.join(self._direction)}."
+            )
         self._clean(draft, corpus)
         if self.has_validation_file:
             given = self._read_validation(draft, corpus)
@@ -140,6 +153,16 @@ class TranslationStage(ShardedStage):
             for _, line in read_segments(file, None, self.encoding)[1]:
                 yield from map(text_key, (line, *line.split("\t")))
 
+    @classmethod
+    def stored_texts(cls, folder: PreparedFolder, split: Split, rows: Array) -> list[list[str]]:
+        source, target = (split.ragged(side, rows) for side in SIDES)
+        return [folder.vocabulary.spell(*source), folder.target_vocabulary.spell(*target)]
+
+    @property
+    def _direction(self) -> list[str]:
+        """That of the model or the folder that gives the vocabulary, if it is known."""
+        return next((each.languages or [] for each in self.given_vocabularies), [])
+
     @property
     def _reader(self) -> PairReader:
         return PairReader(
@@ -153,8 +176,10 @@ class TranslationStage(ShardedStage):
     def _read(
         self, draft: Draft, name: str, source: str | None, target: str | None, table: str | None
     ) -> Corpus:
-        earlier = None if table is None else draft.kinds
-        reader = ShardReader(reader=self._reader, keying=_keyed, earlier=earlier)
+        earlier = draft.kinds
+        if self._direction:
+            earlier.append(FileLayout(file="", format=OF_A_MODEL, languages=self._direction))
+        reader = ShardReader(reader=self._reader, keying=_keyed, earlier=earlier if table else None)
         read = reader.run(draft.shards, name, files_of_pairs(source, target, table))
         for layout in read.layouts:
             add_pair_layout(draft, layout)

@@ -16,16 +16,24 @@ class JoinedSplit(Split):
     one record can have several.
     """
 
-    def __init__(self, parts: Sequence[Split]) -> None:
+    def __init__(self, parts: Sequence[Split], left_out: Sequence[Sequence[int]] = ()) -> None:
+        """`left_out` has for each part, in order, the records that get no number."""
         self.parts, self.path = parts, parts[0].path
-        self.firsts = offsets_of(np.array([len(part) for part in parts]))
+        self.left_out = [np.array(each, np.int64) for each in left_out or [()] * len(parts)]
+        self._kept_before = [each - np.arange(len(each)) for each in self.left_out]
+        self.firsts = offsets_of(np.subtract([*map(len, parts)], [*map(len, self.left_out)]))
         self.lengths = cast(Array, _Lengths(self))
 
     def __len__(self) -> int:
         return int(self.firsts[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.parts,)
+        return type(self), (self.parts, self.left_out)
+
+    def lengths_of(self, number: int) -> Array:
+        """Of a part's records."""
+        lengths, left_out = self.parts[number].lengths, self.left_out[number]
+        return np.delete(lengths, left_out) if len(left_out) else lengths
 
     def ragged(self, column: str, indices: Array) -> tuple[Array, Array]:
         asked, back = self.by_part(indices)
@@ -48,16 +56,19 @@ class JoinedSplit(Split):
             part.read_only_on_demand()
 
     def read_ahead(self, records: range) -> None:
-        for part, first in zip(self.parts, self.firsts.tolist(), strict=False):
-            if 0 <= records.start - first < len(part):
-                part.read_ahead(range(records.start - first, records.stop - first))
+        for part, ends in self.by_part(np.array([records[0], records[-1]]))[0]:
+            if len(ends):
+                part.read_ahead(range(ends[0], ends[-1] + 1))
 
     def by_part(self, indices: Array) -> tuple[list[tuple[Split, Array]], Array]:
         """Each part with its own numbers of these records, and the order that puts them back."""
         indices = np.asarray(indices, np.int64) % len(self)
         owners = np.searchsorted(self.firsts, indices, side="right") - 1
         rows = indices - self.firsts[owners]
-        asked = [(part, rows[owners == number]) for number, part in enumerate(self.parts)]
+        asked = []
+        for number, part in enumerate(self.parts):
+            its = rows[owners == number]
+            asked.append((part, its + np.searchsorted(self._kept_before[number], its, "right")))
         return asked, owners.argsort(kind="stable").argsort()
 
 

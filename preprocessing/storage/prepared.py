@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.languages import are_opposite, languages_in
 from heedful.preprocessing.storage.checksums import (
     block_sums_of,
     checksum,
@@ -47,7 +48,7 @@ class PreparedFolder:
     target_vocabulary: Vocabulary  # the same object, unless the two sides have their own
     train: Split
     valid: Split | None
-    checkpoint: str | None = None  # the BERT that gave the vocabulary, as `init=` would name it
+    checkpoint: str | None = None  # the model that gave the vocabulary, as `init=` would name it
 
     @classmethod
     def open(cls, path: str | Path, *, check_whole: bool = False) -> "PreparedFolder":
@@ -71,6 +72,7 @@ class PreparedFolder:
     @classmethod
     def described_by(cls, manifest: dict[str, Any], path: Path) -> "PreparedFolder":
         try:
+            is_reversed = are_opposite(languages_in(manifest["info"]), manifest["direction"] or ())
             for name, size in manifest["file_sizes"].items():
                 if (found := (path / name).stat().st_size) != size:
                     raise ValueError(f"{name} has {found:,} bytes instead of {size:,}")
@@ -88,7 +90,7 @@ class PreparedFolder:
                 target_vocabulary=vocabularies[-1],
                 train=Split(path / "train"),
                 valid=Split(path / "valid") if "valid" in manifest["splits"] else None,
-                checkpoint=manifest["checkpoint"] or None,
+                checkpoint=None if is_reversed else manifest["checkpoint"] or None,
             )
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged(path, error) from error

@@ -18,7 +18,9 @@ def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
         request = request | {"language": code_of(language) or language}
     lacking: dict[str, Any] = {"files": [], "checksums": {}, "checkpoint": None}
     lacking |= {"defaults": {"max_length": 128}}  # which did not follow the data
-    return lacking | manifest | {"request": request}
+    if "direction" not in manifest and manifest.get("task") == "translation":
+        manifest = manifest | {"checkpoint": None}  # no translator was recorded
+    return lacking | {"direction": None} | manifest | {"request": request}
 
 
 def upgrade_report(report: dict[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def extended(vocabulary: Vocabulary, words: list[str]) -> Vocabulary:
     else:
         found = _with_entries(vocabulary, new)
     found.family, found.positions = vocabulary.family, vocabulary.positions
-    found.checkpoint = vocabulary.checkpoint
+    found.checkpoint, found.languages = vocabulary.checkpoint, vocabulary.languages
     log.info(
         f"Words of add_tokens= that were not one token: {len(new):,} of {len(words):,}. The "
         f"vocabulary grows from {len(vocabulary):,} to {len(found):,} entries."

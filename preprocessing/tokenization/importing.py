@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import HubFiles, ModelFiles
+from heedful.preprocessing.readers.languages import languages_in
 from heedful.preprocessing.readers.lines import read_raw_lines
 from heedful.preprocessing.tokenization import modernbert, roberta
 from heedful.preprocessing.tokenization.added_tokens import with_added_tokens
@@ -18,6 +19,7 @@ from heedful.preprocessing.tokenization.marian import (
     MODEL_TYPE,
     SPLITTER_FILES,
     MarianVocabulary,
+    marian_languages,
     marian_vocabularies,
 )
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS, Template
@@ -36,6 +38,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 _CONFIG_FILE = "config.json"
+_MANIFEST_FILE = "manifest.json"  # of a prepared folder
 _VOCABULARY_FILES = (TOKENIZER_FILE, ENTRIES_FILE, roberta.PIECES_FILE)
 _ADDED_FILE = "added_tokens.json"
 _SPECIALS_FILE = "special_tokens_map.json"
@@ -60,10 +63,11 @@ def import_vocabularies(
         files = _locate(str(name))
         config = read_rules(files.optional(_CONFIG_FILE).get(_CONFIG_FILE))
         found = _of_model(files, config, lowercase, strip_accents)
-        is_encoder = bool(config) and found[0].is_bert
-        if is_encoder and isinstance(files, HubFiles):
+        found[0].languages = _languages(files, config)
+        is_model = bool(config) and (found[0].is_bert or found[0].languages is not None)
+        if is_model and isinstance(files, HubFiles):
             found[0].checkpoint = str(name)
-        elif is_encoder and files.optional(*WEIGHT_FILES):
+        elif is_model and files.optional(*WEIGHT_FILES):
             found[0].checkpoint = str(path.resolve())
     if len(found) == 1 and isinstance(found[0], MarianVocabulary):
         raise InputError(f"{name} is one side of a Marian vocabulary. Give the folder with both.")
@@ -98,6 +102,18 @@ def _of_model(
         for target in files.optional(TARGET_TOKENIZER_FILE).values():
             found.append(with_added_tokens(load_vocabulary(target), {}, {}, str(target)))
     return found
+
+
+def _languages(files: ModelFiles, config: dict[str, Any]) -> list[str] | None:
+    """Of source and target. None for what is neither a translator nor a folder of pairs."""
+    if config.get("model_type") == MODEL_TYPE:
+        return marian_languages(read_rules(files.optional(RULES_FILE).get(RULES_FILE)))
+    described = config
+    if not config and not isinstance(files, HubFiles):
+        described = read_rules(files.optional(_MANIFEST_FILE).get(_MANIFEST_FILE))
+    if described.get("task") != "translation":
+        return None
+    return languages_in(described.get("info", {}))
 
 
 def bert_tokenizer(

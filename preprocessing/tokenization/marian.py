@@ -19,6 +19,7 @@ from tokenizers import Tokenizer, decoders, models
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import ModelFiles
+from heedful.preprocessing.readers.languages import UNDETERMINED, code_of, language_of
 from heedful.preprocessing.tokenization.template import MARIAN_SOURCE, MARIAN_TARGET
 from heedful.preprocessing.tokenization.vocabulary import (
     UNKNOWN_MARK,
@@ -172,6 +173,13 @@ def marian_vocabularies(
         MarianVocabulary(splitters[0], source, False, list(added), files.name),
         MarianVocabulary(splitters[1], target, True, [] if separate else list(added), files.name),
     ]
+
+
+def marian_languages(rules: Mapping[str, Any]) -> list[str]:
+    """Of source and target, by a tokenizer_config.json. Empty if it names neither."""
+    names = (str(rules.get(key) or "") for key in ("source_lang", "target_lang"))
+    codes = [code_of(name) or language_of(name) for name in names]
+    return [code or UNDETERMINED for code in codes] if any(codes) else []
 
 
 def _entries(file: Path, added: Mapping[str, int]) -> list[str]:

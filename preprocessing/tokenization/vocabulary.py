@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from array import array
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -30,6 +31,7 @@ UNKNOWN_MARK = "⁇"  # "<unk>" would earn BLEU for "<", "unk" and ">" in a refe
 _CACHED_WORDS = 200_000
 _CACHED_WORD_LENGTH = 40  # in Chinese, what stands between spaces is a sentence, and never recurs
 _ID_BYTES = 4
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Vocabulary:
@@ -37,7 +39,8 @@ class Vocabulary:
 
     format_version = 1  # the first that could hold it, which enters a folder's fingerprint
     family: str | None = None  # of the network that `vocabulary=` took it from; not stored
-    checkpoint: str | None = None  # likewise, of a BERT: its absolute path, or its name on the Hub
+    checkpoint: str | None = None  # likewise: its absolute path, or its name on the Hub
+    languages: list[str] | None = None  # likewise, of a translator or of pairs; empty if unknown
     positions: int | None = None  # likewise: the most tokens that it reads at once
 
     def __init__(
@@ -150,6 +153,24 @@ class Vocabulary:
         decoder = self.tokenizer.decoder
         text = decoder.decode(tokens) if decoder and tokens else " ".join(tokens)
         return " ".join(text.split())
+
+    def spell(self, ids: Array, lengths: Array) -> list[str]:
+        """Many rows as text, which is fit to compare and not to show. Much faster than `decode`."""
+        ended = np.insert(ids, lengths.cumsum(), len(self))
+        return b"".join(self._spellings[ended].tolist()).decode(errors="ignore").split("\n")[:-1]
+
+    @cached_property
+    def _spellings(self) -> Array:
+        """Of each id, and then of a row's end."""
+        is_wordpiece = isinstance(self.tokenizer.decoder, decoders.WordPiece)
+        mark, spelled = "Ġ" if self.is_byte_level else WORD_MARK, []
+        for token in self.tokens(range(len(self))):
+            text = f" {token}".removeprefix(" ##") if is_wordpiece else token.replace(mark, " ")
+            byte = _BYTE_TOKEN.fullmatch(token)
+            spelled.append((bytes.fromhex(byte[1]) if byte else text.encode()).replace(b"\n", b" "))
+        spellings = np.array([*spelled, b"\n"], object)
+        spellings[self.special_ids] = b""
+        return spellings
 
     def tokens(self, ids: Sequence[int] | Array) -> list[str]:
         return [self.tokenizer.id_to_token(int(id_)) or "" for id_ in ids]

@@ -1,8 +1,10 @@
 """mix.NAME=DIR share.NAME=X: other prepared folders that give a share of each step's tokens."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple
 
 from heedful.pipeline.networks.registry import Architecture
@@ -11,8 +13,12 @@ from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.data.batch_plan import BatchPlan, interleaved
 from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.languages import are_opposite, languages_in
+from heedful.preprocessing.stages.sharded import ShardedStage
 from heedful.preprocessing.storage.joined import JoinedSplit
 from heedful.preprocessing.storage.prepared import PreparedFolder
+
+log = logging.getLogger(__name__)
 
 
 class Mixed(NamedTuple):
@@ -46,6 +52,35 @@ def open_mix(given: Settings, task: type[Task], data: PreparedFolder) -> list[Mi
     return mix
 
 
+def require_direction(data: PreparedFolder, mix: Sequence[Mixed]) -> None:
+    ours = languages_in(data.info)
+    for name, folder, _ in mix:
+        if are_opposite(theirs := languages_in(folder.info), ours):
+            raise InputError(
+                f"mix.{name}={folder.path} is {' to '.join(theirs)}, and {data.path} is "
+                f"{' to '.join(ours)}. Prepare it with vocabulary={data.path}, which turns a table "
+                "round, or with source= and target= swapped."
+            )
+
+
+def leaks_of(task: type[Task], folders: Sequence[PreparedFolder]) -> list[list[int]]:
+    """For each folder of a mix, its training records that hold another one's validation texts."""
+    left_out: list[list[int]] = [[] for _ in folders]
+    if len(folders) == 1 or not issubclass(stage := task.stage, ShardedStage):
+        return left_out
+    validated = list(map(stage.validation_texts, folders))
+    for number, folder in enumerate(folders):
+        held = list(chain(*validated[:number], *validated[number + 1 :]))
+        found = stage.records_holding(folder, held).tolist() if held else []
+        why = f"training records of {folder.path} hold validation texts of another folder"
+        if len(found) == len(folder.train):
+            log.warning(f"All {why}. They are kept, so its scores say nothing about unseen text.")
+        elif found:
+            log.info(f"{len(found):,} of the {len(folder.train):,} {why}, and are left out.")
+            left_out[number] = found
+    return left_out
+
+
 def require_positions(architecture: Architecture, mix: Sequence[Mixed]) -> None:
     positions = getattr(architecture.config, "max_positions", None) or math.inf
     for name, folder, _ in mix:
@@ -74,8 +109,8 @@ class MixedPlan:
     def __init__(self, split: JoinedSplit, first: BatchPlan, others: Sequence[float]) -> None:
         """`first` plans the split's first part, and `others` are the shares of the rest."""
         self.split, self.plans, shares = split, [first], [1 - sum(others), *others]
-        for number, part in enumerate(split.parts[1:], 1):
-            self.plans.append(type(first)(part.lengths, 1, first.seed + number))
+        for number in range(1, len(split.parts)):
+            self.plans.append(type(first)(split.lengths_of(number), 1, first.seed + number))
         self.lengths, self.seed, self.in_runs = split.lengths, first.seed, first.in_runs
         self.steps_per_epoch, self.tokens = first.steps_per_epoch, round(first.tokens / shares[0])
         pace = Fraction(first.tokens, first.steps_per_epoch) / Fraction(shares[0])

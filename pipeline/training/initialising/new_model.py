@@ -17,6 +17,7 @@ from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.initialising.new_words import with_new_words
 from heedful.preprocessing.cleaning.labels import label_key
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.languages import are_opposite, languages_in
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,13 @@ def architecture_for(
             data, Architecture.of({"vocab_size": len(data.vocabulary)} | asked)
         )
     init.require_vocabulary_of(data, or_more=True)
+    if are_opposite(ours := languages_in(data.info), theirs := languages_in(init.info)):
+        raise InputError(
+            f"{data.path} is {' to '.join(ours)}, and init={init.origin} translates "
+            f"{' to '.join(theirs)}. Prepare the data with vocabulary={init.origin}, which turns a "
+            "table round, or with source= and target= swapped. For a new model in the other "
+            "direction, leave init= out."
+        )
     _check_repeats(init, asked)
     if init.note_for_training:
         log.info(init.note_for_training)
