@@ -5,6 +5,7 @@
 #   heedful evaluate checkpoint=runs/bert data=data/wiki
 #   heedful evaluate checkpoint=runs/reviews input=test.csv report=test.html
 #   heedful evaluate checkpoint=runs/reviews input=test.csv baseline=runs/older
+#   heedful evaluate checkpoint=runs/search input=test.tsv corpus=passages.txt
 #   heedful evaluate checkpoint=dslim/bert-base-NER input=test.conll
 
 checkpoint: null      # a run or model folder, a Hugging Face model, or a CTranslate2 export
@@ -13,6 +14,7 @@ data: null            # score the validation split of this prepared folder,
 input: null           # or this file,
 source: null          # or these two aligned files
 target: null
+corpus: null          # embedders and rerankers: more passages to search, as lines or a table
 report: null          # write a page of the scores and the mistakes to this HTML file
 output: null          # translation: keep the translations in this file
 overwrite: false      # let report= and output= replace a file that exists
@@ -20,6 +22,7 @@ source_column: null   # null takes the columns that the model's data had
 target_column: null
 text: null
 text_pair: null
+negative: null
 label: null
 word_column: null
 tag_column: null

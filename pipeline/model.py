@@ -1,7 +1,8 @@
 """A network with all that is needed to use it."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from heedful.pipeline.networks.heads.base import Head
+from heedful.pipeline.networks.heads.embedding import EmbeddingHead, EmbeddingHeadConfig
 from heedful.pipeline.networks.heads.headless import Headless
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.hardware import evaluating
@@ -16,6 +18,7 @@ from heedful.pipeline.schema import Precision
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.squad import unanswerable_setting
 from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.tokenization.embedders import SWITCHES, Embedding
 from heedful.preprocessing.tokenization.extending import extends
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
@@ -35,6 +38,10 @@ class Model:
     note_for_training: str = ""
     precision: Precision | None = None  # of inference; None is fp32, or the caller's autocast
     cuda_graphs: bool = False  # whether a GPU replays the steps of a search
+
+    def __post_init__(self) -> None:
+        if isinstance(self.network, EmbeddingHead):  # as a setting, it outlasts further pretraining
+            self.settings = self.settings | {"embedding": asdict(self.network.config.embedding)}
 
     @property
     def device(self) -> torch.device:
@@ -77,6 +84,22 @@ class Model:
         if not shortest <= max_length <= longest:
             raise InputError(f"max_length={max_length} must be between {shortest} and {longest:,}.")
         self.settings = self.settings | {"max_length": max_length}
+
+    def as_embedder(self, pooling: str | None = None, normalize: bool | None = None) -> "Model":
+        """On the same weights. None is the model's own way. Another `pooling` skips any Dense."""
+        head, own = self.head, Embedding(**self.settings.get("embedding", {}))
+        normalize = own.normalize if normalize is None else normalize
+        embedding = replace(own, pooling=pooling or own.pooling, normalize=normalize)
+        if not SWITCHES.keys() >= set(embedding.pooling.split("+")):
+            choices = ", ".join(SWITCHES)
+            raise InputError(f"pooling={embedding.pooling} is unknown. Choose from: {choices}.")
+        if isinstance(head, EmbeddingHead) and pooling is None:
+            head = copy.copy(head)
+            head.config = replace(head.config, embedding=embedding)
+        else:
+            head = EmbeddingHead(head.bert, EmbeddingHeadConfig(embedding=embedding))
+        architecture = replace(self.architecture, head=EmbeddingHead, head_config=head.config)
+        return replace(self, task=head.task, architecture=architecture, network=head, info={})
 
     def require_task(self) -> None:
         if isinstance(self.network, Headless):

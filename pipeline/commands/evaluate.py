@@ -16,6 +16,9 @@ from heedful.pipeline.commands.output.scores import print_scores
 from heedful.pipeline.commands.usage import presets
 from heedful.pipeline.inference.scoring.references import names_translations
 from heedful.pipeline.interchange.folder import load_on_device
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.heads.headless import Headless
+from heedful.pipeline.networks.heads.pretraining import PretrainingHead
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.reports.evaluation import Evaluation
@@ -50,6 +53,7 @@ class Settings:
     input: str | None
     source: str | None
     target: str | None
+    corpus: str | None
     label_separator: str | None
     label_names: str | None
     offsets: str | None
@@ -125,7 +129,7 @@ def _check_outputs(settings: Settings) -> None:
     paths = [os.path.realpath(Path(each).expanduser()) for each in outputs.values() if each]
     if len(set(paths)) < len(paths):
         raise InputError("output= and report= name the same file. Give each its own.")
-    read = [settings.data, settings.input, settings.source, settings.target]
+    read = [settings.data, settings.input, settings.source, settings.target, settings.corpus]
     read += [settings.hypotheses, settings.label_names, settings.glossary]
     if settings.baseline and names_translations(settings.baseline):
         read.append(settings.baseline)
@@ -161,6 +165,13 @@ def _seen_in_training(settings: Settings, evaluation: Evaluation) -> Array | Non
     return None
 
 
+def _loaded(checkpoint: str, settings: Settings) -> Model:
+    """An encoder that was never fine-tuned can do one thing with pairs: embed them."""
+    model = load_on_device(checkpoint, settings.device, settings.precision)
+    is_plain = isinstance(model.network, Headless | PretrainingHead)
+    return model.as_embedder() if is_plain and vars(settings)["text_pair"] else model
+
+
 def _evaluation(settings: Settings) -> Evaluation:
     tune_process()
     options = {
@@ -168,7 +179,7 @@ def _evaluation(settings: Settings) -> Evaluation:
     }
     model, task = None, None
     if settings.checkpoint is not None:
-        model = load_on_device(settings.checkpoint, settings.device, settings.precision)
+        model = _loaded(settings.checkpoint, settings)
         model.require_task()
         model.set_max_length(options.pop("max_length", None))
         task = task_class("task", model.task)(model)
@@ -181,7 +192,7 @@ def _evaluation(settings: Settings) -> Evaluation:
     wanted = model.task if model else TranslationTask.stage.task
     is_translation = wanted == TranslationTask.stage.task
     if settings.baseline and not (is_translation and names_translations(settings.baseline)):
-        baseline = load_on_device(settings.baseline, settings.device, settings.precision)
+        baseline = _loaded(settings.baseline, settings)
         if baseline.task != wanted:
             raise InputError(f"baseline= is a {baseline.task} model, and must be one for {wanted}.")
         baseline.set_max_length(settings.max_length)

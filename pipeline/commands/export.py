@@ -14,6 +14,7 @@ import yaml
 from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.hydra.presets import task_class
 from heedful.pipeline.commands.usage import presets
+from heedful.pipeline.inference.predictors.embedding import Embedder
 from heedful.pipeline.inference.scoring.agreement import disagreement
 from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.interchange.ctranslate2_export import export_ctranslate2, files_of_ctranslate2
@@ -24,6 +25,7 @@ from heedful.pipeline.interchange.onnx_export import GRAPH_FILE, export_onnx, fi
 from heedful.pipeline.interchange.onnx_runtime import run_by
 from heedful.pipeline.model import Model
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query
 from heedful.preprocessing.stages.labelled import LabelledStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.writing import replacing_folder, visible_entries
@@ -83,7 +85,7 @@ def run(line: CommandLine) -> None:
 
     with replacing_folder(out, replaced, last=CONFIG_FILE) as new:
         write(model, new.path)
-        size = sum(file.stat().st_size for file in new.path.iterdir())
+        size = sum(file.stat().st_size for file in new.path.rglob("*.*"))
         if stored_config(new.path) not in ({}, stored_config(out)):  # another model's export goes
             new.replaces([*replaced(out), *files_of_huggingface(out), *files_of_onnx(out)])
     print(f"Exported {settings.checkpoint} to {out} as {settings.format}.")
@@ -91,8 +93,16 @@ def run(line: CommandLine) -> None:
         before = sum(weight.nbytes for weight in model.network.parameters())
         print(f"It takes {size / 1e6:,.1f} MB, where the weights took {before / 1e6:,.1f} MB.")
     if records:
-        effect = disagreement(model, run_by(out / GRAPH_FILE, model), records)
+        compare = _moved_vectors if model.task == Embedder.task else disagreement
+        effect = compare(model, run_by(out / GRAPH_FILE, model), records)
         print(f"On the validation data, {settings.quantize} {effect}.")
+
+
+def _moved_vectors(first: Model, second: Model, records: list[Any]) -> str:
+    queries = [Query([text]) for text in {text for each in records for text in each.texts}]
+    cosines = Embedder(first, normalize=True).embed(queries)
+    cosines = (cosines * Embedder(second, normalize=True).embed(queries)).sum(1)
+    return f"leaves cosines of {cosines.mean():.4f} on average, and {cosines.min():.4f} at least"
 
 
 def _validation_records(settings: Settings, model: Model) -> list[Any]:

@@ -10,10 +10,15 @@ from typing import Any
 
 from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.output.files import refuse_to_replace
-from heedful.pipeline.commands.output.results import check_output_name, with_kept, writing_results
-from heedful.pipeline.inference.encoding import TextEncoder
+from heedful.pipeline.commands.output.results import (
+    check_output_name,
+    with_kept,
+    writing_results,
+    writing_vectors,
+)
 from heedful.pipeline.inference.pictures.attention import attention_folder
-from heedful.pipeline.inference.predictors.base import Prediction, TaskPredictor, predictor_of
+from heedful.pipeline.inference.predictors.base import TaskPredictor, predictor_of
+from heedful.pipeline.inference.predictors.embedding import Embedder
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.ops.hardware import tune_process
 from heedful.pipeline.ops.threads import sharing_cores
@@ -47,6 +52,7 @@ class Settings:
     embed: bool
     pooling: str | None
     normalize: bool | None
+    prompt: str | None
     attention: str | None
     lines_at_once: Count | None
     device: str
@@ -62,23 +68,28 @@ def run(line: CommandLine) -> None:
         checkpoints=[settings.checkpoint],
         overwrite=settings.overwrite,
     )
-    check_output_name(settings.output)
+    as_array = (settings.output or "").lower().endswith(".npy")
+    check_output_name(None if as_array else settings.output)
     tune_process()
     model = load_on_device(settings.checkpoint, settings.device, settings.precision)
     model.set_max_length(settings.max_length)
     model.set_unanswerable(settings.unanswerable)
-    reader = TextEncoder(model) if settings.embed else predictor_of(model, top=settings.top)
+    embeds = settings.embed or model.task == Embedder.task
+    if as_array and (settings.keep or not embeds):
+        raise InputError("A .npy file holds only vectors. Let output= end in .parquet or .jsonl.")
+    way = {key: getattr(settings, key) for key in ("pooling", "normalize", "prompt")}
+    reader = Embedder(model, **way) if embeds else predictor_of(model, top=settings.top)
+    results = writing_results(settings.output, overwrite=settings.overwrite)
+    if as_array and isinstance(reader, Embedder):
+        results = writing_vectors(settings.output, reader.head.width, settings.overwrite)
     typing = settings.input is None and sys.stdin.isatty()
     at_once = settings.lines_at_once or (1 if typing else RECORDS_AT_ONCE)
     at_once = min(at_once, reader.most_at_once)
     queries = _queries(reader, settings, typing)
     live = settings.input is None and at_once == 1
-    with (
-        writing_results(settings.output, overwrite=settings.overwrite) as write,
-        attention_folder(settings.attention, live) as pictures,
-    ):
+    with results as write, attention_folder(settings.attention, live) as pictures:
         while chunk := _next_chunk(queries, at_once):
-            predictions = _predictions(reader, chunk, settings)
+            predictions = reader.predict_or_null(chunk)
             if pictures is not None:
                 quietly = [query._replace(where="") for query in chunk]
                 pictures.add(map(reader.attention, reader.encode(quietly)))
@@ -96,17 +107,7 @@ def _next_chunk(queries: Iterator[Query], most: int) -> list[Query]:
     return chunk
 
 
-def _predictions(reader: TextEncoder, queries: list[Query], settings: Settings) -> list[Prediction]:
-    if isinstance(reader, TaskPredictor):
-        return reader.predict_or_null(queries)
-    vectors = reader.embed(queries, settings.pooling, settings.normalize).tolist()
-    return [
-        {"embedding": None if query.is_blank else vector}
-        for query, vector in zip(queries, vectors, strict=True)
-    ]
-
-
-def _queries(reader: TextEncoder, settings: Settings, typing: bool) -> Iterator[Query]:
+def _queries(reader: TaskPredictor, settings: Settings, typing: bool) -> Iterator[Query]:
     keep = tuple(filter(None, map(str.strip, (settings.keep or "").strip("[]").split(","))))
     options: dict[str, Any] = values_for(QuerySource, settings) | {"keep": keep}
 

@@ -1,4 +1,4 @@
-"""What using any BERT takes: batches of ids, sentence embeddings and attention weights."""
+"""What using any BERT takes: batches of ids, and attention weights."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,9 @@ from torch import Tensor
 
 from heedful.pipeline.inference.search.engine import Alignment
 from heedful.pipeline.model import Model, inferring
-from heedful.pipeline.networks.pooling import POOLINGS, pooled
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import filler_for
-from heedful.pipeline.ops.packed import Ints, Packed, pad, starts_of, to_device
+from heedful.pipeline.ops.packed import Ints, Packed, starts_of, to_device
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
@@ -30,6 +29,7 @@ class TextEncoder:
     def __init__(self, model: Model) -> None:
         self.model, self.bert, self.vocabulary = model, model.head.bert, model.vocabulary
         self.max_length = model.max_length
+        self.cut = 0  # the texts that were, so far
 
     @property
     def most_at_once(self) -> int:
@@ -60,6 +60,7 @@ class TextEncoder:
         size = f"{sum(map(len, parts)):,} tokens"
         if not are_all or self.starts(query) != query.texts:
             cut, size = True, f"{sum(map(len, query.texts)):,} characters"
+        self.cut += cut
         if cut and query.where:
             log.warning(
                 f"{query.where} has {size}, and is cut to the model's max_length of "
@@ -76,38 +77,6 @@ class TextEncoder:
         for chosen, batch, segments in self._packed(sequences):
             rows = None if marked is None else _rows(batch, marked[chosen])
             yield chosen, to_device(self.model.head.inputs(batch, segments, rows, filler), device)
-
-    @inferring
-    def embed(
-        self, queries: Sequence[Query], pooling: str | None = None, normalize: bool | None = None
-    ) -> Tensor:
-        """(N, D): the final states pooled, special tokens included. None is the model's way."""
-        own = self.model.settings.get("embedding", {})
-        pooling = self._pooling(pooling, own.get("pooling", "mean"))
-        if own:  # as sentence-transformers reads a text
-            case = str.lower if own["lowercase"] else str
-            queries = [q._replace(texts=[case(text.strip()) for text in q.texts]) for q in queries]
-        vectors = torch.empty(len(queries), self.bert.config.width)
-        for chosen, batch, segments in self._packed(self.encode(queries)):
-            rows = starts_of(batch.lengths) if pooling == "cls" else None
-            inputs = to_device(EncoderInput.of(batch, segments, rows), self.model.device)
-            states = self.bert(inputs)
-            if rows is None:
-                states = pooled(*pad(states, inputs.sequences), pooling)
-            vectors[chosen] = states.cpu()
-        normalize = own.get("normalize") if normalize is None else normalize
-        return torch.nn.functional.normalize(vectors) if normalize else vectors
-
-    def _pooling(self, asked: str | None, own: str) -> str:
-        choices = ", ".join(POOLINGS)
-        if asked is None and own not in POOLINGS:
-            raise InputError(
-                f"{self.model.origin} pools by {own}, which heedful cannot. Give pooling=, one of: "
-                f"{choices}."
-            )
-        if asked is not None and asked not in POOLINGS:
-            raise InputError(f"pooling={asked} is unknown. Choose from: {choices}.")
-        return asked or own
 
     @inferring
     def attention(self, ids: list[int]) -> Alignment:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.inference.predictors.base import TaskPredictor, predictor_of
+from heedful.pipeline.inference.predictors.embedding import Embedder
 from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.model import Model
 from heedful.pipeline.schema import Precision
@@ -24,7 +25,7 @@ class Predictor:
     """A BERT with the head that it was trained with. Make one with `Predictor.load`."""
 
     def __init__(self, model: Model) -> None:
-        self._encoder = TextEncoder(model)
+        self._model = TextEncoder(model).model  # which refuses a translator
 
     @classmethod
     def load(
@@ -57,7 +58,7 @@ class Predictor:
         it is a text, or a list of words. A DataFrame, a `datasets.Dataset` or a list of dicts is
         read by the columns of the model's data, unless `text` and `text_pair` name others.
         """
-        predictor = predictor_of(replace(self._encoder.model))  # a table may change its settings
+        predictor = predictor_of(replace(self._model))  # a table may change its settings
         return predictor.predict_or_null(_queries(predictor, inputs, text, text_pair))
 
     def embed(
@@ -68,20 +69,23 @@ class Predictor:
         text_pair: str | None = None,
         pooling: Literal["mean", "cls", "max"] | None = None,
         normalize: bool | None = None,
+        prompt: str | None = None,
     ) -> NDArray[np.float32]:
         """A row for each text: the mean or the maximum of its final states, or the state of [CLS].
 
-        By default a sentence-transformers model pools and normalises as it was trained to, and any
-        other gives the mean as it is. The row of a null or blank text is NaN.
+        By default an embedder pools, projects and normalises as it was trained to, and any other
+        model gives the mean as it is. `prompt` names one of the model's, such as "query" or
+        "document". The row of a null or blank text is NaN.
         """
-        queries = _queries(self._encoder, texts, text, text_pair)
-        vectors = self._encoder.embed(queries, pooling, normalize).numpy()
+        embedder = Embedder(self._model, pooling=pooling, normalize=normalize, prompt=prompt)
+        queries = _queries(embedder, texts, text, text_pair)
+        vectors = embedder.embed(queries).numpy()
         vectors[[query.is_blank for query in queries]] = np.nan
         return vectors
 
 
 def _queries(
-    reader: TextEncoder, inputs: Any, text: str | None, text_pair: str | None
+    reader: TaskPredictor, inputs: Any, text: str | None, text_pair: str | None
 ) -> list[Query]:
     if isinstance(inputs, str | Mapping):
         raise InputError("Give a list of inputs, even for one, or a table.")
@@ -89,7 +93,7 @@ def _queries(
     if not is_table(inputs):
         if inputs and (text or text_pair):
             raise InputError("text= and text_pair= name columns, and the input is no table.")
-        width = 2 if isinstance(reader, TaskPredictor) and reader.pairs else 1
+        width = 2 if reader.pairs else 1
         return [_query(given, number, width) for number, given in enumerate(inputs, 1)]
     with as_file(inputs, "the input") as path:
         queries = list(reader.read(QuerySource(path=path, text=text, text_pair=text_pair)))

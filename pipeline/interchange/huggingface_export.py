@@ -17,6 +17,7 @@ from heedful.pipeline.interchange.huggingface_families import DIALECTS, POSITION
 from heedful.pipeline.interchange.huggingface_import import is_our_export
 from heedful.pipeline.interchange.huggingface_names import OUR_KEY, their_name
 from heedful.pipeline.interchange.marian_export import export_marian, files_of_marian
+from heedful.pipeline.interchange.sentence_transformers import files_of_modules, write_modules
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.classification import ClassificationHead
 from heedful.pipeline.networks.heads.tagging import TaggingHead
@@ -28,6 +29,7 @@ from heedful.preprocessing.tokenization.modernbert import FOR_WORDS
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
 
 _WEIGHTS_FILE = "model.safetensors"
+_DENSE_KEY = "dense_modules"  # their number, in an export that has modules
 _SPECIAL_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 
 
@@ -76,6 +78,8 @@ def write_tokenizer_and_config(model: Model, out: Path) -> None:
         "pad_token_id": vocabulary.pad_id,
         OUR_KEY: {model.task: model.settings},
     }
+    if "embedding" in model.settings:
+        config[OUR_KEY][_DENSE_KEY] = write_modules(model, out)
     for start, end in dialect.framing_ids:
         config |= {start: vocabulary.start_id, end: vocabulary.end_id}
     config["max_position_embeddings"] += dialect.first_position(vocabulary.pad_id)
@@ -92,11 +96,13 @@ def takes_segments(model: Model) -> bool:
 
 def files_of_huggingface(folder: Path, weights: Iterable[str] = (_WEIGHTS_FILE,)) -> list[str]:
     """What this export wrote in a folder, or with other `weights` that to ONNX."""
-    if not is_our_export(stored_config(folder)):
+    if not is_our_export(config := stored_config(folder)):
         return []
     if files := files_of_marian(folder):
         return files
     files = [CONFIG_FILE, TOKENIZER_FILE, RULES_FILE, *weights]
+    if (dense := config[OUR_KEY].get(_DENSE_KEY)) in range(100):
+        files += files_of_modules(dense)
     with suppress(OSError, InputError):  # an older export has none, and a user may have added one
         if (folder / ENTRIES_FILE).read_bytes() == _entries(
             load_vocabulary(folder / TOKENIZER_FILE)

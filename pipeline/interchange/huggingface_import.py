@@ -14,15 +14,17 @@ from torch import Tensor
 from heedful.pipeline.interchange.bounded_build import build_for
 from heedful.pipeline.interchange.huggingface_families import DIALECTS, POSITIONS, Dialect
 from heedful.pipeline.interchange.huggingface_names import OUR_KEY, current_name, their_name
-from heedful.pipeline.interchange.sentence_transformers import embedding_settings
+from heedful.pipeline.interchange.sentence_transformers import dense_layers
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.heads.base import Foreign, Head, Imported
+from heedful.pipeline.networks.heads.embedding import EmbeddingHead, EmbeddingHeadConfig
 from heedful.pipeline.networks.heads.headless import Headless
 from heedful.pipeline.networks.registry import FAMILIES, Architecture, all_heads
 from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import ModelFiles
+from heedful.preprocessing.tokenization.embedders import embedding_settings
 from heedful.preprocessing.tokenization.families import ENCODERS, encoder_family
 from heedful.preprocessing.tokenization.importing import (
     RULES_FILE,
@@ -52,6 +54,12 @@ def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     tensors = _untangled(read_tensors(files), dialect)
     as_berts = {berts: each for key, each in tensors.items() if (berts := dialect.to_bert(key))}
     head, imported = _head(Foreign(config, as_berts))
+    own = embedding_settings(files) if head is Headless else {}
+    if own:
+        dense, weights = dense_layers(files, _read_file)
+        values = vars(imported.config) | {"embedding": own["embedding"], "dense": dense}
+        head, imported = EmbeddingHead, Imported(checked(EmbeddingHeadConfig, values), None, own)
+        tensors |= weights
     architecture = Architecture(family, encoder, head, imported.config)
     network = build_for(architecture, tensors, name)
     assert isinstance(network, Head)
@@ -74,8 +82,6 @@ def import_bert(files: ModelFiles, config: dict[str, Any]) -> Model:
     elif OUR_KEY in config:  # trained further, so only the tokenizer knows how much it reads now
         rules = read_rules(files.optional(RULES_FILE).get(RULES_FILE))
         settings["max_length"] = int(min(longest, rules.get("model_max_length") or longest))
-    if head is Headless:
-        settings |= embedding_settings(files, encoder.max_positions)
     main, rate = dialect.settings["dropout"][0], encoder.dropout
     others = " and ".join(key for key in dialect.dropouts if config.get(key) not in (None, rate))
     return Model(

@@ -21,7 +21,6 @@ from heedful.pipeline.interchange.onnx_runtime import quantized
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.base import Head
 from heedful.pipeline.networks.heads.headless import Headless, HeadlessConfig
-from heedful.pipeline.networks.pooling import POOLINGS, pooled
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.log_levels import at_log_level
@@ -37,11 +36,7 @@ class _Padded(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.head, self.outputs = model.head, model.head.onnx_outputs
-        own = model.settings.get("embedding", {})
-        self.pooling, self.normalize = own.get("pooling", "mean"), own.get("normalize")
-        self.embeds = isinstance(self.head, Headless) and self.pooling in POOLINGS
-        self.outputs += ("sentence_embedding",) * self.embeds
+        self.head = (model.as_embedder() if isinstance(model.network, Headless) else model).head
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
@@ -49,18 +44,14 @@ class _Padded(nn.Module):
         segments = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
         visible = attention_mask != 0
         states = self.head.bert(EncoderInput.padded(input_ids, segments, visible))
-        outputs = self.head.from_padded(states, visible)
-        if not self.embeds:
-            return outputs
-        vectors = pooled(states, ~visible, self.pooling)
-        return *outputs, nn.functional.normalize(vectors) if self.normalize else vectors
+        return self.head.from_padded(states, visible)
 
 
 def as_exported(model: Model) -> Model:
     """A head that has no graph, such as the masked LM, leaves the encoder alone."""
     if not isinstance(model.network, Head):
         raise InputError(f"format=onnx takes a BERT, and {model.origin} is a {model.task} model.")
-    if model.network.onnx_outputs:
+    if model.network.onnx_outputs or isinstance(model.network, Headless):
         return with_calibration_folded(model)
     config = HeadlessConfig(pooler=False)
     return replace(
@@ -89,7 +80,7 @@ def export_onnx(model: Model, out: Path, int8: bool = False) -> None:
             padded,
             example[: len(names)],
             input_names=names,
-            output_names=padded.outputs,
+            output_names=padded.head.onnx_outputs,
             dynamic_shapes=(shape,) * len(names),
             opset_version=OPSET,
             verbose=False,

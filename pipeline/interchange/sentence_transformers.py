@@ -1,55 +1,86 @@
-"""How a model that sentence-transformers saved makes one vector of a text."""
+"""The modules that sentence-transformers puts after an encoder, read and written."""
 
-import json
 import logging
-from pathlib import PurePosixPath
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from safetensors.torch import save
+from torch import Tensor
+
+from heedful.pipeline.interchange.config_file import CONFIG_FILE, as_json
+from heedful.pipeline.model import Model
+from heedful.pipeline.networks.heads.embedding import ACTIVATIONS, EmbeddingHead
 from heedful.preprocessing.readers.hub_models import ModelFiles
-from heedful.preprocessing.tokenization.importing import RULES_FILE, read_rules
+from heedful.preprocessing.tokenization.embedders import (
+    MODULES_FILE,
+    PROMPTS_FILE,
+    READING_FILE,
+    SWITCHES,
+    modules_of,
+)
+from heedful.preprocessing.tokenization.importing import read_rules
 
 log = logging.getLogger(__name__)
 
-_MODULES_FILE = "modules.json"
-_READING_FILE = "sentence_bert_config.json"
-_PROMPTS_FILE = "config_sentence_transformers.json"
-_MODES = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
+_WEIGHTS_FILE = "model.safetensors"
 
 
-def embedding_settings(files: ModelFiles, positions: int) -> dict[str, Any]:
-    """`max_length` and `embedding` for a model's settings. Nothing, for any other model."""
-    if not (listing := files.optional(_MODULES_FILE)):
-        return {}
-    modules = json.loads(listing[_MODULES_FILE].read_bytes())
-    paths = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
-    if "Pooling" not in paths:
-        return {}
-    if others := sorted(paths.keys() - {"Transformer", "Pooling", "Normalize"}):
-        log.warning(
-            f"Left out of {files.name}: its {' and '.join(others)} module. Its embeddings here are "
-            "not those of sentence-transformers."
-        )
-    found = files.optional(_READING_FILE, _PROMPTS_FILE, RULES_FILE)
-    reading, prompts, rules = (
-        read_rules(found.get(name)) for name in (_READING_FILE, _PROMPTS_FILE, RULES_FILE)
-    )
-    if prompt := (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name")):
-        log.warning(f"{files.name} expects {prompt!r} before each text. Put it there yourself.")
-    folder = PurePosixPath(paths["Pooling"]).name  # never outside the model
-    length = reading.get("max_seq_length") or rules.get("model_max_length") or positions
-    return {
-        "max_length": int(min(length, positions)),
-        "embedding": {
-            "pooling": _pooling(read_rules(files.first(f"{folder or '.'}/config.json"))),
-            "normalize": "Normalize" in paths,
-            "lowercase": bool(reading.get("do_lower_case")),
-        },
-    }
+def dense_layers(
+    files: ModelFiles, read: Callable[[Path], dict[str, Tensor]]
+) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
+    """The `dense` of an EmbeddingHead's config, and its weights."""
+    layers, weights, modules = list[dict[str, Any]](), dict[str, Tensor](), modules_of(files)
+    for number, (kind, folder) in enumerate(modules):
+        if kind in ("Transformer", "Pooling") or (kind, number + 1) == ("Normalize", len(modules)):
+            continue
+        config = read_rules(files.first(f"{folder}/{CONFIG_FILE}")) if kind == "Dense" else {}
+        activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+        if not config or config.get("use_residual") or activation not in ACTIVATIONS:
+            log.warning(
+                f"Left out of {files.name}: its {kind} module, and any Dense one after it. Its "
+                "embeddings here are not those of sentence-transformers."
+            )
+            break
+        stored = read(files.first(f"{folder}/{_WEIGHTS_FILE}", f"{folder}/pytorch_model.bin"))
+        weights |= {k.replace("linear", f"dense.{len(layers)}.0"): v for k, v in stored.items()}
+        sizes = {"outputs": len(stored["linear.weight"]), "bias": "linear.bias" in stored}
+        layers.append(sizes | {"activation": activation})
+    return layers, weights
 
 
-def _pooling(config: dict[str, Any]) -> str:
-    """Several modes are joined by +. A config has their names, or a switch for each."""
-    switches = (key for key, on in config.items() if on and key.startswith("pooling_mode_"))
-    modes = config.get("pooling_mode") or [key.removeprefix("pooling_mode_") for key in switches]
-    modes = [modes] if isinstance(modes, str) else modes
-    return "+".join(_MODES.get(mode, mode) for mode in map(str, modes)) or "mean"
+def files_of_modules(dense: int) -> list[str]:
+    of_dense = (f"{2 + n}_Dense/{x}" for n in range(dense) for x in (CONFIG_FILE, _WEIGHTS_FILE))
+    return [MODULES_FILE, READING_FILE, PROMPTS_FILE, f"1_Pooling/{CONFIG_FILE}", *of_dense]
+
+
+def write_modules(model: Model, out: Path) -> int:
+    """Under the names that all its versions read. Gives the number of Dense layers."""
+    head = model.as_embedder().head
+    assert isinstance(head, EmbeddingHead)
+    embedding, modes = head.config.embedding, head.config.embedding.pooling.split("+")
+    kinds = ["Transformer", "Pooling", *("Dense" for _ in head.dense)]
+    if embedding.normalize:
+        kinds.append("Normalize")
+    pooling: dict[str, Any] = {key: mode in modes for mode, key in SWITCHES.items()}
+    if modes != sorted(modes, key=[*SWITCHES].index):
+        pooling = {"pooling_mode": modes}
+    contents: list[Any] = [
+        [
+            {"idx": n, "name": str(n), "path": f"{n}_{kind}" if n else ""}
+            | {"type": f"sentence_transformers.models.{kind}"}
+            for n, kind in enumerate(kinds)
+        ],
+        {"max_seq_length": model.max_length, "do_lower_case": embedding.lowercase},
+        {"prompts": embedding.prompts, "default_prompt_name": embedding.default_prompt or None},
+        {"word_embedding_dimension": head.bert.config.width} | pooling,
+    ]
+    for linear, activation in (layer.children() for layer in head.dense):
+        config = {"in_features": linear.in_features, "out_features": linear.out_features}
+        function = f"{activation.__module__}.{type(activation).__name__}"
+        contents.append(config | {"bias": linear.bias is not None, "activation_function": function})
+        contents.append(save(linear.state_dict(prefix="linear.")))
+    for name, content in zip(files_of_modules(len(head.dense)), contents, strict=True):
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_bytes(content if isinstance(content, bytes) else as_json(content))
+    return len(head.dense)

@@ -1,8 +1,10 @@
 """A scored set, with what there is to say about it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from heedful.pipeline.model import Model
 from heedful.preprocessing.reporting.blocks import Section
@@ -31,6 +33,8 @@ class Evaluation:
     records: Sequence[Any] = ()
     model: Model | None = None  # there is none for another system's output
     metrics: Callable[[Any], Scores] | None = None  # the task's, from results
+    # Means, which `scores_of` leaves out. NaN is for a record that has no part in one.
+    by_record: Mapping[str, Array] = field(default_factory=dict)
     rival: "Evaluation | None" = None  # that of `baseline=`
 
     @property
@@ -63,6 +67,11 @@ class Evaluation:
 
     def sections(self) -> Iterator[Section]:
         yield from ()
+
+
+def means(by_record: Mapping[str, Array], rows: Array | slice = slice(None)) -> Scores:
+    counted = {name: each[rows][~np.isnan(each[rows])] for name, each in by_record.items()}
+    return {name: float(each.mean()) if len(each) else np.nan for name, each in counted.items()}
 
 
 def figures(scores: Scores) -> dict[str, float]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from heedful.pipeline.inference.scoring import bootstrap
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, figures
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, figures, means
 from heedful.pipeline.reports.score_names import is_loss, rounded, spelled
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.utils.arrays import Array
@@ -68,9 +68,12 @@ def _uncertain(evaluation: Evaluation, rows: Array) -> Scores:
 
 def _drawn(evaluation: Evaluation, rows: Array) -> tuple[dict[str, float], dict[str, Array]]:
     """The scores of those records, and of their resamples."""
-    is_whole = len(rows) == len(evaluation.results)
-    scores = figures(evaluation.scores if is_whole else evaluation.scores_of(rows))
-    return scores, bootstrap.resampled(evaluation.scores_of, rows, scores)
+
+    def scores_of(rows: Array) -> Scores:
+        return evaluation.scores_of(rows) | means(evaluation.by_record, rows)
+
+    scores = figures(evaluation.scores if len(rows) == len(evaluation.results) else scores_of(rows))
+    return scores, bootstrap.resampled(scores_of, rows, scores)
 
 
 def _records_behind(name: str, evaluation: Evaluation, rows: Array) -> int | Array:

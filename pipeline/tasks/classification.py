@@ -32,6 +32,7 @@ from heedful.pipeline.ops.filler import NO_FILLER, SEQUENCES, Filler
 from heedful.pipeline.ops.packed import Ints
 from heedful.pipeline.reports.classes import ClassEvaluation, Classified, ValueEvaluation
 from heedful.pipeline.reports.evaluation import Evaluation
+from heedful.pipeline.reports.rankings import with_rankings
 from heedful.pipeline.schema import Share
 from heedful.pipeline.tasks.base import Examples, Scores, Task, TaskConfig
 from heedful.pipeline.tasks.bert import with_head
@@ -42,6 +43,7 @@ from heedful.pipeline.tasks.labelled import (
     LabelledExamples,
     LabelledTask,
 )
+from heedful.pipeline.tasks.reranking import Reranking
 from heedful.preprocessing.cleaning.labels import LabelNumbers, label_key, listed
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
@@ -272,7 +274,18 @@ class ClassificationTask(LabelledTask):
                 f"positive={self.positive} must be one of two classes. The model has: "
                 f"{listed(labels) or 'none'}."
             )
-        return super().evaluate(data, options)
+        positive = labels.index(self.positive or labels[-1]) if labels else 0
+        settings = self.model.settings | options
+        unlabelled = "text_pair" in settings and "label" not in settings and len(labels) <= 2
+        if data is None and (unlabelled or "corpus" in options or "negative" in options):
+            return Reranking(self.model, positive).evaluate(data, options)
+        done = super().evaluate(data, options)
+        if len(labels) > 2 or len(done.records[0].texts) < 2:
+            return done
+        wanted, given, _, sure = np.array([each[:4] for each in done.results]).T
+        if labels:
+            wanted, given = wanted == positive, np.where(given == positive, sure, 1 - sure)
+        return with_rankings(done, wanted > 0, given)
 
     def as_baseline(self, model: Model) -> Task:
         task = ClassificationTask(super().as_baseline(model).model)

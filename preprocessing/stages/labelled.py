@@ -121,6 +121,7 @@ class LabelledStage(Stage):
         is_compared = np.array([not _is_punctuation(token) for token in tokens])
 
         def key(ids: Array) -> bytes:
+            ids = cls.compared(ids)
             return bytes(ids[is_compared[ids]])
 
         keys = [[key(np.array(ids, np.int32)) for ids in each] for each in inputs]
@@ -129,6 +130,14 @@ class LabelledStage(Stage):
             flat, lengths = folder.train.ragged("tokens", np.arange(block.start, block.stop))
             unseen -= {key(flat[a:b]) for a, b in pairwise(offsets_of(lengths).tolist())}
         return np.array(list(map(unseen.isdisjoint, keys)))
+
+    @staticmethod
+    def compared(ids: Array) -> Array:
+        """The part of a stored record that tells whether another is the same."""
+        return ids
+
+    def info_for_encoding(self, info: Info, valid: list[R]) -> Info:
+        return info
 
     def inputs_of(self, vocabulary: Vocabulary, info: Info, record: R) -> list[list[int]]:
         """What training would store of a record that `to_score` gave."""
@@ -157,8 +166,8 @@ class LabelledStage(Stage):
         holdout.recount()
         vocabulary = self.bert_vocabulary(draft, corpus)
         draft.set_vocabulary(vocabulary)
-        self.max_length = self.max_length or self._fitting_length(vocabulary, records, len(keys))
-        self._write_train(draft, vocabulary, corpus)
+        self.max_length = self.max_length or self.fitting_length(vocabulary, records, len(keys))
+        self._write_train(draft, vocabulary, corpus, self.info_for_encoding(draft.info, valid))
         self._write_valid(draft, vocabulary, valid)
 
     def _spooled(self, draft: Draft, records: Iterable[R]) -> tuple[Spool, Array]:
@@ -183,7 +192,7 @@ class LabelledStage(Stage):
         draft.rows_kept += len(records)
         return records
 
-    def _fitting_length(self, vocabulary: Vocabulary, spool: Spool, total: int) -> int:
+    def fitting_length(self, vocabulary: Vocabulary, spool: Spool, total: int) -> int:
         """The first of 128, 256, ... that holds nearly all of a sample, or the most that fits."""
         longest = min(vocabulary.positions or _NEW_POSITIONS, _LONGEST_DEFAULT)
         share = max(_MEASURED_CHARACTERS / max(1, spool.characters), _MEASURED_RECORDS / total)
@@ -199,9 +208,11 @@ class LabelledStage(Stage):
         texts = (text for record in records for text in self.texts(self.record_type(*record)))
         return [list(dict.fromkeys(texts))]  # many questions share a context
 
-    def _write_train(self, draft: Draft, vocabulary: Vocabulary, corpus: Corpus) -> None:
+    def _write_train(
+        self, draft: Draft, vocabulary: Vocabulary, corpus: Corpus, info: Info
+    ) -> None:
         shared = SharedVocabulary(vocabulary, draft.scratch)
-        write = partial(self.for_workers()._encode_slice, shared, draft.info)
+        write = partial(self.for_workers()._encode_slice, shared, info)
         parts = draft.shards.run("encode-train", write, corpus.slices(corpus.in_train), "Encoding")
         schema, path = self._train_schema(draft.info), draft.path / "train"
         draft.splits["train"] = assemble_split(draft.shards, parts, schema, path)

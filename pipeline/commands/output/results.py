@@ -4,12 +4,14 @@ import json
 import logging
 import math
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xopen import xopen
 
 from heedful.pipeline.commands.output.files import writing
@@ -75,6 +77,20 @@ def writing_results(
         yield write
         if table is not None:
             table.write(out)
+
+
+@contextmanager
+def writing_vectors(output: str | None, width: int, overwrite: bool) -> Iterator[Write]:
+    """As a .npy file of fp32, with a row of NaN for a null. Its header has to know the count."""
+    with writing(output, overwrite=overwrite) as out, tempfile.TemporaryFile() as spool:
+        yield lambda results: spool.writelines(
+            np.full(width, each["embedding"] or np.nan, "<f4").tobytes() for each in results
+        )
+        shape = spool.tell() // (4 * width), width
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(out.buffer, header)
+        spool.seek(0)
+        shutil.copyfileobj(spool, out.buffer)
 
 
 def with_kept(result: Result, kept: dict[str, Any] | None) -> Result:

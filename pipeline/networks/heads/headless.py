@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from torch import Tensor, nn
+from torch import nn
 
 from heedful.pipeline.networks.bert import Encoder
 from heedful.pipeline.networks.heads.base import POOLER, Foreign, Head, HeadConfig, Imported, Part
@@ -20,15 +20,11 @@ class Headless(Head):
     parts: ClassVar[dict[str, Part]] = {"pooler": POOLER}
     huggingface_class = "Model"
     import_rank = 2
-    onnx_outputs = ("last_hidden_state",)
 
     def __init__(self, encoder: Encoder, config: HeadlessConfig) -> None:
         super().__init__(encoder, config)
         width = encoder.config.width
         self.pooler = nn.Linear(width, width) if config.pooler else None
-
-    def from_padded(self, states: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
-        return (states,)
 
     @classmethod
     def from_huggingface(cls, checkpoint: Foreign) -> Imported:

@@ -4,6 +4,7 @@ import math
 import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from heedful.pipeline.ops.filler import NO_FILLER, DoesNotFit, Filler, Measuring
 from heedful.pipeline.ops.flat_batch import FlatBatch
 from heedful.pipeline.ops.packed import Ints, to_device
 from heedful.pipeline.tasks.base import EvalBatch, Examples, MicroBatch
+from heedful.pipeline.tasks.contrastive import ContrastiveExamples
 from heedful.pipeline.training.data.batch_plan import slice_of
 from heedful.pipeline.training.data.mixing import Plan
 from heedful.pipeline.training.interrupted import STOP_SIGNALS
@@ -205,10 +207,14 @@ class _MicroBatches(Dataset[MicroBatch]):
             self._latest = planned, records, 1 / torch.tensor(counts(records)).clamp(min=1)
         _, records, scales = self._latest
         part = self.rank * self.accumulation + number
-        ours = slice_of(records, self.plan.lengths, part, self.ranks * self.accumulation)
+        share = partial(slice_of, index=part, slices=self.ranks * self.accumulation)
+        compares = isinstance(examples, ContrastiveExamples)  # it shares out a step's texts itself
+        ours = records if compares else share(records, self.plan.lengths)
         if not len(ours):  # every rank must still take part in the step
             ours, scales = np.zeros(1, np.int64), torch.zeros_like(scales)
         seed = int(np.random.SeedSequence([self.plan.seed, step, part]).generate_state(1)[0])
+        if isinstance(examples, ContrastiveExamples):
+            return MicroBatch(examples.share_of_step(ours, share, filler), scales, seed)
         data = examples.train_batch(ours, self.plan.epoch(planned), filler)
         return MicroBatch(data, scales, seed)
 

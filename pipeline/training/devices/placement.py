@@ -1,16 +1,19 @@
 """Deciding the settings that were left null, from the machine."""
 
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 import torch
 
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.ops.hardware import default_device, default_precision, require_usable
 from heedful.pipeline.schema import Precision
+from heedful.pipeline.tasks.contrastive import ContrastiveTask
 from heedful.pipeline.training.devices.launch import TOKENS_FOR_A_GPU, Launch, plan_launch
 from heedful.pipeline.training.settings import Settings
 
 CPU_MICRO_BATCH = 4_096
+CPU_ACTIVATION_BYTES = 2**32  # of a larger one, where each further one costs a second forward pass
 GPU_WORKERS, WORKERS_FOR_GRAPHS = 2, 4  # a batch takes about as long to build as to replay
 
 
@@ -42,15 +45,20 @@ class Placement:
         recordable = can_record(kind, trainer.strategy, precision)
         if given.compile and trainer.activation_checkpointing:
             recordable = False  # compiled recomputation has generators that no graph of ours knows
-        recorded = recordable and network.takes_static_batches and given.cuda_graphs is not False
+        static, on_a_cpu = network.takes_static_batches, CPU_MICRO_BATCH
+        task = given.task.get("_target_", "")
+        if task.startswith("heedful.") and issubclass(resolve_name(task), ContrastiveTask):
+            static = False  # the distinct texts of a step differ in number
+            on_a_cpu = max(on_a_cpu, CPU_ACTIVATION_BYTES // network.activation_bytes)
+        recorded = recordable and static and given.cuda_graphs is not False
         workers = 0 if kind == "cpu" else WORKERS_FOR_GRAPHS if recorded else GPU_WORKERS
         return cls(
             accelerator=kind,
             precision=precision,
             workers=workers if given.workers is None else given.workers,
-            micro_batch_tokens=given.micro_batch_tokens or (None if gpus else CPU_MICRO_BATCH),
+            micro_batch_tokens=given.micro_batch_tokens or (None if gpus else on_a_cpu),
             launch=launch,
-            compiled=network.takes_static_batches and given.compile,
+            compiled=static and given.compile,
             recorded=recorded,
         )
 

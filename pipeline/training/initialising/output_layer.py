@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from heedful.pipeline.model import Model
 from heedful.pipeline.networks.heads.classification import ClassificationHead
+from heedful.pipeline.networks.heads.embedding import EmbeddingHead
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.packed import Packed
 from heedful.preprocessing.cleaning.labels import as_number
@@ -29,6 +30,8 @@ _STANDARD_ERRORS = 3  # by which the correlation with the labels must exceed 0
 def fit_output_layer(init: Model, data: PreparedFolder, wanted: Architecture) -> None:
     """Give `init` an output layer for the labels of `data`, or take its own away."""
     head, ours, theirs = init.network, data.info.get("labels"), init.labels
+    if isinstance(head, EmbeddingHead) and head.dense and wanted.head is not EmbeddingHead:
+        log.warning(f"The Dense layers of {init.origin} are left out, so its vectors will change.")
     if not isinstance(head, ClassificationHead) or {init.task, data.task} != {"classification"}:
         return
     if (_are_names(ours) and _are_names(theirs)) or init.info == data.info:

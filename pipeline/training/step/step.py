@@ -13,6 +13,7 @@ from heedful.pipeline.ops.graphs import Changed, Graphs, Work
 from heedful.pipeline.ops.hardware import seeded
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.tasks.contrastive import ContrastiveTask
 from heedful.pipeline.training.data.loaders import StepBatch
 from heedful.pipeline.training.devices.ranks import RestartableDDP
 from heedful.pipeline.training.devices.sharding import ShardedStrategy
@@ -45,15 +46,13 @@ class Step(Callback):
 
     def sum_gradients(self, batch: StepBatch) -> Tensor:
         """Gives this rank's share of the step's loss. Nothing here waits for the device."""
-        device = self._loss.device
         fit_threads()
         self._loss.zero_()
-        with torch.autocast(device.type, enabled=False):
-            for micro_batch, seed in zip(batch.micro_batches, batch.seeds, strict=True):
-                self._gradients.hold_back(micro_batch is not batch.micro_batches[-1])
-                is_static = micro_batch.signature is not None
-                with seeded(seed, device), self._compiling() if is_static else nullcontext():
-                    self._run(self._forward_and_backward, micro_batch, self._sums)
+        with torch.autocast(self._loss.device.type, enabled=False):
+            if isinstance(self.task, ContrastiveTask):
+                self._with_cached_gradients(self.task, batch)
+            else:
+                self._one_by_one(batch)
         self._gradients.reduce()
         return self._loss
 
@@ -69,10 +68,32 @@ class Step(Callback):
         else:
             self._run(self._apply_gradients, NO_INPUT, self._state)
 
+    def _one_by_one(self, batch: StepBatch) -> None:
+        for micro_batch, seed in zip(batch.micro_batches, batch.seeds, strict=True):
+            self._gradients.hold_back(micro_batch is not batch.micro_batches[-1])
+            is_static = micro_batch.signature is not None
+            with seeded(seed, self._loss.device), self._compiling() if is_static else nullcontext():
+                self._run(self._forward_and_backward, micro_batch, self._sums)
+
+    def _with_cached_gradients(self, task: ContrastiveTask, batch: StepBatch) -> None:
+        device, precision = self._loss.device, task.trainer.precision_plugin
+        parts, scales = zip(*(x.to(device).unpacked() for x in batch.micro_batches), strict=True)
+
+        def vectors_of(number: int) -> Any:
+            with seeded(batch.seeds[number], device), precision.forward_context():
+                return task(parts[number])
+
+        for done, losses in enumerate(task.cached_losses(parts, vectors_of), 1):
+            self._gradients.hold_back(done < len(parts))
+            self._backward(*losses, scales[0])
+
     def _forward_and_backward(self, micro_batch: tuple[Any, Tensor]) -> None:
         data, loss_scales = micro_batch
         with self.task.trainer.precision_plugin.forward_context():  # autocast, with no cache
             objective, reported = self.task.losses(data)
+        self._backward(objective, reported, loss_scales)
+
+    def _backward(self, objective: Tensor, reported: Tensor, loss_scales: Tensor) -> None:
         self._loss += (reported.detach() * loss_scales).sum()
         loss = (objective * loss_scales).sum()
         self._gradients.backward(loss if self._scaler is None else self._scaler.scale(loss))

@@ -1,0 +1,61 @@
+"""A vector for a text, from an embedder or from any other BERT."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from heedful.pipeline.inference.predictors.base import TOP, Prediction, TaskPredictor
+from heedful.pipeline.model import Model, inferring
+from heedful.pipeline.networks.heads.embedding import EmbeddingHead
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.queries import Query, QuerySource, read_texts
+from heedful.preprocessing.tokenization.embedders import DOCUMENT, QUERY
+
+
+class Embedder(TaskPredictor):
+    task = "embedding"
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        top: int = TOP,
+        pooling: str | None = None,
+        normalize: bool | None = None,
+        prompt: str | None = None,
+    ) -> None:
+        """None is the model's own way. `prompt` is the name of one."""
+        super().__init__(model.as_embedder(pooling, normalize))
+        assert isinstance(self.model.network, EmbeddingHead)
+        self.head, self.prompt = self.model.network, prompt
+        self._learnt_from_pairs = model.task == self.task and "text_pair" in model.settings
+        names = dict.fromkeys([QUERY, DOCUMENT, *self.head.config.embedding.prompts, "none"])
+        if prompt not in (None, *names):
+            raise InputError(f"prompt={prompt} is unknown. Choose from: {', '.join(names)}.")
+
+    def read(self, source: QuerySource) -> Iterator[Query]:
+        if not self._learnt_from_pairs:
+            return super().read(source)
+        settings = self.model.settings
+        column = settings["text_pair" if self.prompt == DOCUMENT else "text"]
+        alone = settings | {"text": column, "text_pair": None}
+        return read_texts(source.or_columns_of(alone), pairs=False)
+
+    def encode(self, queries: Sequence[Query]) -> list[list[int]]:
+        written = self.head.config.embedding.written
+        prompts = self.prompt, "none", "none"  # a third text is refused further on
+        return super().encode(
+            [q._replace(texts=[*map(written, q.texts, prompts)]) for q in queries]
+        )
+
+    @inferring
+    def embed(self, queries: Sequence[Query]) -> Tensor:
+        """(N, width), on the CPU."""
+        vectors = torch.empty(len(queries), self.head.width)
+        for chosen, inputs in self.batches(self.encode(queries)):
+            vectors[chosen] = self.head(inputs).cpu()
+        return vectors
+
+    def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        return [{"embedding": vector} for vector in self.embed(queries).tolist()]
