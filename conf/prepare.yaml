@@ -21,6 +21,7 @@
 # translation:
 #   source=F target=F [valid_source=F valid_target=F], or input=F [source_column= target_column=]
 #   joint_vocabulary=true level=subword|word max_ratio=3 drop_copies=true
+#   filter=true                  drops misaligned and wrong-language pairs, from 2,000 pairs on
 # pretraining:
 #   input=F [text=COLUMN] dupe_factor=1 mask_share=0.15 whole_word=false next_sentence=true
 #   (next_sentence=false with the vocabulary of a RoBERTa, XLM-R, DistilBERT or ModernBERT)

@@ -5,6 +5,7 @@ MAX_SENTENCE_CHARACTERS = 100_000  # a side of a pair, or what is encoded at onc
 MAX_JSON_CHARACTERS = (
     256_000_000  # a file that is one JSON value, or one text, has to be held in memory
 )
+MAX_HELD_CHARACTERS = 8_000_000  # of validation or test text; the rest is matched only as written
 MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
 MAX_SHEET_ROWS = 1_048_576  # Excel's own limit
 MAX_NESTING = 100

@@ -30,11 +30,14 @@ def hits_of(held: Sequence[str], sides: Sides, share: float, start: int) -> Arra
     return np.column_stack([start + rows, found[rows]])
 
 
-def leaking(held: Sequence[str], hits: Sequence[Array]) -> Array:
-    """The records to leave out, in order. A common phrase on one side only is no reason."""
+def leaking(held: Sequence[str], hits: Sequence[Array]) -> tuple[Array, Array]:
+    """Each record that gives a held text away, in order, and that text. A record may have several.
+
+    A common phrase on one side gives nothing away.
+    """
     rows, found = np.split(np.concatenate(hits), [1], axis=1)
     copies = np.bincount(found[found >= 0], minlength=len(held))
     frequent: list[int] = np.flatnonzero(copies >= ROWS_OF_A_PHRASE).tolist()
     phrases = [at for at in frequent if is_short(held[at])]
-    is_evidence = ~np.isin(found, [-1, *phrases])
-    return np.asarray(rows[is_evidence.any(1) | (found >= 0).all(1), 0])
+    is_evidence = ~np.isin(found, [-1, *phrases]) | (found >= 0).all(1, keepdims=True)
+    return rows[is_evidence.nonzero()[0], 0], found[is_evidence]

@@ -6,7 +6,7 @@ common phrase or a template, and is no evidence.
 """
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, compress
 from typing import NamedTuple
@@ -27,6 +27,7 @@ _CHUNK_CHARACTERS = 100_000
 _BASE = 0x9E3779B97F4A7C15
 _FILTER_BITS = 22
 _SPACE, _PUNCTUATION, _LETTER, _UNSPACED = range(4)
+_FIRST_HAN = 0x3400
 _UNSPACED_SCRIPTS = (0x0E00, 0x0F00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0xA000)
 
 
@@ -103,32 +104,51 @@ def _hash_all(texts: Iterable[str]) -> Iterator[_Hashed]:
 
 
 def _hash(texts: list[str]) -> _Hashed:
-    """Each hash is a polynomial in the letters, so that of any stretch follows from two sums."""
-    texts = [unicodedata.normalize("NFKC", x[:_COMPARED_CHARACTERS]).casefold() for x in texts]
-    codes = np.frombuffer(" ".join(["", *texts]).encode("utf-32-le", "surrogatepass"), np.uint32)
-    bounds = offsets_of(np.fromiter(map(len, texts), int, len(texts)) + 1)
-    kinds = _kinds().take(codes, mode="clip")
-    opens = (kinds[:-1] == _SPACE) & (kinds[1:] != _SPACE)
+    run = _Run(texts)
     # With no spaces to go by, about every other character opens a word, wherever it stands.
-    words = 1 + np.flatnonzero(np.where(kinds[1:] == _UNSPACED, codes[1:] & 1 == 0, opens))
-
-    is_letter = kinds >= _LETTER
-    letters, letters_before = codes[is_letter], offsets_of(is_letter)
-    powers, inverses = _powers(len(letters).bit_length())
-    sums = np.zeros(len(letters) + 1, np.uint64)
-    np.cumsum(letters * powers[: len(letters)], out=sums[1:])
-
-    def between(starts: Array, ends: Array) -> Array:
-        starts, ends = letters_before[starts], letters_before[ends]
-        return np.asarray((sums[ends] - sums[starts]) * inverses[starts])
-
+    words, bounds = run.words(run.codes[1:] & 1 == 0), run.bounds
     firsts = np.searchsorted(words, bounds)
     sizes = np.diff(firsts) - _SHINGLE_WORDS + 1
     sizes[sizes < _FEWEST_SHINGLES] = 0
     at = ranges(firsts[:-1], sizes)
     ends = np.append(words, bounds[-1])[at + _SHINGLE_WORDS]
-    shingles = between(words[at], np.minimum(ends, bounds[1:].repeat(sizes)))
-    return _Hashed(between(bounds[:-1], bounds[1:]), sizes, scramble(shingles))
+    shingles = run.between(words[at], np.minimum(ends, bounds[1:].repeat(sizes)))
+    return _Hashed(run.between(bounds[:-1], bounds[1:]), sizes, scramble(shingles))
+
+
+def stems_of(texts: Sequence[str], letters: int) -> tuple[Array, Array]:
+    """A hash of the first letters of each word, and the number of its text."""
+    run = _Run(texts)
+    # A Chinese character is a word. Thai and kana get runs of about two.
+    words = run.words((run.codes[1:] & 1 == 0) | (run.codes[1:] >= _FIRST_HAN), at_marks=True)
+    stems = run.between(words, np.minimum(words + letters, np.append(words[1:], len(run.codes))))
+    return scramble(stems), np.searchsorted(run.bounds, words) - 1
+
+
+class _Run:
+    """Texts end to end. A hash is a polynomial in the letters, and so follows from two sums."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        texts = [unicodedata.normalize("NFKC", x[:_COMPARED_CHARACTERS]).casefold() for x in texts]
+        joined = " ".join(["", *texts]).encode("utf-32-le", "surrogatepass")
+        self.codes = np.frombuffer(joined, np.uint32)
+        self.bounds = offsets_of(np.fromiter(map(len, texts), int, len(texts)) + 1)
+        self._kinds = _kinds().take(self.codes, mode="clip")
+        is_letter = self._kinds >= _LETTER
+        letters, self._letters_before = self.codes[is_letter], offsets_of(is_letter)
+        powers, self._inverses = _powers(len(letters).bit_length())
+        self._sums = np.zeros(len(letters) + 1, np.uint64)
+        np.cumsum(letters * powers[: len(letters)], out=self._sums[1:])
+
+    def words(self, opens_unspaced: Array, at_marks: bool = False) -> Array:
+        """Where they start. `at_marks` parts them at punctuation too, which is then no word."""
+        is_gap = self._kinds <= (_PUNCTUATION if at_marks else _SPACE)
+        opens = np.where(self._kinds[1:] == _UNSPACED, opens_unspaced, is_gap[:-1] & ~is_gap[1:])
+        return 1 + np.flatnonzero(opens)
+
+    def between(self, starts: Array, ends: Array) -> Array:
+        starts, ends = self._letters_before[starts], self._letters_before[ends]
+        return np.asarray((self._sums[ends] - self._sums[starts]) * self._inverses[starts])
 
 
 @cache

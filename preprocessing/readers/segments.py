@@ -15,6 +15,7 @@ from heedful.preprocessing.readers.formats import (
     checked_opening,
 )
 from heedful.preprocessing.readers.lines import WHOLE, Stretch, read_lines
+from heedful.preprocessing.utils.text import with_single_spaces
 
 Segments = Iterator[tuple[int, str]]  # the line that each starts on, and its text
 
@@ -84,7 +85,7 @@ def _marked_up(lines: Segments, file: str, has_bare_lines: bool) -> Segments:
 
 
 def _unescaped(text: str) -> str:
-    return " ".join(_ENTITY.sub(lambda entity: unescape(entity[0]), text).split())
+    return with_single_spaces(_ENTITY.sub(lambda entity: unescape(entity[0]), text))
 
 
 def _unclosed(file: str, line: int) -> InputError:

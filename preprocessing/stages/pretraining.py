@@ -1,7 +1,7 @@
 """Instances for BERT's masked-LM and next-sentence tasks, from documents."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,6 +58,7 @@ class PretrainingStage(ShardedStage):
     file_settings: ClassVar[tuple[str, ...]] = ("input", "valid_input", "exclude")
     columns: ClassVar[tuple[str, ...]] = ("text",)
     sides: ClassVar[tuple[str, ...]] = ("text",)
+    key_of: ClassVar[Callable[[str], int]] = document_key
     overlap: ClassVar[float] = 0.5  # instances cut a text, and each cut costs shingles
     keeps_duplicates: ClassVar[bool] = False
 
@@ -104,8 +105,8 @@ class PretrainingStage(ShardedStage):
             self._write(draft, "valid", valid, shared, copies=1)
         self._report(draft, tally, Masker.create(vocabulary, self.mask_share, self.whole_word))
 
-    def excluded_keys(self, file: Path) -> Iterable[int]:
-        return (document_key(each.text) for each in self._reader.open([file], [WHOLE], ())[1])
+    def excluded_texts(self, file: Path) -> Iterable[str]:
+        return (each.text for each in self._reader.open([file], [WHOLE], ())[1])
 
     @classmethod
     def stored_texts(cls, folder: PreparedFolder, split: Split, rows: Array) -> list[list[str]]:
@@ -150,12 +151,9 @@ class PretrainingStage(ShardedStage):
         if not self.keeps_duplicates:  # a blank one is dropped later, with all that has no tokens
             corpus.drop("duplicate", repeats(keys) & (keys != _BLANK))
         if self.exclude is not None:
-            corpus.drop("in_test_set", among(keys, self.read_excluded(draft, self.exclude)))
-            if not corpus.in_train.any():
-                raise self.nothing_left(draft)
+            self.drop_excluded(draft, corpus, self.exclude)
         if valid is not None:
-            in_valid = among(keys, valid.by_keys(lambda keys, _: keys))
-            self.drop_overlap(corpus.in_train, in_valid, partial(corpus.drop, "in_validation"))
+            self.drop_validated(draft, corpus, valid)
 
     def _encode(
         self, draft: Draft, name: str, corpus: Corpus, shared: SharedVocabulary

@@ -1,12 +1,12 @@
 """Training a vocabulary on a sample of the corpus, in workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from heedful.preprocessing.storage.corpus import Slice, only
-from heedful.preprocessing.storage.shards import Facts, Shards
+from heedful.preprocessing.storage.shards import Facts, Shard, Shards
 from heedful.preprocessing.storage.spool import Record, Spool, read_chunks
 from heedful.preprocessing.tokenization.loading import load_vocabulary
 from heedful.preprocessing.tokenization.training import count_words
@@ -38,6 +38,28 @@ def write_sample(sides: Sides, counts_words: bool, folder: Path, slice_: Slice) 
             words += sum(map(count_words, texts)) if counts_words else 0
     spool.close()
     return {"words": words}
+
+
+def copied(shards: Shards, step: str, slices: Sequence[Slice]) -> list[Shard]:
+    """The texts of the marked records, for `read_copies`."""
+    return shards.run(step, _copy, slices)
+
+
+def write_copies(folder: Path, records: Iterable[Record]) -> Facts:
+    spool, count = Spool(folder / "copies"), 0
+    for texts in records:
+        spool.append(texts, sum(map(len, texts)))
+        count += 1
+    spool.close()
+    return {"records": count}
+
+
+def read_copies(copies: Sequence[Shard]) -> Iterator[Record]:
+    return (each for x in copies for chunk in read_chunks(x.folder / "copies") for each in chunk)
+
+
+def _copy(folder: Path, slice_: Slice) -> Facts:
+    return write_copies(folder, (x[:-2] for chunk in slice_.chunks() for x in only(*chunk)))
 
 
 def train_in_worker(

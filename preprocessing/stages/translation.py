@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -38,7 +38,11 @@ from heedful.preprocessing.readers.memories import LEFT_OUT_REASONS
 from heedful.preprocessing.readers.pair_columns import OF_A_MODEL
 from heedful.preprocessing.readers.pairs import Pair, PairReader, add_pair_layout, files_of_pairs
 from heedful.preprocessing.readers.segments import read_segments
+from heedful.preprocessing.stages.base import later_setting
+from heedful.preprocessing.stages.filtering import filter_pairs
+from heedful.preprocessing.stages.long_units import write_in_sentences
 from heedful.preprocessing.stages.reading import Keyed, ShardReader
+from heedful.preprocessing.stages.sampling import copied
 from heedful.preprocessing.stages.sharded import ShardedStage
 from heedful.preprocessing.storage.assembly import assemble_split
 from heedful.preprocessing.storage.corpus import VALID, Corpus, assemble_dropped
@@ -49,7 +53,7 @@ from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.tokenization.shared import SharedVocabulary
 from heedful.preprocessing.tokenization.training import train_subwords, train_words
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
-from heedful.preprocessing.utils.arrays import Array, scramble
+from heedful.preprocessing.utils.arrays import Array, scramble, spread
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +79,7 @@ class TranslationStage(ShardedStage):
     )
     columns: ClassVar[tuple[str, ...]] = ("source_column", "target_column")
     sides: ClassVar[tuple[str, ...]] = SIDES
+    key_of: ClassVar[Callable[[str], int]] = text_key
     lowercase_by_default: ClassVar[bool] = False
     shortest_max_length: ClassVar[int] = TAGS + 1
 
@@ -88,6 +93,7 @@ class TranslationStage(ShardedStage):
     max_length: int = 256
     max_ratio: float | None = 3.0
     drop_copies: bool = True
+    filter: bool = later_setting(True)  # a stored folder stays as it is; a filtered one is revised
     joint_vocabulary: bool = True
     level: str = "subword"
 
@@ -121,10 +127,11 @@ class TranslationStage(ShardedStage):
                 f"{' to '.join(self._direction)}."
             )
         self._clean(draft, corpus)
+        filtered = filter_pairs(draft, corpus, self.seed) if self.filter else []
         if self.has_validation_file:
             given = self._read_validation(draft, corpus)
         else:
-            self._split_off(corpus)
+            self._split_off(draft, corpus)
         vocabularies = self._vocabularies(draft, corpus)
         self.joint_vocabulary = vocabularies[0] is vocabularies[1]
         draft.set_vocabulary(*vocabularies)
@@ -135,7 +142,7 @@ class TranslationStage(ShardedStage):
         encoded = self._encode(draft, "train", corpus, write)
         if given is not None:
             encoded += self._encode(draft, "valid", given, replace(write, is_given_validation=True))
-        assemble_dropped(draft, encoded)
+        assemble_dropped(draft, filtered + encoded)
         for name, schema in ("train", TRAIN_SCHEMA), ("valid", VALID_SCHEMA):
             draft.splits[name] = assemble_split(draft.shards, encoded, schema, draft.path / name)
             draft.rows_kept += len(draft.splits[name])
@@ -143,15 +150,15 @@ class TranslationStage(ShardedStage):
             draft.info["layout"]["inferred"] = True  # so `evaluate` does not insist on these names
             self.source_column, self.target_column = map(draft.kinds[0].columns.get, self.columns)
 
-    def excluded_keys(self, file: Path) -> Iterator[int]:
+    def excluded_texts(self, file: Path) -> Iterator[str]:
         """The test set is a table like the input, or lines of one language, or of both."""
         found = detect_format(file, None, self.encoding) or self.format
         if found in TABLE_FORMATS and found != "tsv":
             for pair in replace(self._reader, format=found).open([file], [WHOLE], ())[1]:
-                yield from map(text_key, pair[:2])
+                yield from pair[:2]
         else:
             for _, line in read_segments(file, None, self.encoding)[1]:
-                yield from map(text_key, (line, *line.split("\t")))
+                yield from (line, *line.split("\t"))
 
     @classmethod
     def stored_texts(cls, folder: PreparedFolder, split: Split, rows: Array) -> list[list[str]]:
@@ -196,40 +203,50 @@ class TranslationStage(ShardedStage):
         if self.drop_copies:
             corpus.drop("copy_of_source", corpus.by_keys(np.equal))
         corpus.drop("duplicate", repeats(corpus.by_keys(lambda one, other: scramble(one) ^ other)))
-        if self.exclude is not None:
-            is_excluded = partial(among, others=self.read_excluded(draft, self.exclude))
-            in_test_set = corpus.by_keys(lambda one, other: is_excluded(one) | is_excluded(other))
-            corpus.drop("in_test_set", in_test_set)
         if not corpus.in_train.any():
             raise self.nothing_left(draft)
+        if self.exclude is not None:
+            self.drop_excluded(draft, corpus, self.exclude)
 
     def _read_validation(self, draft: Draft, corpus: Corpus) -> Corpus:
         valid = self._read(draft, "valid", self.valid_source, self.valid_target, self.valid_input)
         if not valid.in_train.any():
             raise InputError(f"{valid.name} is empty.")
         valid.fates[valid.in_train] = VALID
-        in_valid = among(_keys(corpus, 0), _keys(valid, 0))
-        self.drop_overlap(corpus.in_train, in_valid, partial(corpus.drop, "in_validation"))
+        self.drop_validated(draft, corpus, valid)
         return valid
 
-    def _split_off(self, corpus: Corpus) -> None:
+    def _split_off(self, draft: Draft, corpus: Corpus) -> None:
         kept = corpus.in_train
         total = int(np.count_nonzero(kept))
         count = validation_count(total, self.valid_size)
         if count >= total:
             raise InputError(f"valid_size= asks for {count:,} of {total:,} pairs. Ask for fewer.")
-
-        def chosen(*sides: int) -> Array:
+        for sides in [(0, 1), (0,)] if count else []:  # shared targets may tie most pairs together
             groups = linked_groups(_keys(corpus, side)[kept] for side in sides)
-            return choose_groups(groups, _keys(corpus, 0)[kept], count, self.seed)
-
-        in_valid = chosen(0, 1) if count else np.zeros(total, bool)
-        if np.count_nonzero(in_valid) < count / 2:  # shared targets tie most of the corpus together
-            in_valid = chosen(0)
-        if not in_valid.any():
+            in_valid = choose_groups(groups, _keys(corpus, 0)[kept], count, self.seed)
+            if np.count_nonzero(in_valid) >= count / 2:
+                break
+        if count and in_valid.any():
+            rows = self._with_near_copies(draft, corpus, groups, np.flatnonzero(in_valid))
+            corpus.fates[spread(rows, kept)] = VALID
+        else:
             self.warn_of_no_split()
-        kept[kept.copy()] = in_valid
-        corpus.fates[kept] = VALID
+
+    def _with_near_copies(self, draft: Draft, corpus: Corpus, groups: Array, drawn: Array) -> Array:
+        """As many pairs or nearly, from the drawn ones and those that would give them away."""
+        held = copied(draft.shards, "held", corpus.slices(spread(drawn, corpus.in_train)))
+        leaks, texts = self.find_leaks(draft, "valid", corpus, held)
+        rows = np.flatnonzero(among(groups, groups[np.append(drawn, leaks)]))
+        _, firsts, inverse = np.unique(texts, return_index=True, return_inverse=True)
+        places = np.searchsorted(rows, leaks)
+        tied = linked_groups([groups[rows]], [(places, places[firsts[inverse]])])
+        keys = _keys(corpus, 0)[corpus.in_train][rows]
+        chosen: Array = rows[choose_groups(tied, keys, len(drawn), self.seed)]
+        if len(chosen) < len(drawn) / 2 or np.array_equal(chosen, drawn):
+            return drawn  # near-copies tie most pairs together, or there are none
+        draft.revise("near-copies stay together")
+        return chosen
 
     def _vocabularies(self, draft: Draft, corpus: Corpus) -> tuple[Vocabulary, Vocabulary]:
         if any(each.is_roberta for each in self.given_vocabularies):
@@ -247,9 +264,17 @@ class TranslationStage(ShardedStage):
         return train(replace(sample, side=0)), train(replace(sample, side=1))
 
     def _encode(self, draft: Draft, name: str, corpus: Corpus, write: PairWriter) -> list[Shard]:
-        encoded = draft.shards.run(f"encode-{name}", write, corpus.slices(corpus.fates), "Encoding")
+        training, (source, target) = name == "train", languages_in(draft.info) or (None, None)
+        task = partial(write_in_sentences, write, (self.language or source, target))
+        slices = corpus.slices(corpus.fates)
+        encoded = draft.shards.run(
+            f"encode-{name}", task if training else write, slices, "Encoding"
+        )
+        if split := sum(shard.facts.get("split", 0) for shard in encoded):
+            draft.changed["long_pairs_split_into_sentences"] = split
+            draft.rows_kept -= sum(shard.facts["gained"] for shard in encoded)
+            draft.revise("long pairs are split")
         draft.changed["validation_pairs_cut"] += sum(shard.facts["cut"] for shard in encoded)
-        training = name == "train"
         prefix = "" if training else "valid_"
         for side, option in enumerate(SIDES):
             characters = Counter[str]()

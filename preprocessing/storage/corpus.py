@@ -27,7 +27,8 @@ FATES: tuple[str, ...] = (
     "in_test_set",
     "in_validation",
 )
-FATES += LEFT_OUT_REASONS
+SCORED = ("wrong_language", "misaligned")  # the task that scores these writes them out
+FATES += LEFT_OUT_REASONS + SCORED
 TRAIN, VALID = 0, 1
 
 
@@ -99,19 +100,19 @@ class Dropped(ExitStack):
         self._files: dict[str, TextIO] = {}
 
     def as_decided(self, records: list[Record], fates: Array) -> None:
-        for index in np.flatnonzero(fates > VALID).tolist():
+        for index in np.flatnonzero((fates > VALID) & (fates < FATES.index(SCORED[0]))).tolist():
             self._write(FATES[fates[index]], records[index])
 
-    def add(self, reason: str, records: list[Record], chosen: Array) -> None:
-        for record in only(records, chosen):
+    def add(self, reason: str, records: list[Record], chosen: Array, **figures: Array) -> None:
+        for at in np.flatnonzero(chosen).tolist():
             self.counts[reason] += 1
-            self._write(reason, record)
+            self._write(reason, records[at], **{x: each[at].item() for x, each in figures.items()})
 
-    def _write(self, reason: str, record: Record) -> None:
+    def _write(self, reason: str, record: Record, **figures: float) -> None:
         if reason not in self._files:
             self._files[reason] = self.enter_context(open_dropped(self._folder / f"{reason}.jsonl"))
         *texts, file, line = record
-        content = dict(zip(self._columns, texts, strict=True))
+        content = dict(zip(self._columns, texts, strict=True)) | figures
         self._files[reason].write(dropped_line(reason, file, line, content))
 
 

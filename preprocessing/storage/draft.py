@@ -85,6 +85,8 @@ class Draft(Account, ExitStack):
         self, file: str, characters: Counter[str], *, training: bool, target: bool = False
     ) -> None:
         """Take the `count_characters` of a file's text, and warn if many are unknown."""
+        if characters["as_ascii"]:
+            self.revise("punctuation as in OPUS")
         if training:
             list(self.characters.values())[-1 if target else 0].update(characters)
         if characters["unknown"] > _UNKNOWN_SHARE_TO_WARN * characters["all"]:

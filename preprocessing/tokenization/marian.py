@@ -35,6 +35,8 @@ ID_FILES = ("vocab.json", "target_vocab.json")
 
 _TAG = re.compile(r">>.*?<<", re.DOTALL)
 _BYTE = re.compile(r"<0x([0-9A-F])[0-9A-F]>")
+# OPUS-MT's text had these marks as ASCII. SentencePiece itself maps the full-width ones.
+_MARKS = '" “ ” 《 》 「 」', "' ’", ", 、", ". 。", ": ∶", "- ━", "< 〈", "> 〉", "[ 【", "] 】"
 _JOIN = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
 
 
@@ -98,6 +100,13 @@ class MarianVocabulary(Vocabulary):
         """Such as >>fr<<, which at the start of a source choose the target's language."""
         return [entry for entry in self.entries if _TAG.fullmatch(entry)]
 
+    @cached_property
+    def as_ascii(self) -> dict[int, str]:
+        """For `str.translate`: the marks that no entry has."""
+        known = set("".join(self.entries))
+        found = ((x, marks[0]) for marks in _MARKS for x in marks.split()[1:] if x not in known)
+        return {ord(mark): plain for mark, plain in found}
+
     def shares_ids_with(self, other: Vocabulary) -> bool:
         return isinstance(other, MarianVocabulary) and self.entries == other.entries
 
@@ -142,7 +151,7 @@ class MarianVocabulary(Vocabulary):
             if number % 2 == 0 and (tag := language_tag(run)):
                 yield tag, True
                 run = run[len(tag) :]
-            yield run, number % 2 == 1
+            yield run.translate(self.as_ascii), number % 2 == 1
 
     def normalized(self, text: str) -> str:
         return str(self.processor.Normalize(text)).strip(WORD_MARK)

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from heedful.preprocessing.tokenization.marian import MarianVocabulary
 from heedful.preprocessing.tokenization.training import count_words
-from heedful.preprocessing.tokenization.vocabulary import WORD_MARK, Vocabulary
+from heedful.preprocessing.tokenization.vocabulary import BYTE_TOKEN, WORD_MARK, Vocabulary
 
 _SAMPLED, _SAMPLED_OF_A_TEXT = 10_000, 2_000  # characters
 # Splitting takes 200 bytes for each character, so a long text goes in parts, cut at a space.
@@ -88,7 +89,7 @@ def _pieces(tokenizer: Tokenizer, text: str) -> Pieces:
 
 
 def count_characters(vocabulary: Vocabulary, texts: Sequence[str], unknown: bool) -> Counter[str]:
-    """Those other than spaces: "all", and the "unknown" ones if the texts have such a token.
+    """Those other than spaces: "all", and the "unknown" ones. The flag is for that token.
 
     A count of tokens would hide much, since one unknown token may stand for a whole sentence.
     "words" and "tokens" are those of an even sample of the texts.
@@ -98,6 +99,10 @@ def count_characters(vocabulary: Vocabulary, texts: Sequence[str], unknown: bool
     sample = [each[:_SAMPLED_OF_A_TEXT] for each in texts[:: 1 + len(text) // _SAMPLED]]
     counts.update(words=sum(map(count_words, sample)))
     counts.update(tokens=len(vocabulary.encode_flat(sample)[0]))
+    if vocabulary.tokenizer.token_to_id("<0xFF>") is not None:
+        counts["unknown"] += _spelled_in_bytes(vocabulary, text)
+    if isinstance(vocabulary, MarianVocabulary):
+        counts["as_ascii"] += text.translate(vocabulary.as_ascii) != text
     words = Counter(text.split(" ") if unknown else ())
     for (word, count), ids in zip(words.items(), vocabulary.encode(list(words)), strict=True):
         if ids == [vocabulary.unk_id]:
@@ -106,6 +111,16 @@ def count_characters(vocabulary: Vocabulary, texts: Sequence[str], unknown: bool
             for id_, (start, end) in zip(*pieces_of(vocabulary, word)[:2], strict=True):
                 counts["unknown"] += count * (end - start) * (id_ == vocabulary.unk_id)
     return counts
+
+
+def _spelled_in_bytes(vocabulary: Vocabulary, text: str) -> int:
+    """Characters with no entry of their own. They survive, but no model has learnt them."""
+    encoded = unicodedata.normalize("NFC", text).encode("utf-32-le", "surrogatepass")
+    counts = np.bincount(np.frombuffer(encoded, np.uint32))
+    codes = np.flatnonzero(counts)
+    tokens = map(vocabulary.tokens, vocabulary.encode(list(map(chr, codes))))
+    is_spelled = np.array([any(map(BYTE_TOKEN.fullmatch, each)) for each in tokens], bool)
+    return int(counts[codes[is_spelled]].sum())
 
 
 def _past_marks(text: str, end: int, limit: int) -> int:

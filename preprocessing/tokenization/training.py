@@ -18,6 +18,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.tokenization.importing import bert_tokenizer
 from heedful.preprocessing.tokenization.template import BERT_SPECIALS, TRANSLATION_SPECIALS
 from heedful.preprocessing.tokenization.vocabulary import (
+    NO_BREAK_SPACES,
     WORD_MARK,
     Vocabulary,
 )
@@ -63,7 +64,7 @@ def train_subwords(
     texts: Iterable[str], *, size: int | None, words: int, lowercase: bool, strip_accents: bool
 ) -> Vocabulary:
     """Lossless BPE, in which characters outside the vocabulary are spelled as bytes."""
-    tokenizer = _translation_tokenizer(lowercase, strip_accents, split_cjk=False)
+    tokenizer = _translation_tokenizer(texts, lowercase, strip_accents, split_cjk=False)
     counts = _count_pieces(texts, tokenizer)
     alphabet = _by_frequency(_count_characters(counts))
     reserved = [*TRANSLATION_SPECIALS.all, *_BYTE_TOKENS]
@@ -93,7 +94,7 @@ def train_words(
     texts: Iterable[str], *, size: int | None, words: int, lowercase: bool, strip_accents: bool
 ) -> Vocabulary:
     """The most frequent words and punctuation marks. All others are unknown."""
-    tokenizer = _translation_tokenizer(lowercase, strip_accents, split_cjk=True)
+    tokenizer = _translation_tokenizer(texts, lowercase, strip_accents, split_cjk=True)
     entries = [*TRANSLATION_SPECIALS.all, *_by_frequency(_count_pieces(texts, tokenizer))]
     ids = {entry: id_ for id_, entry in enumerate(entries[: size or LARGEST_DEFAULT_SIZE])}
     tokenizer.model = models.WordLevel(ids, unk_token=TRANSLATION_SPECIALS.unk)
@@ -138,8 +139,15 @@ def train_wordpiece(
     return Vocabulary(tokenizer_of(sorted(ids, key=ids.get), divide=divide))
 
 
-def _translation_tokenizer(lowercase: bool, strip_accents: bool, *, split_cjk: bool) -> Tokenizer:
+def _translation_tokenizer(
+    texts: Iterable[str], lowercase: bool, strip_accents: bool, *, split_cjk: bool
+) -> Tokenizer:
+    """A no-break space, if the texts have any, is a word, so its neighbours keep their tokens."""
     steps: list[Any] = [normalizers.Replace(WORD_MARK, _ESCAPED_WORD_MARK)]
+    found = {space for text in texts for space in NO_BREAK_SPACES if space in text}
+    spaces = {space: NO_BREAK_SPACES[space] for space in sorted(found)}
+    for space, mark in spaces.items():
+        steps.append(normalizers.Replace(Regex(rf"(?<=\S){space}(?=\S)"), f" {mark} "))
     if strip_accents:
         steps += [normalizers.NFD(), normalizers.Replace(Regex("[\u0300-\u036f]"), "")]
     if lowercase:
@@ -160,6 +168,7 @@ def _translation_tokenizer(lowercase: bool, strip_accents: bool, *, split_cjk: b
             decoders.ByteFallback(),
             decoders.Fuse(),
             decoders.Replace(WORD_MARK, " "),
+            *(decoders.Replace(Regex(f" ?{mark} ?"), space) for space, mark in spaces.items()),
             decoders.Replace(_ESCAPED_WORD_MARK, WORD_MARK),
             decoders.Strip(" ", left=1),
         ]

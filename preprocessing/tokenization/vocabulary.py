@@ -22,16 +22,19 @@ from heedful.preprocessing.tokenization.template import (
     SpecialTokens,
 )
 from heedful.preprocessing.utils.arrays import Array, offsets_of
+from heedful.preprocessing.utils.text import with_single_spaces
 
 TOKENIZER_FILE = "tokenizer.json"
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"
 WORD_MARK = "▁"
 UNKNOWN_MARK = "⁇"  # "<unk>" would earn BLEU for "<", "unk" and ">" in a reference
+# Each with the noncharacter that stands for it in a translator's tokens.
+NO_BREAK_SPACES = {"\xa0": "\ufdd1", "\u202f": "\ufdd2"}
 
 _CACHED_WORDS = 200_000
 _CACHED_WORD_LENGTH = 40  # in Chinese, what stands between spaces is a sentence, and never recurs
 _ID_BYTES = 4
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Vocabulary:
@@ -152,7 +155,11 @@ class Vocabulary:
         ]
         decoder = self.tokenizer.decoder
         text = decoder.decode(tokens) if decoder and tokens else " ".join(tokens)
-        return " ".join(text.split())
+        return with_single_spaces(text) if self._has_no_break_spaces else " ".join(text.split())
+
+    @cached_property
+    def _has_no_break_spaces(self) -> bool:
+        return any(mark in self.normalized(f"a{x}a") for x, mark in NO_BREAK_SPACES.items())
 
     def spell(self, ids: Array, lengths: Array) -> list[str]:
         """Many rows as text, which is fit to compare and not to show. Much faster than `decode`."""
@@ -166,7 +173,7 @@ class Vocabulary:
         mark, spelled = "Ġ" if self.is_byte_level else WORD_MARK, []
         for token in self.tokens(range(len(self))):
             text = f" {token}".removeprefix(" ##") if is_wordpiece else token.replace(mark, " ")
-            byte = _BYTE_TOKEN.fullmatch(token)
+            byte = BYTE_TOKEN.fullmatch(token)
             spelled.append((bytes.fromhex(byte[1]) if byte else text.encode()).replace(b"\n", b" "))
         spellings = np.array([*spelled, b"\n"], object)
         spellings[self.special_ids] = b""

@@ -40,6 +40,14 @@ def row_sums(values: Array, lengths: Array) -> Array:
     return np.diff(offsets_of(values)[offsets_of(lengths)])
 
 
+def spread(chosen: Array, within: Array) -> Array:
+    """True at some of the places where `within` is. `chosen` indexes those among themselves."""
+    inner, found = np.zeros(np.count_nonzero(within), bool), np.zeros_like(within)
+    inner[chosen] = True
+    found[within] = inner
+    return found
+
+
 def scramble(values: Array) -> Array:
     """Hash uint64 values one to one, with the SplitMix64 finaliser."""
     values = values + np.uint64(0x9E3779B97F4A7C15)

@@ -1,9 +1,15 @@
 """Facts about characters, and users' text on its way to a terminal or a page."""
 
+import re
 from collections.abc import Sequence
 
 # Thai, Lao, Burmese and Khmer, which have no spaces between words, as ranges for a regex.
 THAI_TO_KHMER = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+
+
+def with_single_spaces(text: str) -> str:
+    """No-break spaces stay, but at the ends."""
+    return re.sub(r"[^\S\xa0\u202f]+", " ", text).strip()
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,9 @@
+import io
 import json
 import unicodedata
 
 import pytest
+import sentencepiece
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,6 +11,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.pretraining import PretrainingStage
 from heedful.preprocessing.tokenization.importing import import_vocabularies
 from heedful.preprocessing.tokenization.loading import load_recorded, load_vocabulary
+from heedful.preprocessing.tokenization.marian import MarianVocabulary
 from heedful.preprocessing.tokenization.training import train_subwords, train_wordpiece, train_words
 from heedful.preprocessing.tokenization.vocabulary import fingerprint_of
 
@@ -121,3 +124,16 @@ def test_a_recorded_vocabulary_opens_after_tokenizers_gains_an_option(trained, t
     assert vocabulary.fingerprint == trained[train_subwords].fingerprint != recorded
     with pytest.raises(InputError, match=r"not the vocabulary that .*config\.json records"):
         load_recorded(file, trained[train_words].fingerprint, tmp_path / "config.json")
+
+
+def test_marian_reads_punctuation_that_it_lacks_as_ascii_and_keeps_what_it_has():
+    model, lines = io.BytesIO(), ['"yes" it\'s so, no.', "so。"]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines), model_writer=model, model_type="char", minloglevel=2
+    )
+    entries = ["</s>", "<unk>", *sorted({*"".join(lines), "▁"} - {" "}), "<pad>"]
+    vocabulary = MarianVocabulary(model.getvalue(), entries, is_target=False)
+    text = "“yes” it’s so、 no。"
+    (ids,) = vocabulary.encode([text])
+    assert vocabulary.decode(ids) == '"yes" it\'s so, no。'
+    assert "".join(text[start:end] for start, end in vocabulary.spans(text)) == text
