@@ -12,8 +12,9 @@ import numpy as np
 
 from heedful.preprocessing.cleaning.leaks import LANGUAGE_TAG
 from heedful.preprocessing.cleaning.overlap import stems_of
-from heedful.preprocessing.storage.spool import Record
 from heedful.preprocessing.utils.arrays import Array, offsets_of
+
+Pairs = Sequence[Sequence[str]]  # each starts with its source and its target
 
 _LONGEST = 600  # bytes of a side that are read, since the work grows with their square
 _STEM_LETTERS, _WORD_BITS, _CHUNK, _BATCH, _ROUNDS = 5, 20, 1_000, 256, 3
@@ -36,16 +37,16 @@ class Batch(NamedTuple):
         return distinct, places.reshape(keys.shape).astype(np.int32)
 
 
-def costs_of(pairs: Sequence[Record]) -> Array:
+def costs_of(pairs: Pairs) -> Array:
     """What the work and the memory for each are proportional to."""
     return np.asarray(_bytes_of(pairs).clip(0, _LONGEST).prod(0))
 
 
-def _bytes_of(pairs: Sequence[Record]) -> Array:
+def _bytes_of(pairs: Pairs) -> Array:
     return np.array([[len(pair[side].encode()) for pair in pairs] for side in (0, 1)])
 
 
-def batches_of(pairs: Sequence[Record]) -> Iterator[Batch]:
+def batches_of(pairs: Pairs) -> Iterator[Batch]:
     """Each has pairs of about one length. Both sides of a long pair are cut by the same share."""
     shares = _LONGEST / _bytes_of(pairs).max(0)
     is_tagged = np.array([bool(LANGUAGE_TAG.match(pair[0])) for pair in pairs])
@@ -76,7 +77,7 @@ class Aligner(NamedTuple):
     links: Array  # (links,) how often each is expected
 
     @classmethod
-    def trained(cls, pairs: Sequence[Record]) -> tuple["Aligner", Array]:
+    def trained(cls, pairs: Pairs) -> tuple["Aligner", Array]:
         """With the `verdicts` of these pairs, each as if it had not been among them."""
         batches, counts = list(batches_of(pairs)), np.zeros((2, 2**_WORD_BITS), np.float32)
         for side in 0, 1:
@@ -99,7 +100,7 @@ class Aligner(NamedTuple):
         kept = model.links >= min(_WEAKEST_LINK, model.links.max())
         return cls(counts, keys[kept], model.links[kept]), verdicts
 
-    def verdicts(self, pairs: Sequence[Record]) -> Array:
+    def verdicts(self, pairs: Pairs) -> Array:
         """(pairs, 2) a score, and 1 where a side is in the other side's language or in a third.
 
         The score is the log odds of a translation, over the root of the number of words.
