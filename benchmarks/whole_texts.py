@@ -15,7 +15,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from random import Random
 from xml.etree import ElementTree
@@ -31,6 +30,7 @@ Translate = Callable[[list[str]], list[str]]
 
 ROUNDS = 3
 SPANS = ["{name}", "%d", "https://example.org/a_b?c=1", "info@example.org", "😀", "<b>"]
+SMALL_WORDS = {"a", "an", "and", "as", "at", "by", "for", "in", "of", "on", "the", "to", "with"}
 NUMBERS = {"two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
 # Words whose translation is beyond doubt, as the start of the German word.
 _WORDS = """
@@ -106,6 +106,19 @@ class Benchmark:
         scores = (bleu(each, self.references, True) for each in [*outputs, self.one_by_one])
         yield "Capitals, BLEU ignoring case", *scores
         yield "Capitals, outputs in capitals", *(share([*map(str.isupper, o)]) for o in outputs), ""
+
+    def headlines(self) -> Iterator[Row]:
+        random, headlines, stressed = Random(0), [], []
+        for words in map(str.split, self.sources):
+            raised = (w if w in SMALL_WORDS else w[0].upper() + w[1:] for w in words)
+            headlines.append(" ".join(raised))
+            at = random.randrange(len(words))
+            stressed.append(" ".join([*words[:at], words[at].upper(), *words[at + 1 :]]))
+        for name, lines in ("Headline Case", headlines), ("One word in capitals", stressed):
+            scores = (
+                bleu(each, self.references, True) for each in [*self.both(lines), self.one_by_one]
+            )
+            yield f"{name}, BLEU ignoring case", *scores
 
     def spans(self) -> Iterator[Row]:
         """Each line gets one at a random place. Tags go around a few words, some nested."""
@@ -187,19 +200,14 @@ class Benchmark:
         lines = [line for line in self.sources if word.search(line) and not re.search(r"\d", line)]
         numbers = [str(random.randrange(2, 10 ** random.randint(1, 3))) for _ in lines]
         lines = [word.sub(number, line, 1) for number, line in zip(numbers, lines, strict=True)]
-        lost, kept = [], []
-        for translate in self.old, self.new:
-            logging.getLogger("heedful").addHandler(heard := BufferingHandler(10**6))
-            outputs = translate(lines)
-            logging.getLogger("heedful").removeHandler(heard)
-            warned = {re.search(r"line (\d+)", each.getMessage())[1] for each in heard.buffer}
-            cases: dict[bool, list[bool]] = {False: [], True: []}
-            for row, (number, output) in enumerate(zip(numbers, outputs, strict=True), 1):
-                cases[number in re.findall(r"\d+", output)].append(str(row) in warned)
-            lost.append(share(cases[False]))
-            kept.append(share(cases[True]))
-        yield "Lost numbers, warned of", *lost, ""
-        yield "Kept numbers, warned of", *kept, ""
+        kept = (
+            [
+                number in re.findall(r"\d+", each)
+                for number, each in zip(numbers, outputs, strict=True)
+            ]
+            for outputs in self.both(lines)
+        )
+        yield "Numbers that come out", *map(share, kept), ""
 
     def export(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as out:
@@ -216,7 +224,7 @@ class Benchmark:
                 yield f"int8 export: {name}", *figures
 
 
-ROWS = "plain speed paragraphs capitals spans placeholders tags no_letters numbers export"
+ROWS = "plain speed paragraphs capitals headlines spans placeholders tags no_letters numbers export"
 
 
 def main() -> None:

@@ -18,8 +18,8 @@ __all__ = [
 if TYPE_CHECKING:
     from heedful.pipeline.commands.python.functions import evaluate, prepare, train
     from heedful.pipeline.commands.python.own_trainer import lightning_modules
+    from heedful.pipeline.commands.python.translator import Translator
     from heedful.pipeline.inference.predictor import Predictor
-    from heedful.pipeline.inference.translator import Translator
     from heedful.pipeline.networks.seq2seq import Seq2Seq
     from heedful.pipeline.ops.packed import Packed
     from heedful.preprocessing.errors import InputError
@@ -29,7 +29,7 @@ else:  # on first use, because `python -m heedful --help` must not wait for torc
         "Packed": "heedful.pipeline.ops.packed",
         "Predictor": "heedful.pipeline.inference.predictor",
         "Seq2Seq": "heedful.pipeline.networks.seq2seq",
-        "Translator": "heedful.pipeline.inference.translator",
+        "Translator": "heedful.pipeline.commands.python.translator",
         "lightning_modules": "heedful.pipeline.commands.python.own_trainer",
         **dict.fromkeys(
             ("evaluate", "prepare", "train"), "heedful.pipeline.commands.python.functions"

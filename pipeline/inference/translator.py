@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Self, TypedDict, Unpack, overload
 
 import torch
 
@@ -24,13 +24,15 @@ class Options(TypedDict, total=False):
     sample: bool
     seed: int
     temperature: float
+    top_k: int
     split: bool
     protect: bool
     language: str | None
+    glossary: str | Path | None
 
 
 class Translator:
-    """Either kind of translator. Make one with `Translator.load`."""
+    """Either kind of translator, for texts. Make one with `Translator.load`."""
 
     def __init__(self, model: Model) -> None:
         self._engine = engine_of(model)
@@ -43,7 +45,7 @@ class Translator:
         device: str | torch.device | None = None,
         precision: Precision | None = None,
         cuda_graphs: bool = False,
-    ) -> "Translator":
+    ) -> Self:
         """Any `checkpoint=` of `heedful translate`. With no `device`, it takes a GPU if any."""
         model = load_on_device(path, device, precision)
         model.cuda_graphs = cuda_graphs
@@ -60,35 +62,11 @@ class Translator:
     ) -> list[list[dict[str, Any]]]: ...
 
     def translate(
-        self,
-        texts: Iterable[str],
-        *,
-        n_best: int | None = None,
-        beam: int | None = None,
-        length_penalty: float = Search.length_penalty,
-        length_ratio: float = Search.length_ratio,
-        early_stop: bool = Search.early_stop,
-        sample: bool = Search.sample,
-        seed: int = Search.seed,
-        temperature: float = Search.temperature,
-        split: bool = Handling.split,
-        protect: bool = Handling.protect,
-        language: str | None = Handling.language,
+        self, texts: Iterable[str], *, n_best: int | None = None, **options: Unpack[Options]
     ) -> list[str] | list[list[dict[str, Any]]]:
         """For each text what `heedful translate` prints: a text, or `n_best` with their scores."""
-        search = Search.of(
-            beam=beam,
-            n_best=n_best,
-            length_penalty=length_penalty,
-            length_ratio=length_ratio,
-            early_stop=early_stop,
-            sample=sample,
-            seed=seed,
-            temperature=temperature,
-        )
-        handling = Handling(split=split, protect=protect, language=language)
-        lines, origins = _listed(texts)
-        found = TextTranslator(self._engine, handling).translate(lines, search, origins)
+        (translator, search), (lines, origins) = self._set_up(options, n_best), _listed(texts)
+        found = translator.translate(lines, search, origins)
         if n_best is None:
             return [best[0].text for best in found]
         return [[each.as_dict() for each in best] for best in found]
@@ -107,6 +85,11 @@ class Translator:
         engine, search = self._engine, Search(length_penalty=length_penalty)
         ids = engine.encode(sources, origins), engine.encode(targets, origins, target=True)
         return [each.as_dict(search) for each in engine.score(*ids)]
+
+    def _set_up(self, options: Options, n_best: int | None = None) -> tuple[TextTranslator, Search]:
+        given: dict[str, Any] = dict(options)
+        handling = Handling.of(self._engine.model, given)
+        return TextTranslator(self._engine, handling), Search.of(n_best=n_best, **given)
 
 
 def _listed(texts: Iterable[str]) -> tuple[list[str], list[Origin]]:

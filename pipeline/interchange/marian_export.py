@@ -53,6 +53,7 @@ def export_marian(model: Model, out: Path) -> None:
         "forced_eos_token_id": target.end_id,
     }
     search = {"bad_words_ids": [[target.pad_id]], "max_length": positions, "num_beams": 5}
+    search["renormalize_logits"] = True  # so that <pad> takes none of the probability
     config = {
         "model_type": MODEL_TYPE,
         "architectures": ["MarianMTModel"],

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from heedful.pipeline.inference.search.engine import (
     Search,
 )
 from heedful.pipeline.inference.search.exported import engine_of
+from heedful.pipeline.inference.texts.glossary import Glossary
 from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
 from heedful.pipeline.model import Model
 from heedful.pipeline.reports.translations import TranslationEvaluation
@@ -49,6 +51,7 @@ class TranslationTask(TeacherForcing):
         "split",
         "protect",
         "language",
+        "glossary",
         "tokenize",
         "lowercase",
         "baseline",
@@ -69,7 +72,7 @@ class TranslationTask(TeacherForcing):
                 texts.sources,
                 outputs,
                 texts.targets,
-                engine.score(sources, targets),
+                engine.score(sources, targets, as_loss=True),
             )
         )
 
@@ -106,7 +109,7 @@ class TranslationTask(TeacherForcing):
         lowercase: bool = False,
         **of_search: Any,
     ) -> TranslationEvaluation:
-        scorer = _scorer(texts, tokenize, lowercase)
+        scorer = _scorer(texts, tokenize, lowercase, of_search.get("glossary"), self.model)
         with status("Translating"):
             others = _baseline_outputs(baseline, texts, encoding, of_search)
             outputs = _translated(self.model, texts.sources, texts.origins, **of_search)
@@ -141,6 +144,7 @@ def evaluate_hypotheses(
     lowercase, encoding = reading.pop("lowercase", False), reading.get("encoding")
     searching = TranslationTask.scoring_options if isinstance(baseline, Model) else ()
     of_search = {key: reading.pop(key) for key in searching if key in reading}
+    glossary = reading.pop("glossary", of_search.get("glossary"))
     known = ("source", "target", "input", "format", "header", *TranslationStage.columns)
     for key in reading.keys() - {"encoding", *(() if data else known)}:
         raise InputError(f"{key}= does not apply to hypotheses={' with data=' * (key in known)}.")
@@ -152,7 +156,8 @@ def evaluate_hypotheses(
         raise InputError("With these settings, hypotheses= needs source= and target=, or input=.")
     else:
         texts = References.from_target(reading["target"], file, reading.get("format"), encoding)
-    outputs, scorer = texts.read_translations(file, encoding), _scorer(texts, tokenize, lowercase)
+    outputs = texts.read_translations(file, encoding)
+    scorer = _scorer(texts, tokenize, lowercase, glossary, model)
     if model is not None:
         log.warning(f"{file} is scored, and not {model.origin}. To compare them, use baseline=.")
     with status("Scoring"):
@@ -165,8 +170,14 @@ def evaluate_hypotheses(
         ).against(_baseline_outputs(baseline, texts, encoding, of_search))
 
 
-def _scorer(texts: References, tokenize: str | None, lowercase: bool) -> Scorer:
-    scorer = Scorer(texts.targets, tokenize=tokenize, lowercase=lowercase)
+def _scorer(
+    texts: References, tokenize: str | None, lowercase: bool, file: str | None, model: Model | None
+) -> Scorer:
+    terms = partial(Glossary.read(file, model).counts, texts.sources) if file else None
+    if terms and not terms(texts.sources).any():
+        log.warning(f"No term of glossary={file} is in the sources, so there is no term_accuracy.")
+        terms = None
+    scorer = Scorer(texts.targets, tokenize=tokenize, lowercase=lowercase, terms=terms)
     scorer.warn_if_tokenised(texts.name)
     scorer.suggest_mecab()
     return scorer
@@ -181,19 +192,9 @@ def _baseline_outputs(
 
 
 def _translated(
-    model: Model,
-    sources: Sequence[str],
-    origins: Sequence[Origin] = (),
-    *,
-    split: bool = True,
-    protect: bool = True,
-    language: str | None = None,
-    **of_search: Any,
+    model: Model, sources: Sequence[str], origins: Sequence[Origin] = (), **settings: Any
 ) -> list[str]:
     """A line for each source, also where that is a table's cell of several lines."""
-    handling, search = (
-        Handling(split=split, protect=protect, language=language),
-        Search(**of_search),
-    )
-    found = TextTranslator(engine_of(model), handling).translate(sources, search, origins)
+    translator = TextTranslator(engine_of(model), Handling.of(model, settings))
+    found = translator.translate(sources, Search(**settings), origins)
     return [" ".join(best[0].text.splitlines()) for best in found]

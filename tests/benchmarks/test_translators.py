@@ -58,11 +58,26 @@ def test_whole_texts_prints_each_row_of_its_table(module, printed, trained, tmp_
     main = module("whole_texts", ROUNDS=1).main
     header, _, *lines = printed(main, tmp_path, trained("transformer"), "--split", "val")
     rows = {name: cells for name, *cells in (line[2:-2].split(" | ") for line in lines)}
-    assert len(rows) == 17 and header.count("|") == 5
+    assert len(rows) == 18 and header.count("|") == 5
     for cells in rows.values():
         assert len(cells) == 3 and re.fullmatch(r"\d+ of \d+|\d+\.\d+( \(.+\))?", cells[1])
     assert rows["No letters, copied"][1] == "100 of 100"
     assert rows["Spans, there once and well nested"][1] == "2 of 2"
+
+
+def test_documents_score_as_plain_lines_do(module, printed, trained, tmp_path):
+    for language, lines in zip(
+        ("en", "de"), zip(*islice(pairs(seed=6), 40), strict=True), strict=True
+    ):
+        for split in "train", "val":
+            (tmp_path / f"{split}.{language}.gz").write_bytes(
+                gzip.compress("\n".join(lines).encode())
+            )
+    main, settings = module("documents").main, ("--split", "val", "--lines", 3)
+    _, _, *lines = printed(main, tmp_path, trained("transformer"), *settings)
+    cells = [line[2:-2].split(" | ")[1].split("; ") for line in lines]
+    assert len(cells) == 17 and len({bleu for bleu, _ in cells[:13]}) == 1
+    assert re.fullmatch(r"(\d+) of \1", cells[-1][0])
 
 
 def test_the_cost_of_a_page(module, printed, data):

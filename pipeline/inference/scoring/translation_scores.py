@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
@@ -37,14 +38,21 @@ class Reference(str):
 
 class Scorer:
     def __init__(
-        self, references: Sequence[str], *, tokenize: str | None = None, lowercase: bool = False
+        self,
+        references: Sequence[str],
+        *,
+        tokenize: str | None = None,
+        lowercase: bool = False,
+        terms: Callable[[Sequence[str]], Array] | None = None,
     ) -> None:
+        """`terms` gives for each output how many of a glossary's terms it has, and should have."""
         if tokenize is not None and tokenize not in TOKENIZERS:
             raise InputError(f"tokenize={tokenize} is unknown. Choose: {', '.join(TOKENIZERS)}.")
         self.references, self.lowercase = list(references), lowercase
         every = [each.all if isinstance(each, Reference) else [each] for each in references]
         self._streams: list[Any] = list(zip_longest(*every))  # as sacreBLEU takes them
         self._is_even = len(set(map(len, every))) == 1
+        self._terms = cache(terms) if terms else None
         self._is_chosen = tokenize is not None
         self.tokenize = tokenize or _tokenizer_for("".join(references))
         try:
@@ -62,11 +70,15 @@ class Scorer:
     def scores(self, outputs: Sequence[str], rows: Array | slice = slice(None)) -> dict[str, Any]:
         """Of all lines, or of those `rows` as a corpus of their own."""
         bleu, chrf = (counts[rows].sum(0).tolist() for counts in self._counts(outputs))
-        return {
+        scores = {
             "bleu": self.bleu._compute_score_from_stats(bleu).score,
             "chrf": self.chrf._compute_score_from_stats(chrf).score,
             "signature": str(self.bleu.get_signature()),
         }
+        if self._terms:
+            met, wanted = self._terms(tuple(outputs))[rows].sum(0).tolist()
+            scores["term_accuracy"] = 100 * met / wanted if wanted else 100.0
+        return scores
 
     def chrf_of_lines(self, outputs: Sequence[str]) -> Array:
         return np.array(list(map(self.chrf._compute_f_score, self._counts(outputs)[1].tolist())))

@@ -26,6 +26,7 @@ def beam_search(
     start: int,
     end: int,
     banned: Sequence[int],
+    absent: int | None = None,
     beam: int,
     n_best: int = 1,
     length_penalty: float = 1.0,
@@ -38,9 +39,9 @@ def beam_search(
     cut off. A sentence leaves the batch when no live hypothesis could enter its list even with
     `free_tokens` more of probability 1. With None, they may reach to the limit, and none is missed.
     The hypotheses live on the host, which waits for the device once in a step. With `recorded`
-    that step is a CUDA graph.
+    that step is a CUDA graph. A `banned` token keeps its probability; the `absent` one has none.
     """
-    steps = (RecordedSteps if recorded else EagerSteps)(network, source, beam, max(limits))
+    steps = (RecordedSteps if recorded else EagerSteps)(network, source, beam, max(limits), absent)
     found: list[list[Hypothesis]] = [[] for _ in limits]
     active, limit = np.arange(len(limits)), np.array(limits)
     to_beat = np.full(len(limits), -np.inf)  # the last score of each full list

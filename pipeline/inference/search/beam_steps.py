@@ -41,20 +41,25 @@ class EagerSteps:
 
     first_width = 1  # hypotheses of a sentence at the first step
 
-    def __init__(self, network: Seq2Seq[Any], source: Packed, beam: int, limit: int) -> None:
-        self.network, self.beam, self.device = network, beam, source.tokens.device
+    def __init__(
+        self, network: Seq2Seq[Any], source: Packed, beam: int, limit: int, absent: int | None
+    ) -> None:
+        self.network, self.beam, self.absent = network, beam, absent
+        self.device = source.tokens.device
         self.state = network.begin_search(source, beam, limit)
 
     def __call__(self, live: Live) -> Candidates:
         on_device = live.flat(static=False).to(self.device).unpacked()
-        best, self.state = _extend(self.network, self.state, on_device, self.beam)
+        best, self.state = _extend(self.network, self.state, on_device, self.beam, self.absent)
         return _on_host(best)
 
 
 class RecordedSteps:
     """One CUDA graph for all steps. So all sentences stay to the end, each with a whole beam."""
 
-    def __init__(self, network: Seq2Seq[Any], source: Packed, beam: int, limit: int) -> None:
+    def __init__(
+        self, network: Seq2Seq[Any], source: Packed, beam: int, limit: int, absent: int | None
+    ) -> None:
         count, device = len(source.lengths), source.tokens.device
         self.first_width, self.active = beam, np.arange(count)
         self.graphs = Graphs(_stream_for_searches(device))
@@ -66,7 +71,7 @@ class RecordedSteps:
         self.best = results = torch.empty(3, count, 2 * beam, device=device)
 
         def in_place(live: Live) -> None:  # no method, so that no cycle keeps the graph alive
-            best, new_state = _extend(network, state, live, beam)
+            best, new_state = _extend(network, state, live, beam, absent)
             results.copy_(best)
             for old, new in zip(leaves_of(state), leaves_of(new_state), strict=True):
                 if isinstance(old, Tensor) and new is not old:
@@ -94,9 +99,13 @@ def _stream_for_searches(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-def _extend(network: Seq2Seq[Any], state: Any, live: Live, beam: int) -> tuple[Tensor, Any]:
+def _extend(
+    network: Seq2Seq[Any], state: Any, live: Live, beam: int, absent: int | None
+) -> tuple[Tensor, Any]:
     """The candidates as one tensor, since each copy to the host is a wait. fp32 holds any id."""
     logits, state = network.step(live.words, network.reorder(state, live.sentences, live.parents))
+    if absent is not None:
+        logits[..., absent].fill_(-torch.inf)
     log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     log_probs.index_fill_(2, live.banned, -torch.inf)
     # Of 2K candidates at most K end here, which leaves K to go on with.

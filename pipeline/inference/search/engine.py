@@ -1,9 +1,10 @@
 """Sentences in, sentences out, with either translator."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,10 @@ FREE_TOKENS = 3  # that an early stop grants a hypothesis; with one, 6% of the t
 WIDEST_BEAM = 10_000
 TAGS_SHOWN = 20
 
+_NO_TEXT = re.compile(
+    "[\0-\x1f\x7f-\x9f\ufffd]"
+)  # from bytes that spell no character, or a control
+
 Seed = tuple[int, ...]  # with that of the search, all that a sentence's sample follows from
 
 
@@ -45,9 +50,10 @@ class Search:
     sample: bool = False  # then `n_best` is the number of samples
     seed: int = 0
     temperature: float = 1.0
+    top_k: int = 10
 
     @classmethod
-    def of(cls, *, beam: int | None, n_best: int | None, **others: Any) -> "Search":
+    def of(cls, *, beam: int | None = None, n_best: int | None = None, **others: Any) -> "Search":
         """From a user's settings. Unless they give the beam, it is wide enough for `n_best`."""
         if others.get("sample"):
             if beam not in (None, 1):
@@ -72,6 +78,8 @@ class Search:
             raise InputError(f"temperature={self.temperature} must be between 0.01 and 100.")
         if self.temperature != 1 and not self.sample:
             raise InputError(f"temperature={self.temperature} needs sample=true.")
+        if self.top_k < 1:
+            raise InputError(f"top_k={self.top_k} must be at least 1.")
 
 
 class Origin(NamedTuple):
@@ -127,8 +135,8 @@ class TranslationEngine:
                     f"{origin}: the {'target' if target else 'source'} has {size}, "
                     f"and only the first {room:,} tokens fit the model's limit."
                 )
-        if isinstance(vocabulary, MarianVocabulary) and not target:
-            _warn_of_tags(vocabulary, texts, origins)
+        if not target:
+            warn_of_tags(vocabulary, texts, origins)
         return [vocabulary.template.frame(row[:room]) for row in rows]
 
     @inferring
@@ -149,7 +157,7 @@ class TranslationEngine:
         sizes = {row: max(len(sources[row]), limit // 2) for row, limit in limits.items()}
         seeds = seeds or [(row,) for row in range(len(sources))]
         for rows in self._batches(sizes, search.n_best if search.sample else search.beam):
-            found = self._searched(
+            found = self._ranked(
                 [sources[row] for row in rows],
                 [limits[row] for row in rows],
                 search,
@@ -158,7 +166,7 @@ class TranslationEngine:
             for row, hypotheses in zip(rows, found, strict=True):
                 results[row] = [
                     Translation(
-                        vocabulary.decode(ids),
+                        " ".join(_NO_TEXT.sub("", vocabulary.decode(ids)).split()),
                         score,
                         [start, *ids, end] if finished else [start, *ids],
                     )
@@ -167,16 +175,19 @@ class TranslationEngine:
         return results
 
     @inferring
-    def score(self, sources: Sequence[list[int]], targets: Sequence[list[int]]) -> list[PairScore]:
-        """How likely the model finds each encoded target, given its source."""
+    def score(
+        self, sources: Sequence[list[int]], targets: Sequence[list[int]], *, as_loss: bool = False
+    ) -> list[PairScore]:
+        """How likely the model finds each encoded target, as search does or as training does."""
         lengths = {row: len(ids) + len(targets[row]) for row, ids in enumerate(sources)}
         embeddings, scores = self.network.embeddings, {}
+        bias = embeddings.output_bias.detach().clone()
+        if self._absent is not None and not as_loss:
+            bias[self._absent] = -np.inf
         for rows in self._batches(lengths, 1):
             inputs, labels = self._packed(targets, rows).shifted()
             states = self.network(self._packed(sources, rows), inputs)
-            losses, _ = label_scores(
-                states, embeddings.output_weight, embeddings.output_bias, labels
-            )
+            losses, _ = label_scores(states, embeddings.output_weight, bias, labels)
             sums = np.add.reduceat(losses.cpu().double().numpy(), starts_of(inputs.lengths))
             for row, loss, tokens in zip(rows, sums, inputs.lengths, strict=True):
                 scores[row] = PairScore(-float(loss), int(tokens))
@@ -208,6 +219,29 @@ class TranslationEngine:
     def _written(self, target: list[int]) -> list[int]:
         return target[1 : len(target) - (target[-1] == self.model.target_vocabulary.end_id)]
 
+    @property
+    def _absent(self) -> int | None:
+        """Marian has no <pad>. transformers adds one, which must take none of the probability."""
+        vocabulary = self.model.target_vocabulary
+        return vocabulary.pad_id if isinstance(vocabulary, MarianVocabulary) else None
+
+    def _ranked(
+        self, sources: list[list[int]], limits: list[int], search: Search, seeds: list[Seed]
+    ) -> list[list[Hypothesis]]:
+        """A penalty above 1 would reward any token at all, so it only ranks what 1 has found."""
+        if search.length_penalty <= 1 or search.sample:
+            return self._searched(sources, limits, search, seeds)
+
+        def rescored(each: Hypothesis) -> Hypothesis:
+            length = len(each.tokens) + each.finished
+            return each._replace(score=each.score / length ** (search.length_penalty - 1))
+
+        plain = replace(search, length_penalty=1, n_best=search.beam)
+        return [
+            sorted(map(rescored, found), key=lambda h: (not h.finished, -h.score))[: search.n_best]
+            for found in self._searched(sources, limits, plain, seeds)
+        ]
+
     def _searched(
         self, sources: list[list[int]], limits: list[int], search: Search, seeds: list[Seed]
     ) -> list[list[Hypothesis]]:
@@ -219,6 +253,7 @@ class TranslationEngine:
             "start": vocabulary.start_id,
             "end": vocabulary.end_id,
             "banned": [vocabulary.pad_id, vocabulary.start_id],
+            "absent": self._absent,
             "length_penalty": search.length_penalty,
         }
         if not search.sample:
@@ -227,7 +262,9 @@ class TranslationEngine:
             options["recorded"] = self._records(len(sources) * search.beam)
             return beam_search(self.network, source, free_tokens=free_tokens, **options)
         options["seeds"] = [(search.seed, *seed, draw) for seed in seeds for draw in range(draws)]
-        drawn = sample(self.network, source, temperature=search.temperature, **options)
+        options["banned"].append(vocabulary.unk_id)
+        options |= {"temperature": search.temperature, "top_k": search.top_k}
+        drawn = sample(self.network, source, **options)
         return [drawn[first : first + draws] for first in range(0, len(drawn), draws)]
 
     def _records(self, hypotheses: int) -> bool:
@@ -256,10 +293,12 @@ class TranslationEngine:
             first += count
 
 
-def _warn_of_tags(
-    vocabulary: MarianVocabulary, texts: Sequence[str], origins: Sequence[Origin | None]
+def warn_of_tags(
+    vocabulary: Vocabulary, texts: Sequence[str], origins: Sequence[Origin | None]
 ) -> None:
     """Without a tag that it knows, a model with several target languages writes any of them."""
+    if not isinstance(vocabulary, MarianVocabulary):
+        return
     known = vocabulary.language_tags
     for text, origin in zip(texts, origins, strict=False):
         if origin and not is_blank(text) and language_tag(text) not in (known or [""]):

@@ -44,7 +44,9 @@ class ExportedEngine(TranslationEngine):
             engine.translator = self.exported.opened(int(entropy.generate_state(1)[0]) >> 1)
         return TranslationEngine.search(engine, sources, search, seeds)
 
-    def score(self, sources: Sequence[list[int]], targets: Sequence[list[int]]) -> list[PairScore]:
+    def score(
+        self, sources: Sequence[list[int]], targets: Sequence[list[int]], *, as_loss: bool = False
+    ) -> list[PairScore]:
         # CTranslate2 scores nothing after an empty source, so that gets the unknown token.
         unknown = self.model.vocabulary.tokens([self.model.vocabulary.unk_id])
         results = self.translator.score_batch(
@@ -81,7 +83,10 @@ class ExportedEngine(TranslationEngine):
             list(map(self._source, sources)),
             beam_size=1 if search.sample else search.beam,
             num_hypotheses=search.n_best,
-            sampling_topk=0 if search.sample else 1,
+            sampling_topk=min(search.top_k, len(self.model.target_vocabulary))
+            if search.sample
+            else 1,
+            disable_unk=search.sample,
             sampling_temperature=search.temperature if search.sample else 1,
             length_penalty=search.length_penalty,
             max_input_length=0,

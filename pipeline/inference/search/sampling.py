@@ -1,12 +1,10 @@
-"""Ancestral sampling, for any network with the `Seq2Seq` protocol."""
+"""Sampling from the likeliest tokens, for any network with the `Seq2Seq` protocol."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from heedful.pipeline.inference.search.beam import Hypothesis
 from heedful.pipeline.networks.seq2seq import Seq2Seq
@@ -22,7 +20,9 @@ def sample(
     start: int,
     end: int,
     banned: Sequence[int],
+    absent: int | None = None,
     seeds: Sequence[Sequence[int]],
+    top_k: int,
     temperature: float = 1.0,
     length_penalty: float = 1.0,
 ) -> list[Hypothesis]:
@@ -34,9 +34,16 @@ def sample(
     state, words = network.begin_search(source, 1, max(limits)), np.full(len(limits), start)
     for length in range(1, max(limits) + 1):
         logits, state = network.step(as_indices(words[:, None], device), state)
+        if absent is not None:
+            logits[..., absent].fill_(-torch.inf)
         log_probs = logits[:, 0].float().log_softmax(-1)  # (B, V)
         log_probs.index_fill_(1, not_first if length == 1 else never, -torch.inf)
-        chosen = _draw(log_probs / temperature, [generators[row] for row in active])
+        likeliest, ids = log_probs.topk(min(top_k, log_probs.size(1)))
+        # Unlike a search in the cumulative sum, an argmax with Gumbel noise almost never turns on
+        # the last bits, which depend on the batch.
+        draws = np.stack([generators[row].gumbel(size=ids.size(1)) for row in active])
+        noise = to_device(torch.from_numpy(draws).float(), device)
+        chosen = ids.gather(1, (likeliest / temperature + noise).argmax(1, keepdim=True))[:, 0]
         totals[active] += log_probs.gather(1, chosen[:, None])[:, 0].cpu().numpy()
         words = chosen.cpu().numpy()
         for row, word in zip(active, words.tolist(), strict=True):
@@ -53,19 +60,3 @@ def sample(
         )
         for ids, total in zip(drawn, totals.tolist(), strict=True)
     ]
-
-
-def _draw(logits: Tensor, generators: list[np.random.Generator]) -> Tensor:
-    """From the softmax of each (V,) row: a block of sqrt(V) tokens, and then one of those.
-
-    Each is an argmax with Gumbel noise. Unlike a search in the cumulative sum, that almost never
-    turns on the last bits, which depend on the batch.
-    """
-    side = math.isqrt(logits.size(1) - 1) + 1
-    padded = nn.functional.pad(logits, (0, side * side - logits.size(1)), value=-torch.inf)
-    blocks = padded.unflatten(1, (side, side))
-    draws = np.stack([each.gumbel(size=(2, side)) for each in generators]).astype(np.float32)
-    noise = to_device(torch.from_numpy(draws), logits.device)
-    block = (blocks.logsumexp(2) + noise[:, 0]).argmax(1)
-    within = blocks.take_along_dim(block[:, None, None], 1)[:, 0] + noise[:, 1]
-    return torch.add(block * side, within.argmax(1))

@@ -5,7 +5,7 @@ boundary one of the S + 1 places around the source's tokens.
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,26 +13,37 @@ from typing import NamedTuple
 import numpy as np
 
 from heedful.pipeline.inference.search.engine import Translation, TranslationEngine
-from heedful.pipeline.inference.texts.protected import UNSPACED, WIDE_MARKS, Kind
+from heedful.pipeline.inference.texts.glossary import Glossary
+from heedful.pipeline.inference.texts.protected import IN_A_WORD, UNSPACED, WIDE_MARKS, Kind, Span
 from heedful.pipeline.inference.texts.readings import Mark, Reading, capitals
 from heedful.preprocessing.utils.arrays import Array
 
 MOST_REORDERED = 100  # spans in a sentence; more keep the order of the source
-LEAST_SHARE = 0.2  # of a word's attention, for it to be the translation of a stand-in
+LEAST_SHARE = 0.2  # of a word's attention, for it to be the translation of a stand-in or a term
 INSIDE = 0.7  # of the most that any word looks into a pair of tags, for a word to belong there
 SMOOTHING = 0.05  # added to the attention that a token gets in all, so an ignored one says little
 
-_LETTER = rf"[^\s!-/:-@\[-`{{-~¡«»¿।،؟\u2010-\u206f{WIDE_MARKS}{UNSPACED}]"
-_WORD = re.compile(rf"{_LETTER}+(?:[-'’.,]{_LETTER}+)*")
+_WORD = re.compile(rf"{IN_A_WORD}+(?:[-'’.,]{IN_A_WORD}+)*")
+_ADDRESS = re.compile(r"(?!<)\S*(://|www\.|\w@\w)\S*(?<![>)\ufdd1])")
+_GLUED = re.compile(r"(?<=\w)[-/'’]?\ufdd2|\ufdd3[-/'’.:]?(?=\w)")  # those enclose an address
 _NO_SPACE = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
 
 
 def written_out(
-    engine: TranslationEngine, reading: Reading, source: list[int], tag: str, found: Translation
+    engine: TranslationEngine,
+    glossary: Glossary | None,
+    reading: Reading,
+    tag: str,
+    source: list[int],
+    found: Translation,
 ) -> str | None:
     """The translation of a reading, as that of its sentence. None if a stand-in went wrong."""
     recase, text = capitals if reading.in_capitals else str, found.text
-    if not reading.marks and not reading.stand_ins:
+    if text.endswith(".") and "." not in text[-4:-1] and len(text) > 1:  # as in z.B. or ...
+        text = text[:-1] + reading.stop
+    terms = glossary.terms(reading.as_written, text) if glossary else []
+    lacks_terms = any(len(term.copies) < len(term.sources) for term in terms)
+    if not reading.marks and not reading.stand_ins and not lacks_terms:
         return recase(text)
     starts, weights = _aligned_words(engine, source, found)
     edges = list(pairwise([*starts, len(text)]))
@@ -63,7 +74,7 @@ def written_out(
     def words(start: int, end: int) -> str:
         pieces: list[str] = []
         for word in (word for word in in_order if start <= places[word][0] < end):
-            pieces += recase(text[start : places[word][0]]), reading.stand_ins[word].span.text
+            pieces += recase(text[start : places[word][0]]), _shown(reading.stand_ins[word].span)
             start = places[word][1]
         return "".join([*pieces, recase(text[start:end])])
 
@@ -74,7 +85,43 @@ def written_out(
         source=_Extent(tokens(0), tokens(_end_of_words(reading.text)), tokens(len(reading.text))),
         target=_Extent(0, bisect_right(starts, _end_of_words(text) - 1), len(starts)),
     )
-    return _joined([words(*each) for each in edges], list(placer.placed()))
+    written = [words(*each) for each in edges]
+    if lacks_terms and starts:  # of a term's sources, those that its copies looked at are done
+        taken = [*places.values(), *(copy for term in terms for copy in term.copies)]
+        is_free = np.array([_is_wordy(text[at : at + 1]) for at in starts])
+        for start, end in taken:
+            is_free[bisect_right(starts, start) - 1 : bisect_left(starts, end)] = False
+        for target, sources, met in terms:
+            of_copies = weights[[bisect_right(starts, start) - 1 for start, _ in met]].sum(0)
+            sources.sort(key=lambda at: -of_copies[tokens(at[0]) : tokens(at[1])].sum())
+            for start, end in sources[len(met) :]:
+                shares = weights[:, tokens(start) : tokens(end)].sum(1) * is_free
+                shown = recase(target) if target.islower() else target
+                rows = _put_term(shown, written, shares, len(reading.text[start:end].split()))
+                is_free[rows] = False
+    joined = _joined(written, list(placer.placed()))
+    return _GLUED.sub(" ", joined).replace("\ufdd2", "").replace("\ufdd3", "")
+
+
+def _put_term(target: str, words: list[str], shares: Array, most: int) -> list[int]:
+    """In the place of at most so many words, which looked at its source. It returns their rows."""
+    best = int(shares.argmax())
+    least = max(LEAST_SHARE, INSIDE * shares[best])
+    near = (row for row in (-shares).argsort(kind="stable")[:most] if abs(row - best) < most)
+    rows, word = sorted(row for row in near if shares[row] >= least), words[best].rstrip()
+    if best == 0 and target.islower() and word[:1].isupper():
+        target = target[0].upper() + target[1:]
+    if shares[best] and word.lower().endswith(target.lower()) and len(word) > len(target) + 2:
+        target, rows = f"{word[: -len(target)].rstrip('-')}-{target}", [best]  # a compound
+    if not rows:  # the model left it out
+        words[best] = target + ("" if _NO_SPACE.match(target) else " ") + words[best]
+    for row in rows:
+        words[row] = target + " " * words[row].endswith(" ") if row == rows[-1] else ""
+    return rows or [best]
+
+
+def _shown(span: Span) -> str:
+    return f"\ufdd2{span.text}\ufdd3" if _ADDRESS.fullmatch(span.text) else span.text
 
 
 class _Extent(NamedTuple):
@@ -247,12 +294,13 @@ def _joined(words: list[str], placed: list[tuple[int, Mark]]) -> str:
                 spaced = spaced and not (_NO_SPACE.match(last) and span.text[0] in "{%$")
                 if last and spaced and span.text[0] not in ",:":
                     text += " "
-                text += opening + span.text
+                text += opening + _shown(span)
                 opening, last = "", span.text[-1]
                 wanted = after or (is_word and bool(_WORD.match(word)))
                 wanted = wanted and not (_NO_SPACE.match(word) and span.text[0] in "{%$")
         if word and last and (space or (wanted and (not cut or _is_wordy(word[0])))):
             text += " "
         text += opening + word.rstrip(" ")
-        opening, last, space = "", word.rstrip(" ")[-1:] or last, word.endswith(" ")
+        opening, last = "", word.rstrip(" ")[-1:] or last
+        space = word.endswith(" ") if word else space
     return text

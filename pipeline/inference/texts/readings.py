@@ -4,13 +4,19 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from heedful.pipeline.inference.texts.number_check import NUMBER_WORD, lacking_numbers
 from heedful.pipeline.inference.texts.protected import UNSPACED, Kind, Span
 from heedful.pipeline.inference.texts.sentences import Sentence
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 # Stand-ins, which a model reads as a number or a name, and is likely to copy or to translate.
 _NUMBERS, _NAMES = "456789", "XYZQJK"
-_COUNTS = re.compile(r"%[^A-Za-z]*l*[diuf]|(?i:count|num|total|amount)|\{n\}|:[^}]*[df]\}")
+_COUNTS = re.compile(
+    r"%[^A-Za-z]*l*[diuf]|(?i:count|num|total|amount)|\{n\}|:[^}]*[df]\}|^[-−$€£]*\d"
+)
+_SMALL_WORDS = re.compile("..?.?|from|into|near|onto|over|upon|with")  # lower case in a headline
+_IN_CAPITALS = re.compile(r"\b[A-ZÀ-ÞΑ-ΩЁА-Я]{2,}\b")
+_ARGUMENT = re.compile(r"\$\d\b(?![.,]\d)")  # or a price, which may stay as it is
 _WORD = re.compile(r"[^\W\d_]+")
 _BEFORE_NO_SPACE = re.compile(r"[.,;:!?)…]+(\s|$)")
 _IN_A_WORD = rf"[^\W{UNSPACED}]"
@@ -28,6 +34,8 @@ class Reading(NamedTuple):
     marks: list[Mark]  # the spans that were taken out
     stand_ins: dict[str, Mark]  # the words that were put in the place of others
     in_capitals: bool = False
+    as_written: str = ""  # its text in the case of the source
+    stop: str = "."  # in the place of one that ends the translation
 
     @property
     def needs_stand_ins(self) -> bool:
@@ -41,14 +49,45 @@ class Reading(NamedTuple):
 
 
 def readings_of(sentence: Sentence, vocabulary: Vocabulary, language: str | None) -> list[Reading]:
-    """One with no spans, and where some have a word's place, another with stand-ins for those."""
+    """One with no spans, and where some have a word's place, another with stand-ins for those.
+
+    A headline and a word in capitals may be names, so they are read both as they are and recased.
+    """
     parts = sentence.parts
-    if in_capitals := _is_in_capitals("".join(parts)):
-        parts = _in_ordinary_case(parts, vocabulary, language)
-    readings = [_reading(sentence, parts, {}, in_capitals)]
-    if stand_ins := _stand_ins(sentence.spans, " ".join(parts)):
-        readings.append(_reading(sentence, parts, stand_ins, in_capitals))
-    return readings
+    text, cases = " ".join(parts), [parts]
+    if _IN_CAPITALS.fullmatch(text.strip()) and _is_rare(text.strip(), vocabulary):
+        return []  # an acronym alone is copied
+    if in_capitals := _is_in_capitals(text):
+        cases = [_in_ordinary_case(parts, vocabulary, language, _WORD)]
+    elif _is_a_headline(text) and language not in ("de", "lb"):  # whose nouns have capitals
+        cases.append(_in_ordinary_case(parts, vocabulary, language, _WORD))
+    elif any(len(word) > 1 and word.isupper() for word in text.split()):
+        cases.append(_in_ordinary_case(parts, vocabulary, language, _IN_CAPITALS))
+    stand_ins, last = _stand_ins(sentence.spans, text), text.rstrip()[-1]
+    # A model ends all with a full stop, also a heading or a sentence that goes on.
+    stop = last if last in ",;:" else "" if _ENDS_IN_A_WORD.match(last) else "."
+    return [
+        reading_of(sentence, each, words)._replace(
+            in_capitals=in_capitals, as_written=text, stop=stop
+        )
+        for words in ([{}, stand_ins] if stand_ins else [{}])
+        for text in [reading_of(sentence, parts, words).text]
+        for each in cases[: 1 + (cases[-1] != cases[0])]
+    ]
+
+
+def lost_literals(sentence: Sentence, translation: str, vocabulary: Vocabulary) -> list[Span]:
+    """Its numbers and the acronyms that the model does not know, if the translation lacks any."""
+
+    def found(pattern: re.Pattern[str]) -> list[re.Match[str]]:
+        return [each for at in sentence.stretches for each in pattern.finditer(sentence.text, *at)]
+
+    stand_out = not _is_in_capitals(" ".join(sentence.parts))
+    acronyms = [each for each in found(_IN_CAPITALS) if stand_out and _is_rare(each[0], vocabulary)]
+    is_lost = any(each[0] not in translation for each in [*acronyms, *found(_ARGUMENT)])
+    if not is_lost and not lacking_numbers(sentence.text, translation):
+        return []
+    return [Span(each[0], Kind.WORD, "", *each.span()) for each in [*acronyms, *found(NUMBER_WORD)]]
 
 
 def capitals(text: str) -> str:
@@ -64,9 +103,19 @@ def _is_in_capitals(text: str) -> bool:
     return categories.count("Lu") > 1 and "Lo" not in categories
 
 
-def _reading(
-    sentence: Sentence, parts: list[str], words: dict[Span, str], in_capitals: bool
-) -> Reading:
+def _is_a_headline(text: str) -> bool:
+    words = [word for word in text.split() if word[0].isalpha()]
+    small = [word for word in words if word.islower()]
+    return 2 * len(small) < len(words) > 1 and all(map(_SMALL_WORDS.fullmatch, small))
+
+
+def _is_rare(word: str, vocabulary: Vocabulary) -> bool:
+    """Whether the vocabulary all but spells it, in any case."""
+    tokens = min(map(len, vocabulary.encode([word, word.title(), word.lower()])))
+    return tokens > 1 and 2 * tokens >= len(word)
+
+
+def reading_of(sentence: Sentence, parts: list[str], words: dict[Span, str]) -> Reading:
     text, stand_ins = parts[0], {}
     marks: list[Mark] = []
     for span, after in zip(sentence.spans, parts[1:], strict=True):
@@ -94,7 +143,7 @@ def _reading(
         if parts_words and _ENDS_IN_A_WORD.search(text[-1:]) and re.match(_IN_A_WORD, after):
             text += " "
         text += after
-    return Reading(text, marks, stand_ins, in_capitals)
+    return Reading(text, marks, stand_ins, as_written=text)
 
 
 def _stand_ins(spans: list[Span], text: str) -> dict[Span, str]:
@@ -111,9 +160,11 @@ def _as_words(*words: str) -> re.Pattern[str]:
     return re.compile(rf"(?<!{_IN_A_WORD})(?:{'|'.join(words)})(?!{_IN_A_WORD})")
 
 
-def _in_ordinary_case(parts: list[str], vocabulary: Vocabulary, language: str | None) -> list[str]:
+def _in_ordinary_case(
+    parts: list[str], vocabulary: Vocabulary, language: str | None, words: re.Pattern[str]
+) -> list[str]:
     """Each word in the case that takes the fewest tokens, since a vocabulary has what is common."""
-    is_first = True
+    is_first, is_mixed = True, not _is_in_capitals(" ".join(parts))
 
     def recased(found: re.Match[str]) -> str:
         nonlocal is_first
@@ -124,6 +175,10 @@ def _in_ordinary_case(parts: list[str], vocabulary: Vocabulary, language: str | 
         elif found.string[found.start() - 1 : found.start()] in ("'", "’"):
             return word
         is_first = False
+        if not words.fullmatch(found[0]):
+            return found[0]
+        if is_mixed and found[0].isupper() and len(word) > 1:  # it may be an acronym, as US is
+            forms.insert(0, found[0])
         sizes = [(vocabulary.unk_id in ids, len(ids)) for ids in vocabulary.encode(forms)]
         return forms[sizes.index(min(sizes))]
 

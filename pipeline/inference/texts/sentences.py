@@ -2,11 +2,12 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from heedful.pipeline.inference.texts.protected import (
+    BLOCK,
     UNSPACED,
     WIDE_MARKS,
     Kind,
@@ -31,10 +32,15 @@ _SPACE = re.compile(r"\s")
 _ENDS_UNSPACED = re.compile(f"[{WIDE_MARKS}\u3040-\u9fff][”’]?$")
 _STARTS_UNSPACED = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
 _BLOCKS = """
-    article aside blockquote body button caption dd div dl dt figcaption footer h1 h2 h3 h4 h5 h6
-    head header html li nav ol option p section table tbody td th thead title tr ul
+    address article aside blockquote body button caption dd details div dl dt fieldset figcaption
+    figure footer form h1 h2 h3 h4 h5 h6 head header hr html label legend li main nav ol option p
+    pre section select summary table tbody td tfoot th thead title tr ul
 """
-_BLOCK_TAGS = frozenset(_BLOCKS.split())
+BLOCK_TAGS = frozenset([BLOCK, *_BLOCKS.split()])
+# Where to part a sentence that is too long, the best first. A span is a run of NUL.
+_PAUSES = [re.compile(each) for each in (r"[;:]\s+|[；：]", r",\s+|[，、]")]
+_SPANS, _NO_SPAN = re.compile("\0+"), re.compile("[^\0]+")
+_LONGEST_PART = 120  # characters
 
 
 class Sentence(NamedTuple):
@@ -43,14 +49,25 @@ class Sentence(NamedTuple):
     tag: str  # such as >>fr<<, by which a multilingual model chooses its target language
 
     @property
-    def parts(self) -> list[str]:
-        """The text before each span, and after the last."""
+    def stretches(self) -> list[tuple[int, int]]:
+        """Of the text before each span, and after the last."""
         edges = [0, *(at for span in self.spans for at in (span.start, span.end)), len(self.text)]
-        return [self.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.stretches]
 
     @property
     def has_letters(self) -> bool:
         return any(map(has_letters, self.parts))
+
+    def copied(self) -> str:
+        spans = [*(span.text for span in self.spans), ""]
+        return "".join(map(str.__add__, self.parts, spans)).strip()
+
+    def with_spans(self, more: Iterable[Span]) -> "Sentence":
+        return self._replace(spans=sorted([*self.spans, *more], key=lambda s: (s.start, s.end)))
 
 
 class Passage(NamedTuple):
@@ -60,7 +77,8 @@ class Passage(NamedTuple):
     def joined(self, translations: Sequence[str]) -> str:
         """Line breaks stay as they were, and spaces follow the script of the translation."""
         first, *inner, last = self.gaps
-        pieces = [first if _BREAK.search(first) else "", translations[0]]
+        is_item = any(span.name == BLOCK for span in self.sentences[0].spans[:1])  # it is indented
+        pieces = [first if _BREAK.search(first) or is_item else "", translations[0]]
         sides = zip(inner, pairwise(self.sentences), pairwise(translations), strict=True)
         for gap, (source, _), (before, after) in sides:
             if not _BREAK.search(gap):
@@ -80,18 +98,42 @@ def has_letters(text: str) -> bool:
 def passage_of(text: str, *, split: bool, protect: bool, language: str | None) -> Passage:
     """It has at least one sentence, which may be blank."""
     if not split and not protect:
-        return Passage([Sentence(text, [], "")], ["", ""])
+        return Passage([Sentence(text, find_spans(text, protect), "")], ["", ""])
     if line := _ONE_LINE.fullmatch(text):  # as a file yields it
         text = line[1]
     if not split:
         text = _BREAK.sub(" ", text)
     if protect:
         text = with_words_spelled_out(text)
-    spans = find_spans(text) if protect else []
+    spans = find_spans(text, protect)
+    return _passage(Sentence(text, spans, ""), _cuts(text, spans, language) if split else [])
+
+
+def in_parts(sentence: Sentence) -> Passage:
+    """Two or more, which end at a pause if there is one."""
+    masked, cuts = _masked(sentence, "\0", "\0").rstrip(), [0]
+    most = max(1, min(_LONGEST_PART, 2 * len(masked) // 3))
+    while not (start := cuts[-1]) or len(masked) - start > _LONGEST_PART:
+        end = start + most
+        tries = [(pause, start + most // 4, end) for pause in _PAUSES]
+        tries += (_SPACE, start + most // 2, end), (_SPACE, start + 1, start + _LONGEST_PART)
+        tries += (_NO_SPAN, start, end), (_SPANS, start, len(masked))
+        cuts.append(next(found.end() for each, *at in tries if (found := each.search(masked, *at))))
+    return _passage(sentence, cuts[1:])
+
+
+def padded_like(source: str, translation: str) -> str:
+    """With the white space that the source has at its ends."""
+    start = len(source) - len(source.lstrip())
+    return source[:start] + translation.strip() + source[max(start, len(source.rstrip())) :]
+
+
+def _passage(whole: Sentence, cuts: list[int]) -> Passage:
+    text, spans, tag = whole
     starts = [span.start for span in spans]
     sentences: list[Sentence] = []
-    gaps, tag = [""], ""
-    for start, end in pairwise([0, *(_cuts(text, spans, language) if split else ()), len(text)]):
+    gaps = [""]
+    for start, end in pairwise([0, *cuts, len(text)]):
         if found := _LANGUAGE_TAG.match(text, start, end):
             gaps[-1] += text[start : found.start(1)]
             tag, start = found[1], found.end()
@@ -111,16 +153,22 @@ def passage_of(text: str, *, split: bool, protect: bool, language: str | None) -
     return Passage(sentences, gaps)
 
 
+def _masked(sentence: Sentence, word: str, other: str) -> str:
+    """With each span as so many of one character, or of `word` if it has a word's place."""
+    pieces = sentence.parts
+    for index, (_, kind, _, start, end) in enumerate(sentence.spans):
+        pieces[index] += ((word if kind is Kind.WORD else other) * (end - start)).capitalize()
+    return "".join(pieces)
+
+
 def _cuts(text: str, spans: list[Span], language: str | None) -> list[int]:
     """At line breaks, around the tags of blocks such as <li>, and between sentences."""
     # To the splitter a placeholder is a name, and a tag or an emoji is white space.
-    pieces = Sentence(text, spans, "").parts
-    for index, span in enumerate(spans):
-        size = len(span.text)
-        pieces[index] += "X".ljust(size, "x") if span.kind is Kind.WORD else " " * size
-    masked = "".join(pieces)
+    masked = _masked(Sentence(text, spans, ""), "x", " ")
     fixed = {at for found in _BREAK.finditer(masked) for at in found.span()}
-    fixed |= {at for span in spans if span.name in _BLOCK_TAGS for at in (span.start, span.end)}
+    fixed |= {at for span in spans if span.name in BLOCK_TAGS for at in (span.start, span.end)}
+    breaks = (span.end for span in spans if span.name == "br")
+    fixed |= {at for at in breaks if text[at : at + 2].lstrip()[:1].isupper()}
     masked, cuts = _SPACE.sub(" ", masked), set(fixed)
     openings = [*(span.start for span in spans if span.kind is Kind.OPENING), len(text)]
     for start, end in pairwise([0, *sorted(fixed), len(text)]):

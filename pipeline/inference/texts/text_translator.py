@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,21 +13,43 @@ from heedful.pipeline.inference.search.engine import (
     Alignment,
     Origin,
     Search,
+    Seed,
     Translation,
     TranslationEngine,
     is_blank,
+    warn_of_tags,
 )
+from heedful.pipeline.inference.texts.glossary import Glossary
+from heedful.pipeline.inference.texts.icu import COUNT, icu_parts
 from heedful.pipeline.inference.texts.number_check import lacking_numbers
 from heedful.pipeline.inference.texts.placement import written_out
-from heedful.pipeline.inference.texts.readings import Reading, readings_of
-from heedful.pipeline.inference.texts.sentences import Sentence, passage_of
-from heedful.preprocessing.readers.languages import language_code
+from heedful.pipeline.inference.texts.protected import ICU, Kind, marker
+from heedful.pipeline.inference.texts.readings import (
+    Reading,
+    lost_literals,
+    reading_of,
+    readings_of,
+)
+from heedful.pipeline.inference.texts.sentences import (
+    Passage,
+    Sentence,
+    in_parts,
+    padded_like,
+    passage_of,
+)
+from heedful.pipeline.model import Model
+from heedful.preprocessing.readers.languages import code_of, language_code, languages_in
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # How much less likely a token may be, in nats, in a translation that copies its stand-ins.
 STAND_IN_MARGIN = 0.2
+LONGEST_WORD = 30  # characters; more are a sentence with no spaces
 NAMED_NUMBERS = 5  # in one warning
+
+_COUNT = marker(Kind.WORD, 0, "icu count")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +57,15 @@ class Handling:
     split: bool = True
     protect: bool = True
     language: str | None = None  # None is that of the model's sources
+    glossary: Glossary | None = None
+
+    @classmethod
+    def of(cls, model: Model, settings: dict[str, Any]) -> "Handling":
+        """It takes its own out of a user's settings, where the glossary is a file."""
+        own = {each.name: settings.pop(each.name) for each in fields(cls) if each.name in settings}
+        if own.get("glossary") is not None:
+            own["glossary"] = Glossary.read(str(own["glossary"]), model)
+        return cls(**own)
 
 
 class Output(NamedTuple):
@@ -45,20 +77,24 @@ class Output(NamedTuple):
         return {"text": self.text, "score": self.score}
 
 
-class _Request(NamedTuple):
-    """A reading of a sentence of a text."""
+class _Job(NamedTuple, Generic[T]):
+    content: T
+    seed: Seed  # the number of its text, and of each part within the one before
+    origin: Origin | None
 
-    text: int
-    sentence: int
-    tag: str
+
+class _Answer(NamedTuple):
     reading: Reading
+    source: list[int]
+    found: list[Translation]
 
 
 class TextTranslator:
     def __init__(self, engine: TranslationEngine, handling: Handling) -> None:
         self.engine, self.handling, model = engine, handling, engine.model
-        of_files = model.info.get("layout", {}).get("languages") or [None]
-        stored: str | None = model.settings.get("language") or of_files[0]
+        source, target = languages_in(model.info) or (None, None)
+        self.target = code_of(target or "")  # its language, if known
+        stored: str | None = model.settings.get("language") or source
         self.language = stored if handling.language is None else language_code(handling.language)
 
     def translate(
@@ -68,52 +104,21 @@ class TextTranslator:
 
         There are warnings only if `origins` says where the texts are from.
         """
-        split, protect = self.handling.split, self.handling.protect
-        passages = [
-            passage_of(text, split=split, protect=protect, language=self.language) for text in texts
+        jobs = [
+            _Job(self._passage(text), (first + row,), origins[row] if origins else None)
+            for row, text in enumerate(texts)
         ]
-        requests = [
-            _Request(row, index, sentence.tag, reading)
-            for row, passage in enumerate(passages)
-            for index, sentence in enumerate(passage.sentences)
-            for reading in self._readings(sentence)
-        ]
-        sources = self.engine.encode(
-            [
-                f"{each.tag} {each.reading.text}" if each.tag else each.reading.text
-                for each in requests
-            ],
-            [
-                origins[each.text] if origins and not each.reading.stand_ins else None
-                for each in requests
-            ],
-        )
-        found = self.engine.search(
-            sources, search, [(first + each.text, each.sentence) for each in requests]
-        )
-        answers: dict[tuple[int, int], list[tuple[_Request, list[int], list[Translation]]]] = {}
-        for answer in zip(requests, sources, found, strict=True):
-            answers.setdefault(answer[0][:2], []).append(answer)
-        results = []
-        for row, passage in enumerate(passages):
-            options = [
-                self._outputs(answers[row, index], search)
-                if (row, index) in answers
-                else [Output("" if is_blank(sentence.text) else sentence.text.strip(), 0.0, [])]
-                for index, sentence in enumerate(passage.sentences)
-            ]
-            results.append(
-                [
-                    Output(passage.joined([each.text for each in chosen]), score, _pairs(chosen))
-                    for score, chosen in _combinations(options, search)
-                ]
-            )
-            if protect and origins:
-                _warn_of_numbers(passage.sentences, options, origins[row])
-        return results
+        if self._may_split:  # else `encode` does
+            starts = (job.content.sentences[0] for job in jobs)
+            tagged = [f"{each.tag} {each.text}".strip() for each in starts]
+            warn_of_tags(self.engine.model.vocabulary, tagged, origins)
+        return self._passages(jobs, search)
 
     def align(self, output: Output, origin: Origin) -> Alignment:
-        """The sentences lie along the diagonal, as many as the model's limit on a source holds."""
+        """What the model read and wrote for a text, and where it looked.
+
+        The sentences lie along the diagonal, as many as the model's limit on a source holds.
+        """
         source, target = (self.engine.encode([""], target=side)[0] for side in (False, True))
         pairs = output.pairs or [(source, target)]
         sizes = np.cumsum([len(source) for source, _ in pairs])
@@ -130,26 +135,112 @@ class TextTranslator:
             row, column = row + rows, column + columns
         return Alignment(read, written, weights)
 
+    @property
+    def _may_split(self) -> bool:
+        return self.handling.split or self.handling.protect
+
+    def _passage(self, text: str) -> Passage:
+        split, protect = self.handling.split, self.handling.protect
+        return passage_of(text, split=split, protect=protect, language=self.language)
+
+    def _passages(self, jobs: list[_Job[Passage]], search: Search) -> list[list[Output]]:
+        glossary = self.handling.glossary
+        sentences = [
+            _Job(glossary.protected(sentence) if glossary else sentence, (*seed, index), origin)
+            for passage, seed, origin in jobs
+            for index, sentence in enumerate(passage.sentences)
+        ]
+        options = iter(self._sentences(sentences, search) if jobs else [])
+        return [
+            [
+                Output(passage.joined([each.text for each in chosen]), score, _pairs(chosen))
+                for score, chosen in _combinations(of_its_own, search)
+            ]
+            for passage, _, _ in jobs
+            for of_its_own in [list(islice(options, len(passage.sentences)))]
+        ]
+
+    def _sentences(self, jobs: list[_Job[Sentence]], search: Search) -> list[list[Output]]:
+        """Those that go wrong get another try, all together."""
+        branches = self._translate_branches(jobs, search)
+        options, again = [], {}
+        for row, answers in enumerate(self._answers(jobs, search)):
+            options.append(self._outputs(jobs[row].content, answers, search))
+            if passage := self._another_try(jobs[row], options[row]):
+                again[row] = _Job(passage, jobs[row].seed, jobs[row].origin)
+        for row, outputs in zip(again, self._passages([*again.values()], search), strict=True):
+            options[row] = outputs
+        for row, outputs in branches.items():
+            options[row] = [each._replace(pairs=_pairs([each, *outputs])) for each in options[row]]
+        return options
+
+    def _translate_branches(
+        self, jobs: list[_Job[Sentence]], search: Search
+    ) -> dict[int, list[Output]]:
+        """Turns each ICU argument among the spans into a plain span, with its translation."""
+        arguments = {
+            (row, index): icu_parts(span.text)
+            for row, job in enumerate(jobs)
+            for index, span in enumerate(job.content.spans)
+            if span.name == ICU
+        }
+        branches = [
+            _Job(self._passage(f"{sentence.tag} {COUNT.sub(_COUNT, text)}"), (*seed, index), origin)
+            for (row, index), parts in arguments.items()
+            for sentence, seed, origin in [jobs[row]]
+            for text in parts[1::2]
+        ]
+        found = iter(self._passages(branches, replace(search, n_best=1)))
+        outputs: dict[int, list[Output]] = {}
+        for (row, index), parts in arguments.items():
+            for at in range(1, len(parts), 2):
+                outputs.setdefault(row, []).append(best := next(found)[0])
+                parts[at] = padded_like(parts[at], best.text.replace(_COUNT, "#"))
+            spans = jobs[row].content.spans
+            spans[index] = spans[index]._replace(text="".join(parts), name="")
+        return outputs
+
+    def _answers(self, jobs: list[_Job[Sentence]], search: Search) -> list[list[_Answer]]:
+        """For each reading of each sentence. Of one that is too long, nothing is found."""
+        asked = [(job, each) for job in jobs for each in self._readings(job.content)]
+        sources = self.engine.encode(
+            [f"{job.content.tag} {r.text}" if job.content.tag else r.text for job, r in asked],
+            [] if self._may_split else [job.origin for job, _ in asked],
+        )
+        most = self.engine.max_length - self._may_split  # one that fills the limit was cut
+        fitting = [
+            ids if len(ids) <= most or len(job.content.text.strip()) < 2 else []
+            for ids, (job, _) in zip(sources, asked, strict=True)
+        ]
+        found = self.engine.search(fitting, search, [job.seed for job, _ in asked])
+        answers: dict[int, list[_Answer]] = {id(job): [] for job in jobs}
+        for (job, reading), source, translations in zip(asked, fitting, found, strict=True):
+            answers[id(job)].append(_Answer(reading, source, translations if source else []))
+        return list(answers.values())
+
     def _readings(self, sentence: Sentence) -> list[Reading]:
         """None for a sentence that is copied."""
-        if not self.handling.protect:
-            return [Reading(sentence.text, [], {})]
-        if not sentence.has_letters:
+        if not sentence.has_letters and (self.handling.protect or sentence.spans):
             return []
+        if not self.handling.protect:
+            return [reading_of(sentence, sentence.parts, {})]
         return readings_of(sentence, self.engine.model.vocabulary, self.language)
 
-    def _outputs(
-        self, answers: list[tuple[_Request, list[int], list[Translation]]], search: Search
-    ) -> list[Output]:
-        """A sentence's translations, from the reading that went best."""
-        plain = _per_token(answers[0][2][0], search)
-        for request, source, found in reversed(answers):
-            reading = request.reading
-            copied = len(reading.copies_in(found[0].text)) == len(reading.stand_ins)
-            is_worse = _per_token(found[0], search) + STAND_IN_MARGIN * copied < plain
-            if is_worse and not reading.needs_stand_ins:
-                continue
-            texts = [written_out(self.engine, reading, source, request.tag, each) for each in found]
+    def _outputs(self, sentence: Sentence, answers: list[_Answer], search: Search) -> list[Output]:
+        """A sentence's translations, from the reading that went best. None if it is too long."""
+        if not answers:
+            return [Output("" if is_blank(sentence.text) else sentence.copied(), 0.0, [])]
+        if not all(answer.found for answer in answers):
+            return []
+
+        def merit(answer: _Answer) -> tuple[bool, float]:
+            reading, best = answer.reading, answer.found[0]
+            copied = 0 < len(reading.copies_in(best.text)) == len(reading.stand_ins)
+            return reading.needs_stand_ins, _per_token(best, search) + STAND_IN_MARGIN * copied
+
+        for reading, source, found in sorted(answers, key=merit)[::-1]:
+            write = partial(written_out, self.engine, self.handling.glossary, reading, sentence.tag)
+            texts = [write(source, each) for each in found]
             if texts[0] is not None:
                 break
         return [
@@ -157,6 +248,26 @@ class TextTranslator:
             for text, each in zip(texts, found, strict=True)
             if text is not None
         ]
+
+    def _another_try(self, job: _Job[Sentence], outputs: list[Output]) -> Passage | None:
+        """In parts, if it met a limit, or with the numbers that it lost as spans."""
+        sentence, model = job.content, self.engine.model
+        if not outputs:
+            return in_parts(sentence)
+        is_cut = any(ids[-1] != model.target_vocabulary.end_id for _, ids in outputs[0].pairs)
+        words = " ".join(sentence.parts).split()
+        if is_cut and self._may_split and (len(words) > 1 or len("".join(words)) > LONGEST_WORD):
+            return in_parts(sentence)
+        if self.handling.protect:
+            spans = lost_literals(sentence, outputs[0].text, model.vocabulary)
+            if glossary := self.handling.glossary:
+                spans = glossary.outside_terms(spans, sentence.text)
+            if spans:
+                return Passage([sentence.with_spans(spans)], ["", ""])
+            _warn_of_numbers(sentence.text, outputs[0].text, job.origin)
+        if is_cut and job.origin:
+            log.warning(f"{job.origin}: the translation is cut off at the length limit.")
+        return None
 
 
 def _per_token(found: Translation, search: Search) -> float:
@@ -195,15 +306,8 @@ def _combinations(options: list[list[Output]], search: Search) -> list[tuple[flo
     return [(float(np.dot(weights, [each.score for each in way])), way) for way in chosen]
 
 
-def _warn_of_numbers(
-    sentences: list[Sentence], options: list[list[Output]], origin: Origin
-) -> None:
-    lacking = [
-        number
-        for sentence, outputs in zip(sentences, options, strict=True)
-        for number in lacking_numbers(sentence.text, outputs[0].text)
-    ]
-    if lacking:
+def _warn_of_numbers(source: str, translation: str, origin: Origin | None) -> None:
+    if origin and (lacking := lacking_numbers(source, translation)):
         named = ", ".join(number[:30] for number in lacking[:NAMED_NUMBERS])
         if len(lacking) > NAMED_NUMBERS:
             named += f" and {len(lacking) - NAMED_NUMBERS:,} more"

@@ -1,7 +1,6 @@
 import gzip
+import io
 import json
-import os
-import pty
 import re
 import subprocess
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from heedful import Translator
+from heedful import InputError, Translator
 from heedful.pipeline.networks.transformer import Transformer
 
 both = pytest.mark.parametrize("model", ["transformer", "gru"])
@@ -35,10 +34,10 @@ def test_odd_lines_each_get_a_line(translate, model):
 
 
 @both
-def test_a_huge_line_is_cut_with_a_warning_and_changes_no_other(translate, model):
+def test_a_huge_line_is_split_and_changes_no_other(translate, model):
     short = "The dog sees my cat.\n"
-    lines, warning = translate(model, short + "dog " * 5_000 + "\n" + short)
-    assert "in.txt, line 2" in warning
+    lines, _ = translate(model, short + "the dog sees my cat, " * 50 + "we laugh at 4711\n" + short)
+    assert "4711" in lines[1] and len(lines[1].split()) > 50
     assert [lines[0], lines[2]] == translate(model, short)[0] * 2
 
 
@@ -79,14 +78,15 @@ def test_attention_is_written_for_each_line(translate, model, maps, tmp_path):
         assert imread(tmp_path / f"maps/{number}.png").std() > 0
 
 
-def test_a_terminal_gets_each_answer_before_the_next_line(heedful, trained, translate):
-    keyboard, terminal = pty.openpty()
+def test_a_pipe_gets_its_answer_when_it_pauses(heedful, trained, translate):
     command = [*heedful.program, "translate", f"checkpoint={trained('gru')}"]
-    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE) as process:
-        os.write(keyboard, b"The dog sees my cat.\n")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, bufsize=0, **pipes) as process:
+        process.stdin.write(b"The dog sees my cat.\n")
         answer = process.stdout.readline().decode()
-        os.write(keyboard, b"\x04")
-    assert process.returncode == 0
+        process.stdout.close()  # so it ends while it still waits for input
+        process.stdin.write(b"We laugh.\n")
+        assert (process.wait(), process.stderr.read()) == (141, b"")
     assert [answer.strip()] == translate("gru", "The dog sees my cat.\n")[0]
 
 
@@ -128,10 +128,79 @@ def test_segments_are_translated_into_what_the_outputs_name_says(translate, tmp_
     assert (tmp_path / "out.tsv").read_text("utf-8") == table
 
 
-def test_only_the_start_of_an_endless_line_is_encoded(translate):
-    lines, warning = translate("gru", "dog " * 100_000)
+def test_a_line_that_must_stay_whole_is_cut_with_a_warning(translate):
+    lines, warning = translate("gru", "dog " * 100_000, "split=false", "protect=false")
     assert "has 400,000 characters" in warning
-    assert lines == translate("gru", "dog " * 200)[0]
+    assert lines == translate("gru", "dog " * 200, "split=false", "protect=false")[0]
+
+
+def test_a_high_length_penalty_only_ranks_what_the_usual_one_finds(trained):
+    translator, text = Translator.load(trained("transformer")), ["The dog sees my cat."]
+    (usual,), (high,) = (translator.translate(text, n_best=5, length_penalty=n) for n in (1, 10))
+    assert {each["text"] for each in high} == {each["text"] for each in usual}
+    (pair,) = translator.score(text, [high[0]["text"]], length_penalty=10)
+    assert pair["score"] == pytest.approx(high[0]["score"], rel=1e-3)
+
+
+def test_samples_are_valid_text(trained):
+    options = {
+        "sample": True,
+        "temperature": 100,
+        "top_k": 10_000,
+        "split": False,
+        "protect": False,
+    }
+    (drawn,) = Translator.load(trained("gru")).translate(["We laugh."], n_best=30, **options)
+    assert all(each["text"].isprintable() and "\ufffd" not in each["text"] for each in drawn)
+
+
+def test_a_document_is_the_same_from_a_file_a_pipe_and_python(
+    heedful, trained, tmp_path, monkeypatch
+):
+    page, out, terms = tmp_path / "a.md", tmp_path / "b.md", tmp_path / "terms.tsv"
+    page.write_text("# The dog\n\n> The **dog** sees\n> my `cat`.\n\n    We laugh.\n")
+    terms.write_text("dog\tWauwau\n")
+    command = "translate", f"checkpoint={trained('gru')}", f"glossary={terms}"
+    printed = heedful(*command, f"input={page}")
+    assert re.fullmatch(r"# .*Wauwau.*\n\n> .*\n\n    We laugh.\n", printed)
+    assert (printed.count("**"), printed.count("`cat`"), printed.count("Wauwau")) == (2, 1, 2)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(page.read_bytes())))
+    assert heedful(*command, "format=markdown") == printed
+    translator = Translator.load(trained("gru"))
+    translator.translate_file(page, out, glossary=terms)
+    assert out.read_text("utf-8") == printed
+    for taken, message in (out, "exists"), (terms, "would replace the input"):
+        with pytest.raises(InputError, match=message):
+            translator.translate_file(page, taken, glossary=terms)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "setting", "message"),
+    [
+        ("a.csv", "id,en\n1,A dog.\n", "beam=2", "text=. Found 0: 'id', 1: 'en'"),
+        ("a.md", "A dog.", "n_best=2", "n_best="),
+        ("a.txt", "A dog.", "text=en", "format="),
+        ("a.json", '[{"en": "A dog."}]', "beam=2", "none of the formats"),
+        ("a.xlf", "<xliff>\n<file>\n</xliff>", "beam=2", "a.xlf, line 3"),
+    ],
+)
+def test_a_file_that_cannot_be_translated_leaves_no_output(
+    heedful, trained, tmp_path, name, content, setting, message
+):
+    (tmp_path / name).write_text(content)
+    files = f"checkpoint={trained('gru')}", f"input={tmp_path / name}", f"output={tmp_path}/out"
+    assert message in heedful.refuses("translate", *files, setting)
+    assert [each.name for each in tmp_path.iterdir()] == [name]
+
+
+def test_evaluate_uses_a_glossary_and_scores_its_terms(heedful, trained, tmp_path):
+    files = {"source": "The dog sees my dog.\nMy cat.\n", "target": "Der Wau.\nMeine Katze.\n"}
+    for key, text in (files := files | {"glossary": "dog\tWau\ncat\tMiez\n"}).items():
+        (tmp_path / key).write_text(text)
+    command = "evaluate", *(f"{key}={tmp_path / key}" for key in files)
+    assert json.loads(heedful(*command, f"checkpoint={trained('gru')}"))["term_accuracy"] == 100
+    theirs = json.loads(heedful(*command, f"hypotheses={tmp_path}/target"))
+    assert theirs["term_accuracy"] == pytest.approx(100 / 3, abs=0.01)
 
 
 @both
@@ -146,12 +215,12 @@ def test_a_paragraph_is_its_sentences_and_a_number_is_copied(translate, model):
 
 
 @both
-def test_markup_changes_nothing_else_and_a_lost_number_is_named(translate, model):
+def test_markup_changes_nothing_else_and_a_number_stays(translate, model):
     text = "The <b>dog</b> sees 🦉 my cat.\nThe dog sees my cat.\n{name} sees 4711 cats.\n"
     (marked, plain, named), warning = translate(model, text)
     assert re.fullmatch(r".*<b>\w.*</b>.*🦉.*", marked) and named.count("{name}") == 1
     assert re.sub("</?b>| 🦉|🦉 ", "", marked) == plain
-    assert warning.count("line") == 1 and "in.txt, line 3" in warning and "4711" in warning
+    assert named.count("4711") == 1 and not warning
 
 
 def test_without_the_early_stop_search_takes_more_steps(trained, translate, monkeypatch):

@@ -107,15 +107,17 @@ def test_an_early_stop_waits_only_for_what_could_win_within_its_free_tokens(free
     assert search(chain, [[2]], [9], beam=2, free_tokens=free_tokens)[0][0].tokens == winner
 
 
-@pytest.mark.parametrize("temperature", [1, 0.5])
-def test_samples_come_as_often_as_the_model_says(temperature):
+@pytest.mark.parametrize(("temperature", "top_k"), [(1, 7), (0.5, 3)])
+def test_samples_come_as_often_as_the_model_says(temperature, top_k):
     first = torch.tensor([0.1, 0.1, 0.4, 0.2, 0.1, 0.06, 0.04])
     chain = Chain([first.tolist(), *[[0, 0.5, 0, 0, 0, 0, 0.5]] * 6])
     count, rules = 3_000, {"start": START, "end": END, "banned": [0], "temperature": temperature}
+    rules["top_k"] = top_k
     seeds = [(row,) for row in range(count)]
     drawn = sample(chain, Packed.from_lists([[2]]), limits=[2] * count, seeds=seeds, **rules)
-    odds = first[2:].double() ** (1 / temperature)
-    seen = [sum(each.tokens[0] == word for each in drawn) for word in range(2, 7)]
+    odds = first[2:][:top_k].double() ** (1 / temperature)
+    seen = [sum(each.tokens[0] == word for each in drawn) for word in range(2, 7)[:top_k]]
+    assert sum(seen) == count
     assert chisquare(seen, odds / odds.sum() * count).pvalue > 0.01
     assert {(len(each.tokens), each.finished) for each in drawn} == {(1, True), (2, False)}
     assert drawn[0].score == pytest.approx(math.log(first[drawn[0].tokens[0]] * 0.5) / 2)

@@ -10,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heedful.pipeline.inference.search.engine import Origin, Search, Translation
+from heedful.pipeline.inference.texts.glossary import Glossary
 from heedful.pipeline.inference.texts.number_check import lacking_numbers
 from heedful.pipeline.inference.texts.protected import find_spans
 from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
+from heedful.preprocessing.errors import InputError
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
@@ -27,14 +29,14 @@ WORDS = {
 WORDS |= {"street": "Straße", "好": "good", "。": ".", "good": "好。", "7": "sept", "5": "cinq"}
 
 
-class Glossary:
+class WordByWord:
     """A vocabulary and an engine. It goes word by word, and puts `red` after its noun."""
 
-    unk_id = -1
+    unk_id, max_length = -1, 256
 
     def __init__(self, drops="", language=None):
         self.tokens, self.drops, self.read = [], drops.split(), []
-        vocabulary = SimpleNamespace(encode=self._ids, decode=self._text, unk_id=-1)
+        vocabulary = SimpleNamespace(encode=self._ids, decode=self._text, unk_id=-1, end_id=-1)
         self.model = SimpleNamespace(
             vocabulary=vocabulary,
             target_vocabulary=vocabulary,
@@ -84,7 +86,7 @@ class Glossary:
 
 
 def translated(text, engine=None, **handling):
-    translator = TextTranslator(engine or Glossary(), Handling(**handling))
+    translator = TextTranslator(engine or WordByWord(), Handling(**handling))
     return translator.translate([text], Search(), [Origin("in.txt", 4)])[0][0].text
 
 
@@ -116,13 +118,22 @@ def translated(text, engine=None, **handling):
         ("%d cat sees {count} red dog", "%d chat voit {count} chien rouge"),
         ("{name}: the cat runs, %s!", "{name}: le chat court, %s!"),
         ("12  345", "12  345"),
+        ("• the cat\n  - > dog\n## cat", "• le chat\n  - > chien\n## chat"),
+        ("  - the **red** cat", "  - le chat **rouge**"),
+        ("the cat sees <pre>red dog</pre>", "le chat voit <pre>red dog</pre>"),
+        ('cat <i translate="no">red dog</i> runs', 'chat <i translate="no">red dog</i> court'),
+        ("7 cat sees 5 dog.", "7 chat voit 5 chien."),
+        (
+            "the cat sees {n, plural, =0 {the cat} other {# red dog {g, select, x { runs}}}}.",
+            "le chat voit {n, plural, =0 {le chat} other {# chien rouge {g, select, x { court}}}}.",
+        ),
         ("<b>%d</b> / {total}", "<b>%d</b> / {total}"),
         (" \u200b ", ""),
     ],
 )
 @pytest.mark.parametrize("drops", ["", "X Y 4"], ids=["copies stand-ins", "loses them"])
 def test_a_text_comes_out_whole(text, expected, drops):
-    assert translated(text, Glossary(drops)) == expected
+    assert translated(text, WordByWord(drops)) == expected
 
 
 def test_a_stand_in_that_comes_out_twice_is_not_used(monkeypatch):
@@ -136,7 +147,7 @@ def test_an_entity_for_a_space_or_a_quote_does_not_join_sentences():
 
 
 def read(text, engine=None, **handling):
-    translated(text, engine := engine or Glossary(), **handling)
+    translated(text, engine := engine or WordByWord(), **handling)
     return engine.read
 
 
@@ -161,12 +172,29 @@ def test_what_the_model_reads():
 
 def test_the_language_is_the_models_unless_given():
     text = "Er kam bzw. Sie ging."
-    assert len(read(text, Glossary(language="de"))) == len(read(text, language="German")) == 1
-    assert len(read(text, Glossary(language="de"), language="en")) == 2
+    assert len(read(text, WordByWord(language="de"))) == len(read(text, language="German")) == 1
+    assert len(read(text, WordByWord(language="de"), language="en")) == 2
 
 
 @pytest.mark.parametrize(
-    "text", ["50% of 100%sure", "a < b > c", "R&D costs $5 @ home", "I <3 [sic] (a) →", ">>fr<< a"]
+    "span",
+    [
+        *[":name", "%user%", "$user$", "%<name>s", "%{name}", "{{{x}}}", "$t(key)", "__name__"],
+        *["[[name]]", "%-5.2f", "%2$lu", "%dpx", "%%", "%<PRIu64>", "%.*s", "{0:>10}", r"C:\a.b"],
+        *["<%= name %>", "{% if a and b %}", "{{ a | b }}", '<code class="x">a b</code>'],
+    ],
+)
+def test_a_placeholder_is_one_whole_span(span):
+    assert [each.text for each in find_spans(f"The cat sees {span}.")] == [span]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["50% of 100%sure", "a < b > c", "R&D costs $5 @ home", "I <3 [sic] (a) →", ">>fr<< a"],
+        *["It`s a dog and that`s it", "A woman <wearing a hat>", "age<limit and the speed>3"],
+        *["{A man is sitting.}", "10 %faster", "a 100 %silk shirt", "Note: a b:c", "-5 or 2 * 3"],
+    ],
 )
 def test_ordinary_text_has_no_spans(text):
     assert not find_spans(text)
@@ -189,7 +217,7 @@ MARKED_UP = st.recursive(
 @quick
 @given(MARKED_UP, st.sampled_from(["", "X 4 cat", "the red cat dog ."]))
 def test_each_span_comes_out_once_and_tags_stay_nested(text, drops):
-    output = translated(f"{text} .", Glossary(drops))
+    output = translated(f"{text} .", WordByWord(drops))
     ElementTree.fromstring(f"<a>{output}</a>")
     for span in "\n", "😀", "{a}", "<br/>", "x@y.org", "<b>", "<i>", "<p>":
         assert output.count(span) == text.count(span)
@@ -216,7 +244,7 @@ def test_thousands_of_nested_tags_keep_their_order():
 @pytest.mark.parametrize("penalty", [0, 1])
 def test_the_n_best_of_a_paragraph_are_the_best_of_all_combinations(penalty):
     translator, search = (
-        TextTranslator(Glossary(), Handling()),
+        TextTranslator(WordByWord(), Handling()),
         Search(length_penalty=penalty, n_best=5),
     )
     parts = ["The cat.", "The red dog sees the cat."]
@@ -233,6 +261,8 @@ def test_the_n_best_of_a_paragraph_are_the_best_of_all_combinations(penalty):
         ("1,250.50 or 3.5", "3,5 oder 1.250,5", []),
         ("12000 at 09:30 on 3/14/2020", "12 000 am 14.03.2020 um 9.30", []),
         ("12 and 5", "١٢ و ５", []),
+        ("0.125 mg, -5 C, v1.10", "125 mg, 5 C, v1.1", ["0.125", "-5", "v1.10"]),
+        ("pages 3-5 at -0.50", "Seiten 3 bis 5 bei −0,5", []),
         ("3.5 and 12 and 12", "35 und 12 und 120", ["3.5", "12"]),
     ],
 )
@@ -240,9 +270,100 @@ def test_numbers_may_be_written_in_another_way(source, translation, lacking):
     assert lacking_numbers(source, translation) == lacking
 
 
-def test_a_lost_number_is_warned_of_with_its_line(caplog):
-    translated("8 cat sees {0}.")
+def test_a_number_that_a_language_may_count_otherwise_is_only_warned_of(caplog):
+    translated("8 cat sees {0} 7.")
     translated("7 cat", protect=False)
     assert not caplog.text
-    translated("The dog runs. 7 cat sees 8.")
+    assert translated("The dog runs. The cat sees 7 million.").endswith("sept million.")
     assert "in.txt, line 4: the translation lacks or changes the number 7." in caplog.text
+
+
+def test_a_headline_is_also_read_in_ordinary_case():
+    assert read("The Cat in the Street") == ["The Cat in the Street", "The cat in the street"]
+    assert len(read("The Cat in the Street", language="de")) == 1
+    assert len(read("Tom sees New York")) == 1
+
+
+def test_nothing_is_glued_to_an_address(monkeypatch):
+    monkeypatch.setitem(WORDS, "x", "Rot-X-Shirt")
+    assert translated("the a@b.org runs") == "le Rot a@b.org Shirt court"
+
+
+@quick
+@given(
+    st.lists(st.sampled_from(["cat", "dog,", "runs;", "{a}", "好好好", "<b>cat</b>"]), max_size=60)
+)
+def test_a_sentence_past_the_limit_is_split_and_loses_nothing(words):
+    engine, text = WordByWord(), " ".join(["the", *words])
+    whole, engine.max_length = translated(text), 5
+    engine.encode = lambda texts, origins: [ids[:5] for ids in engine._ids(texts)]
+    assert translated(text, engine).replace(" ", "") == whole.replace(" ", "")
+
+
+def test_a_translation_that_meets_the_length_limit_is_made_in_parts(caplog):
+    engine = WordByWord()
+    search = engine.search
+    engine.search = lambda *given: [
+        [Translation(engine._text(best.ids[:4]), 0, best.ids[:4])] if best.ids[5:] else [best]
+        for (best,) in search(*given)
+    ]
+    text = "the cat runs, the dog sees the cat"
+    assert translated(text, engine) == "le chat court, le chien voit le chat"
+    assert not caplog.text
+    assert translated(text, engine, split=False, protect=False) == "le chat court"
+    assert "line 4: the translation is cut off" in caplog.text
+
+
+TERMS = {"cat": "matou", "red dog": "roquet", "Rex": "", "runs": "court", "A7": "Huit", "好": "bon"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("the red <b>cat</b> sees the Cat.", "le <b>matou</b> rouge voit le matou."),
+        ("the red dog runs", "le roquet court"),
+        ("the cats sees rex, bobcat", "le cats voit rex, bobcat"),
+        ("Rex sees {cat} cat.", "Rex voit {cat} matou."),
+        ("THE CAT RUNS", "LE MATOU COURT"),
+        ("Cat!", "Matou!"),
+        ("the A7 runs", "le Huit court"),
+        ("the 好。", "le bon."),
+    ],
+)
+def test_a_glossarys_terms_take_the_place_of_the_models(text, expected, monkeypatch):
+    monkeypatch.setitem(WORDS, "rex", "roi")
+    expected = expected.replace("rex", "roi")
+    assert translated(text, glossary=Glossary(TERMS)) == expected
+
+
+@quick
+@given(MARKED_UP, st.sampled_from(["", "X 4 cat", "red dog"]))
+def test_each_term_appears_even_if_the_model_drops_it(text, drops):
+    output = translated(f"the {text}", WordByWord(drops), glossary=Glossary({"cat": "matou"}))
+    assert re.findall(r"matou|chat", output.lower()) == ["matou"] * text.count("cat")
+
+
+def test_terms_are_counted_by_occurrence():
+    sources, outputs = ["Cat, cat {cat} Rex", "dog"], ["Matou matous Rex", "matou"]
+    assert Glossary(TERMS).counts(sources, outputs).tolist() == [[2, 3], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", "cat\tKatze\nRex\t\n"),
+        ("a.tsv", "source\ttarget\nRex\t\ncat\tKatze\n"),
+        ("a.csv", "de,en\nKatze,cat\n,Rex\n"),
+    ],
+)
+def test_a_glossary_is_read_in_the_models_direction(tmp_path, name, content):
+    (path := tmp_path / name).write_text(content)
+    model = SimpleNamespace(info={"layout": {"languages": ["en", "de"]}})
+    terms = Glossary.read(str(path), model).terms("source en Rex cat", "")
+    assert [term.target for term in terms] == ["Rex", "Katze"]
+
+
+def test_a_term_with_two_targets_is_refused(tmp_path):
+    (path := tmp_path / "a.tsv").write_text("cat\tKatze\ndog\tHund\ncat\tKater\n")
+    with pytest.raises(InputError, match=r"line 3.*'Katze'"):
+        Glossary.read(str(path), None)

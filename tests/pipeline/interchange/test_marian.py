@@ -123,6 +123,29 @@ def test_import_and_export_equal_transformers(heedful, marian, kind, tmp_path):
     assert again.target_vocabulary.fingerprint == model.target_vocabulary.fingerprint
 
 
+@torch.no_grad()
+def test_scores_are_those_of_transformers_with_no_pad(heedful, marian, tmp_path):
+    heedful("export", f"checkpoint={marian('opus')}", "format=huggingface", f"out={tmp_path}")
+    network = MarianMTModel.from_pretrained(tmp_path)
+    engine = TranslationEngine(load_model(marian("opus")))
+    (source,) = engine.encode(SOURCES[:1])
+    for search in Search(length_penalty=0), Search(length_penalty=0, sample=True):
+        ((best,),) = engine.search([source], search)
+        theirs = network.generate(
+            torch.tensor([source]),
+            **{"num_beams": 1, "max_length": len(best.ids), "forced_eos_token_id": None},
+            **{"output_scores": True, "return_dict_in_generate": True},
+        )
+        greedy = theirs.sequences[0].tolist()
+        total = sum(
+            step[0, id_].item() for step, id_ in zip(theirs.scores, greedy[1:], strict=True)
+        )
+        found = engine.score([source, source], [greedy, best.ids])
+        assert [each.log_probability for each in found] == pytest.approx(
+            [total, best.score], abs=1e-3
+        )
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_ctranslate2_writes_what_we_do(heedful, marian, kind, tmp_path):
     export = "export", f"checkpoint={marian(kind)}", f"out={tmp_path}", "overwrite=true"
@@ -145,6 +168,9 @@ def test_ctranslate2_writes_what_we_do(heedful, marian, kind, tmp_path):
         texts, beam=1, protect=False
     )
     assert exported.translate(texts)[0].count("<b>") == ours.translate(texts)[0].count("<b>") == 1
+    (terms := tmp_path / "terms.tsv").write_text("laugh\tkichern\n")
+    for each in ours, exported:
+        assert "kichern" in each.translate(texts, glossary=terms)[0].lower()
     assert not (tmp_path / "vocab.json").exists()
     heedful(*export, "format=huggingface")
     assert not (tmp_path / "target_tokenizer.json").exists()

@@ -1,0 +1,62 @@
+"""gettext's catalogues and templates. Empty translations are filled, and marked as fuzzy."""
+
+import gettext
+import re
+
+import polib
+from babel import UnknownLocaleError
+from babel.messages.plurals import get_plural
+
+from heedful.pipeline.inference.documents.document import Document, Piece, Segment
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.files import failures_as_messages
+
+_PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]+)")
+_CREDITS = ("translator-credits", "translator_credits", "Your names", "Your emails")
+
+
+class Po(Document):
+    def read(self) -> None:
+        with failures_as_messages(self.path):
+            self._file = polib.pofile(
+                str(self.path), encoding=self.encoding or "utf-8", wrapwidth=79
+            )
+        self.language = self._file.metadata.get("Language") or self.language
+        self._empty: list[tuple[polib.POEntry, list[Segment]]] = []
+        for entry in self._file:
+            is_empty = not any([entry.msgstr, *entry.msgstr_plural.values()])
+            if is_empty and not entry.obsolete and entry.msgid not in _CREDITS:
+                texts = filter(None, [entry.msgid, entry.msgid_plural])
+                segments = [self.segment([Piece(text)], entry.linenum or 1) for text in texts]
+                self._empty.append((entry, segments))
+        self._forms = self._plural_forms() if any(e.msgid_plural for e, _ in self._empty) else []
+
+    def written(self) -> str:
+        for entry, segments in self._empty:
+            if entry.msgid_plural:
+                entry.msgstr_plural = {at: str(segments[n]) for at, n in enumerate(self._forms)}
+            else:
+                entry.msgstr = "".join(map(str, segments))
+            entry.flags = list(dict.fromkeys(["fuzzy", *entry.flags]))
+        if self._empty or self.encoding:
+            self._file.metadata["Content-Type"] = "text/plain; charset=UTF-8"
+        if self._empty and self.language:
+            self._file.metadata["Language"] = self.language
+        return str(self._file)
+
+    def _plural_forms(self) -> list[int]:
+        """For each, 0 if it takes the singular and 1 if the plural. A template gets its header."""
+        header = self._file.metadata
+        try:
+            if not _PLURAL_FORMS.search(header.get("Plural-Forms", "")):
+                header["Plural-Forms"] = get_plural(
+                    str(self.language).replace("-", "_")
+                ).plural_forms
+            ((count, formula),) = _PLURAL_FORMS.findall(header["Plural-Forms"])
+            singular = gettext.c2py(formula.strip())(1)
+        except (ValueError, ArithmeticError, UnknownLocaleError):
+            raise InputError(
+                f"{self.path} has plurals, and its header no valid Plural-Forms. Add them, as "
+                "`msginit --locale=de` does."
+            ) from None
+        return [int(form != singular or count == "1") for form in range(int(count))]
