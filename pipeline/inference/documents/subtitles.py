@@ -13,6 +13,7 @@ from pysubs2 import SSAEvent, SSAFile
 from heedful.pipeline.inference.documents.document import Document, Piece, Segment
 from heedful.pipeline.inference.texts.protected import UNSPACED, WIDE_MARKS, Kind
 from heedful.pipeline.inference.texts.sentences import has_letters
+from heedful.preprocessing.readers.lines import row_end
 
 LONGEST_PAUSE = 2_000  # milliseconds within a sentence
 MOST_LINES = 12  # of a sentence, for captions with no punctuation
@@ -38,7 +39,8 @@ class _Line(NamedTuple):
 
 class Subtitles(Document):
     def read(self) -> None:
-        self._lines = self.read_text().split("\n")
+        self._end = row_end(self.path, self.encoding)
+        self._lines = self.read_text().split(self._end)
         runs: list[list[_Line]] = []
         for cue, numbers in self._cues():
             parted = [_parted(_EDGES, self._lines[at]) for at in numbers]
@@ -67,7 +69,7 @@ class Subtitles(Document):
                 else:  # a blank line would end the cue
                     lines[last.at] = lines[last.at].rstrip() + line.before.strip() + line.after
                     del lines[line.at]
-        return "\n".join(lines.values())
+        return self._end.join(lines.values())
 
     def _cues(self) -> list[tuple[SSAEvent, list[int]]]:
         """Each with the indices of its lines of text."""

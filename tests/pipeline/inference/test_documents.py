@@ -252,7 +252,7 @@ def test_a_sentence_is_one_segment_and_is_spread_again(translate):
     }
     source = cues("<i>A man is\nriding</i>", "{\\an8}a bike.", "- Who\n- I")
     expected = cues("<i>Ein Mann fährt\nheute</i>", "{\\an8}mit dem Rad.", "- Wer\n- Ich")
-    for end in "\n", "\r\n":
+    for end in "\n", "\r\n", "\r":
         assert translate("a.srt", source.replace("\n", end), known.get) == expected.replace(
             "\n", end
         )
