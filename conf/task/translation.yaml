@@ -5,3 +5,4 @@ prepare:
 task:
   _target_: heedful.pipeline.tasks.translation.TranslationTask
   label_smoothing: 0.1
+  consistency: 0.0

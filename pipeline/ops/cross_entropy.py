@@ -18,25 +18,43 @@ SUM_TRANSPOSED = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
 def plain_cross_entropy(
-    states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float = 0.0
+    states: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    labels: Tensor,
+    smoothing: float = 0.0,
+    consistency: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """The formula: the summed loss to train on, and the same unsmoothed. -100 is no label."""
+    """The formula: the summed loss to train on, and the same without regularisers.
+
+    -100 is no label. With `consistency`, rows 2i and 2i + 1 are two passes p and q over one token,
+    and the loss gains that times KL(p || q) + KL(q || p), as in R-Drop (Liang et al., 2021).
+    """
     logits = _logits(states, weight, bias).to(bias.dtype)
-    smoothed = nn.functional.cross_entropy(
-        logits, labels, reduction="sum", label_smoothing=smoothing
-    )
-    return smoothed, nn.functional.cross_entropy(logits.detach(), labels, reduction="sum")
+    loss = nn.functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+    if consistency:
+        log_p, log_q = logits.log_softmax(1).unflatten(0, (-1, 2)).unbind(1)
+        divergences = ((log_p.exp() - log_q.exp()) * (log_p - log_q)).sum(1)
+        loss = loss + consistency * (divergences * (labels[::2] >= 0)).sum()
+    return loss, nn.functional.cross_entropy(logits.detach(), labels, reduction="sum")
 
 
 def linear_cross_entropy(
-    states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float = 0.0
+    states: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    labels: Tensor,
+    smoothing: float = 0.0,
+    consistency: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """As `plain_cross_entropy`."""
     if spare := _filler_rows(len(labels), states):
         states = nn.functional.pad(states, (0, 0, 0, spare))
         labels = nn.functional.pad(labels, (0, spare), value=IGNORED)
     if matmul_dtype(states) != torch.float16 or not len(labels):
-        losses: tuple[Tensor, Tensor] = _FusedLoss.apply(states, weight, bias, labels, smoothing)
+        losses: tuple[Tensor, Tensor] = _FusedLoss.apply(
+            states, weight, bias, labels, smoothing, consistency
+        )
         return losses
     # fp16 can hold these gradients only under the loss scale, which the backward pass brings.
     chunks = [
@@ -47,6 +65,7 @@ def linear_cross_entropy(
             bias,
             labels[rows],
             smoothing,
+            consistency,
             use_reentrant=False,
             preserve_rng_state=False,
         )
@@ -75,6 +94,7 @@ def _chunks(states: Tensor, weight: Tensor) -> list[slice]:
     if states.is_cpu and len(states) > size:  # a small rest would read the whole matrix for little
         size = -(-len(states) // (len(states) // size))
         size += _filler_rows(size, states)
+    size += size % 2  # two passes over a token stay together
     return [slice(start, start + size) for start in range(0, len(states), size)]
 
 
@@ -110,7 +130,13 @@ class _FusedLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float
+        ctx: Any,
+        states: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        labels: Tensor,
+        smoothing: float,
+        consistency: float,
     ) -> tuple[Tensor, Tensor]:
         (size, width), dtype = weight.shape, matmul_dtype(states)
         counts, labels = (labels >= 0).to(weight.dtype), labels.clamp(min=0)
@@ -125,10 +151,18 @@ class _FusedLoss(torch.autograd.Function):
         grad_matrix = weight.new_zeros(shape[::-1]).T if as_it_stands else weight.new_zeros(shape)
         chunks = _chunks(states, weight)
         buffer = x.new_empty(len(x[chunks[0]]) if chunks else 0, len(matrix))
+        divergence = weight.new_zeros(())
         with torch.autocast(states.device.type, enabled=False):
             for rows in chunks:
                 logits = torch.mm(x[rows], matrix.T, out=buffer[: len(x[rows])])
-                grad_logits, losses[rows] = _softmax_minus_target(logits, labels[rows], smoothing)
+                gaps = logits[::2] - logits[1::2] if consistency else None
+                probs = torch.softmax(logits, 1, out=logits)
+                if gaps is not None:
+                    grad_divergence, of_rows = _divergence(probs, gaps)
+                    divergence += of_rows
+                grad_logits, losses[rows] = _minus_target(probs, labels[rows], smoothing)
+                if gaps is not None:
+                    grad_logits.add_(grad_divergence, alpha=consistency)
                 grad_states[rows] = grad_logits @ matrix[:, :width]
                 if grad_matrix.dtype == dtype:
                     grad_matrix.addmm_(summed[rows].T, grad_logits)
@@ -141,7 +175,7 @@ class _FusedLoss(torch.autograd.Function):
             if not as_it_stands:
                 grad_weight = grad_weight.contiguous()
             plain = losses @ counts
-            smoothed = plain.clone()
+            smoothed = plain.add(divergence, alpha=consistency)
             if smoothing:
                 # Smoothing adds s * (label's logit - mean logit), which needs no pass over logits.
                 mean = weight.mean(0)
@@ -160,14 +194,26 @@ class _FusedLoss(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise NotImplementedError("heedful's loss has no second derivative (create_graph)")
         of_states, of_weight, of_bias = torch._foreach_mul(ctx.saved_tensors, scale)
-        return of_states, of_weight if ctx.needs_input_grad[1] else None, of_bias, None, None
+        return of_states, of_weight if ctx.needs_input_grad[1] else None, of_bias, None, None, None
 
 
-def _softmax_minus_target(
-    logits: Tensor, labels: Tensor, smoothing: float
-) -> tuple[Tensor, Tensor]:
-    """In place of the logits, with 1 - smoothing as the target; and each row's -log p(label)."""
-    probs = torch.softmax(logits, 1, out=logits)
+def _divergence(probs: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradient for the logits, and the sum, of (p - q) . gaps over pairs of rows p and q.
+
+    That is KL(p || q) + KL(q || p), where `gaps` are the differences of their logits.
+    """
+    pairs = probs.unflatten(0, (-1, 2))  # (T / 2, 2, V)
+    gradient = pairs * gaps[:, None]
+    means = gradient.sum(2, keepdim=True, dtype=torch.promote_types(probs.dtype, torch.float32))
+    gradient.addcmul_(pairs, means.to(probs.dtype), value=-1)
+    torch.sub(pairs[:, 0], pairs[:, 1], out=gaps)
+    gradient[:, 0].add_(gaps)
+    gradient[:, 1].add_(gaps).neg_()
+    return gradient.flatten(0, 1), (means[:, 0] - means[:, 1]).sum()
+
+
+def _minus_target(probs: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """In place, with 1 - smoothing as the target; and each row's -log p(label)."""
     # Not scatter_, which on a CPU takes all of a bf16 matrix through fp32 and back.
     places = torch.arange(len(labels), device=labels.device), labels
     at_label = probs[places].clamp_(min=torch.finfo(probs.dtype).tiny)

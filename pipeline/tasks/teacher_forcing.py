@@ -15,7 +15,7 @@ from heedful.pipeline.networks.transformer import Transformer
 from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
-from heedful.pipeline.schema import Range
+from heedful.pipeline.schema import NotNegative, Range
 from heedful.pipeline.tasks.base import Examples, Suggestion, Task, TaskConfig
 from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
 from heedful.pipeline.tasks.neighbours import records_to_count, start_from_neighbours
@@ -39,9 +39,10 @@ class TextPairs(NamedTuple):
 
 
 class TranslationExamples(Examples):
-    def __init__(self, split: Split, network: type[Seq2Seq[Any]]) -> None:
+    def __init__(self, split: Split, network: type[Seq2Seq[Any]], passes: int = 1) -> None:
         super().__init__(split)
         self.forward_arguments = network._forward_arguments
+        self.passes = passes
 
     def train_batch(self, indices: Ints, epoch: int, filler: Filler = NO_FILLER) -> Pairs:
         source = Packed.from_flat(*self.split.ragged("source", indices))
@@ -58,7 +59,7 @@ class TranslationExamples(Examples):
     def expansion(self) -> float:
         sample = np.linspace(0, len(self.split) - 1, 256).astype(np.int64)
         tokens = self.split.row_lengths("source", sample).sum() / self.split.lengths[sample].sum()
-        return max(1, (1 + float(tokens)) / 2)
+        return self.passes * max(1, (1 + float(tokens)) / 2)
 
     def counts(self, indices: Ints) -> list[int]:
         return [int(self.split.lengths[indices].sum())]
@@ -67,6 +68,11 @@ class TranslationExamples(Examples):
 @dataclass(frozen=True, kw_only=True)
 class TranslationConfig(TaskConfig):
     label_smoothing: Annotated[float, Range(0, 0.9999)] = 0.1
+    consistency: NotNegative = 0.0
+
+    @property
+    def passes(self) -> int:
+        return 2 if self.consistency else 1
 
 
 class TeacherForcing(Task):
@@ -125,12 +131,18 @@ class TeacherForcing(Task):
             start_from_neighbours(embeddings.target.weight, target)
 
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
-        return TranslationExamples(split, type(self.network))
+        return TranslationExamples(split, type(self.network), self.config.passes)
 
     def losses(self, batch: Pairs) -> tuple[Tensor, Tensor]:
-        states = self.network(*batch.arguments)[: len(batch.labels)]
-        output = self.network.embeddings.output_weight, self.network.embeddings.output_bias
-        smoothed, plain = linear_cross_entropy(
-            states, *output, batch.labels, self.config.label_smoothing
+        """With `consistency`, the mean of two passes that differ in their dropout."""
+        config, embeddings, labels = self.config, self.network.embeddings, batch.labels
+        passes = [self.network(*batch.arguments)[: len(labels)] for _ in range(config.passes)]
+        states = passes[0]
+        if config.consistency:
+            states = torch.stack(passes, 1).flatten(0, 1)  # (2T, D), a token's rows together
+            labels = torch.stack([labels, labels], 1).flatten()
+        output = embeddings.output_weight, embeddings.output_bias
+        losses = linear_cross_entropy(
+            states, *output, labels, config.label_smoothing, config.consistency
         )
-        return smoothed[None], plain[None]
+        return losses[0][None] / config.passes, losses[1][None] / config.passes

@@ -64,3 +64,22 @@ def test_well_learnt_tokens_keep_the_gradients_precision_of_autocast(half, confi
     for found, theirs, right in zip(ours, usual, exact, strict=True):
         error, usual_error = ((x / scale - right).norm() / right.norm() for x in (found, theirs))
         assert error < max(0.01, 1.5 * usual_error)
+
+
+@pytest.mark.parametrize("tokens", [1, 387])
+@pytest.mark.parametrize("loss", [losses.linear_cross_entropy, losses.plain_cross_entropy])
+def test_the_consistency_loss_equals_both_kl_divergences_of_torch(tokens, loss, monkeypatch):
+    monkeypatch.setattr(losses, "CPU_CHUNK", 1)
+    torch.manual_seed(0)
+    shapes = (2 * tokens + 2, 6), (50, 6), (50,)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    labels = torch.cat([torch.randint(50, (tokens,)), torch.tensor([-100])]).repeat_interleave(2)
+    logits = torch.nn.functional.linear(*inputs)
+    p, q = (torch.distributions.Categorical(logits=logits[row:-2:2]) for row in (0, 1))
+    divergence = torch.distributions.kl_divergence(p, q) + torch.distributions.kl_divergence(q, p)
+    right = cross_entropy(logits, labels, reduction="sum", label_smoothing=0.1)
+    right = right + 1.5 * divergence.sum()
+    ours, reported = loss(*inputs, labels, 0.1, 1.5)
+    found, expected = ([y, *torch.autograd.grad(0.3 * y, inputs)] for y in (ours, right))
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(reported, cross_entropy(logits, labels, reduction="sum").detach())
