@@ -3,13 +3,14 @@
 import logging
 import sys
 import time
+from functools import partial
 from typing import Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from heedful.pipeline.commands.hydra.command_line import CommandLine
-from heedful.pipeline.commands.hydra.presets import default_settings, task_class
+from heedful.pipeline.commands.hydra.presets import as_written, default_settings, task_class
 from heedful.pipeline.commands.hydra.train_settings import asks_for_a_sweep, settings_and_data
 from heedful.pipeline.commands.main import importing_quickly
 from heedful.pipeline.commands.output.scores import print_scores
@@ -42,14 +43,20 @@ def metrics_of(line: CommandLine) -> dict[str, Any] | None:
 
 def _trained(line: CommandLine) -> dict[str, Any] | None:
     started = time.monotonic()
-    settings, prepared = settings_and_data(line)
+    settings, prepared, chooses_a_model = settings_and_data(line)
     with importing_quickly():
         from heedful.pipeline.ops.hardware import tune_process
+        from heedful.pipeline.training.choices import sizes_for, with_earlier_data
         from heedful.pipeline.training.run import Run
 
     tune_process()
     task = task_class("task", prepared.task, settings.task["_target_"])
-    training = Run(settings, task, prepared, started)
+    sizes = []
+    if settings.init is None and not chooses_a_model:
+        sizes = sizes_for(settings, task, prepared, partial(as_written, "model"))
+    elif not (settings.mix or "mix" in line.keys):
+        settings = with_earlier_data(settings, task, prepared)
+    training = Run(settings, task, prepared, started, sizes)
     for key in line.keys.intersection(training.unread):
         log.warning(f"{key} has no effect with these settings and this data.")
     callbacks, loggers = _built(settings.callbacks), _built(settings.loggers)

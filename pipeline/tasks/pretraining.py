@@ -19,7 +19,7 @@ from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.ops.cross_entropy import label_scores, linear_cross_entropy
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.filler import MARKED, NO_FILLER, SEQUENCES, Filler
-from heedful.pipeline.ops.packed import Ints, Packed, as_indices
+from heedful.pipeline.ops.packed import Ints, Packed, as_indices, starts_of
 from heedful.pipeline.reports.masks import MaskEvaluation, sample_of
 from heedful.pipeline.schema import Range
 from heedful.pipeline.tasks.base import Examples, Scores, Suggestion, Task, TaskConfig, power_of_two
@@ -34,6 +34,7 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 
 MOST_MASKED = 0.9
+SIZES = {"bert_tiny": 0, "bert_mini": 1e7, "bert_small": 5e7, "bert_base": 5e8, "bert_large": 3e10}
 
 
 class Instances(NamedTuple):
@@ -41,16 +42,24 @@ class Instances(NamedTuple):
     targets: Ints  # (M,) rows of the batch
     labels: Tensor  # (M,)
     is_random_next: Tensor  # (B,)
+    lengths: Ints  # (B,) of the records, which may each be two sequences
 
 
 class PretrainingExamples(Examples):
     def __init__(
-        self, split: Split, data: PreparedFolder, seed: int, fresh_masks: bool, first_share: float
+        self,
+        split: Split,
+        data: PreparedFolder,
+        seed: int,
+        fresh_masks: bool,
+        first_share: float,
+        random_pairs_apart: bool = False,
     ) -> None:
         super().__init__(split)
         self.first_share, self.stored_share = first_share, data.settings["mask_share"]
         self.masker, self.seed, self.fresh_masks = Masker.of(data), seed, fresh_masks
         self.specials = data.vocabulary.template.overhead(1 + data.settings["next_sentence"])
+        self.separator = data.vocabulary.end_id if random_pairs_apart else None
 
     def at(self, progress: float) -> Examples:
         if self.first_share == self.stored_share or not self.fresh_masks:
@@ -65,15 +74,23 @@ class PretrainingExamples(Examples):
             masked = self.masker.draw(self.split, indices, seed=self.seed, epoch=epoch)
         else:
             masked = self.masker.stored(self.split, indices)
+        is_random_next = np.array(self.split.values("is_random_next", indices), bool)
         batch = Packed.from_flat(masked.tokens, masked.lengths)
+        if self.separator is not None and is_random_next.any():
+            starts, separators = (
+                starts_of(masked.lengths),
+                np.flatnonzero(masked.tokens == self.separator),
+            )
+            seams = separators[np.searchsorted(separators, starts[is_random_next])] + 1
+            lengths = np.diff(np.union1d(starts, seams), append=len(masked.tokens))
+            batch = Packed.from_flat(masked.tokens, lengths)
         segments = self.split.ragged("segment_ids", indices)[0]
         return Instances(
             PretrainingHead.inputs(batch, segments, masked.positions, filler),
             masked.positions,
             filler.labels(as_indices(masked.labels), MARKED),
-            filler.labels(
-                torch.tensor(self.split.values("is_random_next", indices)).long(), SEQUENCES
-            ),
+            filler.labels(as_indices(is_random_next), SEQUENCES),
+            masked.lengths,
         )
 
     def counts(self, indices: Ints) -> list[int]:
@@ -97,6 +114,7 @@ class PretrainingTask(Task):
     stage = PretrainingStage
     config_type = PretrainingConfig
     monitor = "loss"
+    sizes = SIZES
     same_in_a_mix = ("next_sentence", "whole_word", "mask_share")
     config: PretrainingConfig
     network: PretrainingHead
@@ -105,7 +123,9 @@ class PretrainingTask(Task):
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
         pairs = data.settings["next_sentence"]
         learns = isinstance(base.config, BertConfig) and base.config.learns_next_sentence
-        head = PretrainingHeadConfig(next_sentence=pairs and learns)
+        head = PretrainingHeadConfig(
+            next_sentence=pairs and learns, random_pairs_apart=pairs and not learns
+        )
         return with_head(base, data, PretrainingHead, head, pairs=pairs)
 
     @classmethod
@@ -136,7 +156,8 @@ class PretrainingTask(Task):
     def examples(self, data: PreparedFolder, split: Split, seed: int) -> Examples:
         suggested = data.settings["mask_share"] * self.network.bert.config.extra_masking
         first = self.config.first_mask_share or min(suggested, MOST_MASKED)
-        return PretrainingExamples(split, data, seed, self.config.fresh_masks, first)
+        apart = self.network.config.random_pairs_apart
+        return PretrainingExamples(split, data, seed, self.config.fresh_masks, first, apart)
 
     @classmethod
     @torch.no_grad()
@@ -206,12 +227,15 @@ class PretrainingTask(Task):
         targets = as_indices(batch.targets, loss.device)
         hidden = batch.inputs.tokens[targets] == self.model.vocabulary.mask_id
         of_targets = torch.stack([torch.ones_like(loss), loss, correct, hidden, hidden * loss], 1)
-        owners = np.searchsorted(np.cumsum(batch.inputs.sequences.lengths), batch.targets, "right")
-        sums = np.zeros((len(pair_logits), 5))
-        np.add.at(sums, owners, of_targets.cpu().numpy())
-        pair_loss = nn.functional.cross_entropy(pair_logits, batch.is_random_next, reduction="none")
-        of_pairs = torch.stack([pair_loss, pair_logits.argmax(1) == batch.is_random_next], 1)
-        return list(np.hstack([sums, of_pairs.float().cpu().numpy()]).tolist())
+        owners = np.searchsorted(np.cumsum(batch.lengths), batch.targets, "right")
+        sums = np.zeros((len(batch.lengths), 7))
+        np.add.at(sums[:, :5], owners, of_targets.cpu().numpy())
+        if self.network.config.next_sentence:
+            labels = batch.is_random_next
+            pair_loss = nn.functional.cross_entropy(pair_logits, labels, reduction="none")
+            of_pairs = torch.stack([pair_loss, pair_logits.argmax(1) == labels], 1)
+            sums[:, 5:] = of_pairs.float().cpu().numpy()
+        return list(sums.tolist())
 
     def metrics(self, results: list[list[float]]) -> Scores:
         totals = np.sum(results, 0).tolist()

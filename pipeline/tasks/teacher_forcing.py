@@ -1,5 +1,6 @@
 """How either translator is trained: its batches, first weights and loss."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
@@ -15,15 +16,17 @@ from heedful.pipeline.networks.transformer import Transformer
 from heedful.pipeline.ops.cross_entropy import linear_cross_entropy
 from heedful.pipeline.ops.filler import NO_FILLER, Filler
 from heedful.pipeline.ops.packed import Ints, Packed
-from heedful.pipeline.schema import NotNegative, Range
+from heedful.pipeline.schema import DropoutP, NotNegative, Range
 from heedful.pipeline.tasks.base import Examples, Suggestion, Task, TaskConfig
 from heedful.pipeline.tasks.frequencies import counted_records, log_frequencies
 from heedful.pipeline.tasks.neighbours import records_to_count, start_from_neighbours
-from heedful.pipeline.tasks.translation_recipe import from_pretrained, from_scratch
+from heedful.pipeline.tasks.translation_recipe import SIZES, from_pretrained, from_scratch
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
+
+FEWEST_FOR_BLEU, FEWEST_FOR_CHRF = 500, 50  # validation pairs
 
 
 class Pairs(NamedTuple):
@@ -69,6 +72,7 @@ class TranslationExamples(Examples):
 class TranslationConfig(TaskConfig):
     label_smoothing: Annotated[float, Range(0, 0.9999)] = 0.1
     consistency: NotNegative = 0.0
+    word_dropout: DropoutP = 0.0
 
     @property
     def passes(self) -> int:
@@ -79,8 +83,16 @@ class TeacherForcing(Task):
     stage = TranslationStage
     config_type = TranslationConfig
     same_in_a_mix = ()
+    sizes = SIZES
     config: TranslationConfig
     network: Seq2Seq[Any]
+
+    def monitor_for(self, data: PreparedFolder) -> str:
+        """On few sentences, BLEU chooses by chance. The loss favours a model that stops early."""
+        pairs = len(data.valid or ())
+        return (
+            "bleu" if pairs >= FEWEST_FOR_BLEU else "chrf" if pairs >= FEWEST_FOR_CHRF else "loss"
+        )
 
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
@@ -136,7 +148,7 @@ class TeacherForcing(Task):
     def losses(self, batch: Pairs) -> tuple[Tensor, Tensor]:
         """With `consistency`, the mean of two passes that differ in their dropout."""
         config, embeddings, labels = self.config, self.network.embeddings, batch.labels
-        passes = [self.network(*batch.arguments)[: len(labels)] for _ in range(config.passes)]
+        passes = [self._states(*batch.arguments)[: len(labels)] for _ in range(config.passes)]
         states = passes[0]
         if config.consistency:
             states = torch.stack(passes, 1).flatten(0, 1)  # (2T, D), a token's rows together
@@ -146,3 +158,16 @@ class TeacherForcing(Task):
             states, *output, labels, config.label_smoothing, config.consistency
         )
         return losses[0][None] / config.passes, losses[1][None] / config.passes
+
+    def _states(self, source: Packed, target: Packed, *others: Any) -> Tensor:
+        if self.config.word_dropout and self.network.training:
+            source = self._with_words_dropped(source, self.model.vocabulary.unk_id)
+            target = self._with_words_dropped(target, self.model.target_vocabulary.unk_id)
+        states: Tensor = self.network(source, target, *others)
+        return states
+
+    def _with_words_dropped(self, side: Packed, unknown: int) -> Packed:
+        side = copy.copy(side)
+        dropped = torch.rand_like(side.tokens, dtype=torch.float32) < self.config.word_dropout
+        side.tokens = side.tokens.masked_fill(dropped, unknown)
+        return side

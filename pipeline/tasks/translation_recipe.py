@@ -6,8 +6,15 @@ from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.transformer import TransformerConfig
 from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, power_of_two
 
+SIZES = {
+    "transformer_micro": 0,
+    "transformer_tiny": 2.5e5,
+    "transformer_small": 1.5e6,
+    "transformer_base": 2e7,
+    "transformer_big": 1e8,
+}
 SHORTEST_RUN, SHORT_RUN, LONG_RUN = 5e5, 2e6, 15e6  # target tokens, over all epochs
-HARMLESS_EXPOSURE = 0.65
+HARMLESS_EXPOSURE, NARROWEST_WITH_DROPOUT = 0.65, 512
 WEIGHT_DECAY = 0.1
 
 
@@ -17,7 +24,12 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
     epochs = epochs or suggested
     # A model learns pairs by heart sooner if it is wide, they are few, and it meets them often.
     exposure = epochs * config.width / tokens**0.5
-    dropout = _between(exposure, (0.9, 5.3), (0.1, 0.3)) if exposure > HARMLESS_EXPOSURE else 0
+    dropout = min(_between(exposure, (0.9, 5.3), (0.1, 0.3)), _dropout_for(epochs))
+    if exposure <= HARMLESS_EXPOSURE and config.width < NARROWEST_WITH_DROPOUT:
+        dropout = 0
+    word_dropout = min(
+        _between(exposure, (5.3, 12), (0, 0.1)), _between(epochs, (12, 24), (0, 0.1))
+    )
     suggestion = Suggestion(
         # Below the least, Muon's work on the matrices would take longer than the batch.
         batch_tokens=power_of_two(
@@ -27,6 +39,7 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
         dropout=dropout,
         lr=_usual_lr(config),
         weight_decay=WEIGHT_DECAY,
+        task={"consistency": 0.0, "word_dropout": word_dropout},
     )
     if not (isinstance(config, TransformerConfig) and config.pre_norm):
         return suggestion
@@ -41,14 +54,19 @@ def from_pretrained(tokens: int, config: NetworkConfig, epochs: float | None) ->
     return Suggestion(
         batch_tokens=power_of_two(3.2 * tokens**0.5, 512, 32_768),
         epochs=suggested,
-        dropout=_between(epochs or suggested, (5, 30), (0.1, 0.3)),
+        dropout=_dropout_for(epochs or suggested),
         lr=_usual_lr(config) / 5,
         weight_decay=WEIGHT_DECAY,
+        task={"consistency": 0.0, "word_dropout": 0.0},
     )
 
 
 def _usual_epochs(tokens: int) -> float:
-    return float(np.clip(8_000 / tokens**0.5, 4, 60))
+    return float(np.clip(70_000 / tokens ** (2 / 3), 6, 80))
+
+
+def _dropout_for(epochs: float) -> float:
+    return _between(epochs, (5, 30), (0.1, 0.3))
 
 
 def _usual_lr(config: NetworkConfig) -> float:

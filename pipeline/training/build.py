@@ -83,7 +83,7 @@ class RunBuilder:
         """`run` is the checkpoint's entry, with what `filled_in` gave when it was saved."""
         given, stored, trainer = self.given, run["resolved"], self.given.trainer
         self.architecture, self.inherited = Architecture.of(stored["model"]), run["inherited"]
-        self.left_out = run.get("left_out", ())
+        self.left_out = run["left_out"]
         if given.minutes and not run["steps_a_minute"]:
             raise InputError(
                 f"{given.out} holds a run that began without minutes=. Make it longer with "
@@ -92,10 +92,12 @@ class RunBuilder:
         if not (trainer.max_steps or trainer.max_epochs or given.minutes):
             trainer = replace(trainer, max_steps=stored["trainer"]["max_steps"])
         kept = {key: stored[key] for key in ("batch_tokens", "shuffle")}
+        optimizer = checked(OptimizerSettings, stored["optimizer"])
         return replace(
             self.recipe(steps_a_minute=run["steps_a_minute"], trainer=trainer, **kept),
             architecture=self.architecture,
-            optimizer=checked(OptimizerSettings, stored["optimizer"]),
+            task=stored["task"],
+            optimizer=replace(optimizer, lr=given.optimizer.lr or optimizer.lr),  # a branch's own
             schedule=replace(given.schedule, warmup=int(stored["schedule"]["warmup"])),
             validate_every=stored["validate_every"],
         )
@@ -105,7 +107,7 @@ class RunBuilder:
         given = self.given
         model = new_model(self.task_type, self.prepared, recipe.architecture, self.init, given.seed)
         model.settings |= self.inherited
-        task = self.task_type(model, self.task_config)
+        task = self.task_type(model, self._task_config(recipe))
         if given.freeze is not None:
             freeze(task.network, given.freeze)
         if given.trainer.activation_checkpointing:
@@ -131,9 +133,8 @@ class RunBuilder:
             plan=MixedPlan(joined, own, [each.share for each in mix]) if mix else own,
         )
 
-    @cached_property
-    def task_config(self) -> TaskConfig:
-        options = {key: value for key, value in self.given.task.items() if key != "_target_"}
+    def _task_config(self, recipe: Recipe) -> TaskConfig:
+        options = {key: value for key, value in recipe.task.items() if key != "_target_"}
         if self.given.one_batch and "label_smoothing" in options:  # it would keep the loss from 0
             options["label_smoothing"] = 0.0
         return checked(self.task_type.config_type, options, "task.")

@@ -41,6 +41,7 @@ class Recipe:
     """What follows the data. It shapes the weights, so a resumed run keeps all but its length."""
 
     architecture: Architecture
+    task: dict[str, Any]
     batch_tokens: int
     shuffle: Shuffle
     steps: int
@@ -84,6 +85,7 @@ class Recipe:
         )
         return cls(
             architecture=architecture.changed(dropout=_first(given.dropout, suggestion.dropout)),
+            task=_task_settings(given, suggestion),
             batch_tokens=batch_tokens,
             shuffle=given.shuffle or _shuffle(folders),
             steps=steps,
@@ -100,8 +102,11 @@ class Recipe:
         return self.optimizer.lr * lr_factor(self.schedule, step, self.steps)
 
     def steps_as_fast_as(self, other: "Recipe") -> bool:
-        ours, theirs = (bool(each.architecture.config.dropout) for each in (self, other))
-        return (self.batch_tokens, ours) == (other.batch_tokens, theirs)
+        ours, theirs = (
+            (each.batch_tokens, *map(bool, (each.architecture.config.dropout, *each.task.values())))
+            for each in (self, other)
+        )
+        return ours == theirs
 
 
 def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str, Any]:
@@ -113,6 +118,7 @@ def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str
     values["trainer"] |= {"accelerator": placement.accelerator, "precision": placement.precision}
     return values | {
         "model": recipe.architecture.as_dict(),
+        "task": recipe.task,
         "batch_tokens": recipe.batch_tokens,
         "shuffle": recipe.shuffle,
         "validate_every": recipe.validate_every,
@@ -129,6 +135,14 @@ def validation_interval(given: Settings, steps: int, steps_per_epoch: int) -> in
     replays = given.cuda_graphs and given.init is None
     fewest = FEWEST_RECORDED_STEPS if replays else FEWEST_STEPS_UNVALIDATED
     return given.validate_every or min(max(between, fewest), MOST_STEPS_UNVALIDATED)
+
+
+def _task_settings(given: Settings, suggestion: Suggestion) -> dict[str, Any]:
+    """The suggested ones are regularisers. Who sets the dropout has chosen those."""
+    suggested = (
+        dict(suggestion.task) if given.dropout is None else dict.fromkeys(suggestion.task, 0.0)
+    )
+    return given.task | {key: _first(given.task.get(key), each) for key, each in suggested.items()}
 
 
 def _with_orthogonalisation(

@@ -23,6 +23,7 @@ from heedful.pipeline.reports.page import is_page
 from heedful.pipeline.schema import as_dict, flattened
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.build import RunBuilder
+from heedful.pipeline.training.choices import Size
 from heedful.pipeline.training.data.loaders import RunData
 from heedful.pipeline.training.data.mixing import Plan, leaks_of, open_mix, require_direction
 from heedful.pipeline.training.devices.micro_batch_size import tokens_that_fit
@@ -53,32 +54,47 @@ class Run:
     """Every rank builds the same run. Only the first writes to the folder."""
 
     def __init__(
-        self, given: Settings, task_type: type[Task], prepared: PreparedFolder, started: float
+        self,
+        given: Settings,
+        task_type: type[Task],
+        prepared: PreparedFolder,
+        started: float,
+        sizes: Sequence[Size] = (),
     ) -> None:
-        """`started` is when the command began, by `time.monotonic`."""
-        self.started = started
-        self.settings = given = replace(given, model=with_target_imported(given.model))
+        """`started` is when the command began, by `time.monotonic`.
+
+        The first of any `sizes` replaces `model`, and `minutes=` may then choose a later one.
+        """
+        self.started, self.sizes = started, sizes
+        self.size = sizes[0] if sizes else None
+        model = self.size.model if self.size else with_target_imported(given.model)
+        self.settings = given = replace(given, model=model)
         self.prepared, self.folder = prepared, RunFolder(given.out)
-        self.builder = builder = RunBuilder(
-            given, task_type, prepared, open_mix(given, task_type, prepared)
-        )
+        self.builder = RunBuilder(given, task_type, prepared, open_mix(given, task_type, prepared))
         self.earlier = self.folder.earlier_checkpoint(
-            as_dict(given), type(builder.task_config), prepared.fingerprint, self._mix_fingerprints
+            as_dict(given), task_type.config_type, prepared.fingerprint, self._mix_fingerprints
         )
-        recipe = self._new_recipe() if self.earlier is None else self._resumed(self.earlier["run"])
-        self.placement = Placement.of(given, recipe.batch_tokens, recipe.architecture.config)
-        if self.earlier is None and given.cuda_graphs != self.placement.recorded:
-            builder.given = replace(given, cuda_graphs=self.placement.recorded)
-            recipe = builder.recipe()  # whose validations follow that
-        self._build(recipe)
+        self.start = self.folder.checkpoint_for(given.resume, given.overwrite)
+        self.branches = self.start not in (None, self.folder.checkpoint)
         if self.earlier is None:
+            self._place(self._new_recipe())
             self.done, self.monitor = False, given.monitor or self.task.monitor_for(prepared)
             if given.monitor and self.data.valid is not None:
                 require_score(self.task, self.data.valid, given.monitor)
         else:
             run, stored = self.earlier["run"], self.earlier["run"]["resolved"]
-            self.done = run["ended"] and recipe.steps == stored["trainer"]["max_steps"]
+            self._place(self._resumed(run, self.earlier["global_step"]))
+            self.done = run["ended"] and self.recipe.steps == stored["trainer"]["max_steps"]
+            self.done &= not self.branches
             self.monitor = stored["monitor"] or self.task.monitor
+
+    def _place(self, recipe: Recipe) -> None:
+        given = self.settings
+        self.placement = Placement.of(given, recipe.batch_tokens, recipe.architecture.config)
+        if self.earlier is None and given.cuda_graphs != self.placement.recorded:
+            self.builder.given = replace(given, cuda_graphs=self.placement.recorded)
+            recipe = self.builder.recipe()  # whose validations follow that
+        self._build(recipe)
 
     def _new_recipe(self) -> Recipe:
         builder = self.builder
@@ -92,9 +108,13 @@ class Run:
         builder.left_out = leaks_of(builder.task_type, folders)
         return recipe
 
-    def _resumed(self, run: dict[str, Any]) -> Recipe:
+    def _resumed(self, run: dict[str, Any], step: int) -> Recipe:
         given, recipe = self.settings, self.builder.resumed_recipe(run)
-        if recipe.steps < (steps := run["resolved"]["trainer"]["max_steps"]):
+        if self.branches and recipe.steps <= step:
+            raise InputError(
+                f"{given.resume} is at step {step:,}. Give a higher trainer.max_steps."
+            )
+        if not self.branches and recipe.steps < (steps := run["resolved"]["trainer"]["max_steps"]):
             lengths = "minutes, trainer.max_steps" if given.minutes else "trainer.max_steps"
             raise InputError(
                 f"{given.out} holds a run of {steps:,} steps, which can be made longer but not "
@@ -168,7 +188,7 @@ class Run:
         """
         if self.settings.minutes and self.earlier is None:
             with at_log_level(logging.WARNING, new_model.__name__):  # it has said its part
-                self._build(planned(self.builder, self.recipe, self._try_out))
+                self._fit_the_time()
             gc.collect()  # the trials' models, which would count against the GPU's memory
         if self.earlier is None and self.builder.init is None:
             self.task.start_embeddings(self.prepared)
@@ -195,6 +215,27 @@ class Run:
                 self._finish(trainer.strategy.root_device, defaults)
             return dict(json.loads(folder.metrics_json.read_text(encoding="utf-8")))
 
+    def _fit_the_time(self) -> None:
+        """Plans the steps, for the largest size whose run is still long enough."""
+
+        def tokens(recipe: Recipe) -> float:
+            return (self.settings.minutes or 0) * (recipe.steps_a_minute or 0) * recipe.batch_tokens
+
+        recipe = planned(self.builder, self.recipe, self._try_out)
+        for size in self.sizes[1:]:
+            if tokens(recipe) < size.shortest_run:  # and the larger size would be slower
+                break
+            smaller = self.size, self.settings, self.builder, self.placement
+            self.size, self.settings = size, replace(self.settings, model=size.model)
+            self.builder = replace(self.builder, given=self.settings)
+            self._place(self.builder.recipe())
+            larger = planned(self.builder, self.recipe, self._try_out)
+            if tokens(larger) < size.shortest_run:
+                self.size, self.settings, self.builder, self.placement = smaller
+                break
+            recipe = larger
+        self._build(recipe)
+
     def _callbacks(self, users: Sequence[Callback]) -> list[Callback]:
         """In this order: a step is logged and compared before it is saved."""
         settings, folder, init = self.settings, self.folder, self.builder.init
@@ -207,6 +248,7 @@ class Run:
             scores_step_zero=init is not None,
             # A new head can win by chance, as by always naming the commonest class.
             step_zero_competes=bool(init and not new_model.has_new_parts(self.task.model, init)),
+            branches=self.branches,
         )
         metrics = MetricsLog(
             self.data, folder.metrics_csv, self.recipe.log_every, lambda: validation.scores
@@ -220,7 +262,7 @@ class Run:
             "inherited": self.builder.inherited,
             "left_out": self.builder.left_out,
         }
-        saving = Checkpointing(folder.checkpoint, settings.checkpoint_every, identity, metrics)
+        saving = Checkpointing(folder.checkpoint, settings, identity, metrics)
         return [self.step, metrics, validation, *users, saving]
 
     @cleaning_up_on_termination()
@@ -260,16 +302,15 @@ class Run:
             config = f"{CONFIG_HEADING}, with the nulls filled in.\n" + yaml.safe_dump(
                 self._resolved, sort_keys=False, allow_unicode=True
             )
-            if self.earlier is None:
+            if self.earlier is None or self.branches:
                 folder.start_anew(settings.overwrite, config)
             write_text(folder.config, config)
             folder.metrics_json.unlink(missing_ok=True)
             if is_page(folder.report):
                 folder.report.unlink()
             self._announce(trainer)
-        resume_from = None if self.earlier is None else folder.checkpoint
         self.earlier = None  # frees the file, which the next save replaces
-        fit(trainer, self.task, self.data, folder.path, resume_from)
+        fit(trainer, self.task, self.data, folder.path, self.start)
 
     def _announce(self, trainer: Trainer) -> None:
         steps, placement = self.recipe.steps, self.placement
@@ -281,6 +322,17 @@ class Run:
             f"{placement.accelerator} in {placement.precision}"
             + (", as CUDA graphs." if placement.recorded else ".")
         )
+        if self.size is not None and self.earlier is None:
+            chosen = {
+                "model": self.size.preset,
+                "model.dropout": self.recipe.architecture.config.dropout,
+            }
+            chosen |= {
+                f"task.{k}": v
+                for k, v in self.recipe.task.items()
+                if v != self.settings.task.get(k)
+            }
+            log.info(f"Chosen for this corpus: {' '.join(f'{k}={v}' for k, v in chosen.items())}")
         if self.settings.freeze is not None:
             fixed = sum(each.numel() for each in self.task.parameters() if not each.requires_grad)
             log.info(f"{fixed:,} of the parameters stay fixed.")

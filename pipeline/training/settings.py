@@ -60,13 +60,14 @@ class ScheduleSettings:
     name: Literal["linear", "cosine", "constant", "inverse_sqrt"]
     warmup: NotNegative
     floor: Share = 0.0
+    decay: Annotated[float, Range(1e-6, 1)] = 1.0
 
     def warmup_steps(self, steps: int) -> int:
         return math.ceil(self.warmup * steps if self.warmup < 1 else self.warmup)
 
     @property
     def unread(self) -> tuple[str, ...]:
-        return () if self.name in ("linear", "cosine") else ("floor",)
+        return () if self.name in ("linear", "cosine") else ("floor", "decay")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +95,7 @@ class Settings:
     data: str
     out: str
     init: str | None = None
+    resume: str | None = None
     freeze: Annotated[int, Range(0)] | None = None
     mix: dict[str, str] = field(default_factory=dict)
     share: dict[str, Annotated[float, Range(0.001, 0.99)]] = field(default_factory=dict)
@@ -108,6 +110,7 @@ class Settings:
     monitor: str | None = None
     patience: Count | None = None
     checkpoint_every: Count | None = None
+    keep_every: Count | None = None
     log_every: Count | None = None
     workers: Annotated[int, Range(0, 256)] | None = None
     one_batch: bool = False

@@ -75,6 +75,15 @@ class ConfigFiles:
             raise _no_group(group, own)
         return own
 
+    def name_a_model(self, task: str, experiment: str | None) -> bool:
+        """Whether the experiment or the user's root file does, in its defaults."""
+        if not (experiment or self.flags):
+            return False
+        choices = [f"task={task}", *([f"experiment={experiment}"] if experiment else [])]
+        with _explaining(), as_hydra_1_3():
+            file = self.loader.file_that_overrides("model", self._root(), choices)
+        return file not in (None, f"task/{task}")
+
     def root_starts_with(self, heading: str) -> bool:
         files = (folder / f"{self.name}.yaml" for folder in (self.path, self.dir) if folder)
         return any(x.is_file() and x.read_bytes().startswith(heading.encode()) for x in files)

@@ -44,6 +44,12 @@ class Loader(ConfigLoaderImpl):
         """Those that have a place in the file's defaults."""
         return set(self.compute_defaults_list(name, [], RunMode.MULTIRUN).overrides.known_choices)
 
+    def file_that_overrides(self, group: str, root: str | None, choices: list[str]) -> str | None:
+        """The file whose defaults chose that group's preset, if one did."""
+        overrides = self.compute_defaults_list(root, choices, RunMode.MULTIRUN).overrides
+        found = overrides.override_metadata.get(group)
+        return None if found is None else found.containing_config_path
+
 
 def apply_values(config: DictConfig, values: list[str], overrides: Sequence[str]) -> None:
     """As if `config` had been composed with all the `overrides`. It lacks only the `values`."""

@@ -24,14 +24,14 @@ def read_preset(group: str, name: str) -> dict[str, Any]:
 
 
 def keys_of_presets(group: str) -> set[str]:
-    return {key for name in presets(group) for key in _read(group, name)}
+    return {key for name in presets(group) for key in as_written(group, name)}
 
 
 def task_target(section: str, task: str) -> str:
     """The class that a task's file names in its section "prepare" or "task"."""
     if task not in presets("task"):
         raise InputError(f"This heedful has no task '{task}'. Upgrade heedful.")
-    return str(_read("task", task)[section]["_target_"])
+    return str(as_written("task", task)[section]["_target_"])
 
 
 def task_class(section: str, task: str, target: str | None = None) -> Any:
@@ -41,5 +41,5 @@ def task_class(section: str, task: str, target: str | None = None) -> Any:
     return resolve_name(ours if target is None or ours == f"heedful.{target}" else target)
 
 
-def _read(group: str, name: str) -> Any:
+def as_written(group: str, name: str) -> Any:
     return yaml.safe_load((CONF / group / f"{name}.yaml").read_bytes())

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import yaml
 from hydra.types import RunMode
@@ -29,7 +29,13 @@ def asks_for_a_sweep(line: CommandLine) -> bool:
     return bool(line.compose(Settings, draft=True).hydra.mode == RunMode.MULTIRUN)
 
 
-def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
+class Request(NamedTuple):
+    settings: Settings
+    data: PreparedFolder
+    chooses_a_model: bool
+
+
+def settings_and_data(line: CommandLine) -> Request:
     data = line.values.get("data")
     if data is None:
         data = resolved(line.compose(Settings, draft=True), "data")
@@ -57,18 +63,21 @@ def settings_and_data(line: CommandLine) -> tuple[Settings, PreparedFolder]:
         # A whole model, as in a run's config.yaml, which the preset's other keys would not fit.
         kept = [key for key in config["model"] if key in own or f"model.{key}" in line.keys]
         config["model"] = {key: config["model"][key] for key in kept}
-    if config["init"] is None and not (own or _chooses_a_start(line, config["model"], task)):
+    experiment = composed.hydra.runtime.choices.get("experiment")
+    chooses = _chooses_a_model(line, config["model"], task) or bool(own.keys() - {"dropout"})
+    chooses = chooses or line.files.name_a_model(task, experiment)
+    if config["init"] is None and not (chooses or "init" in line.keys):
         config["init"] = _default_init(prepared, config)
     if config["init"] not in (None, "null") and "model" not in line.keys:
         config["model"] = _beside_init(config["model"], line)
-    return line.typed(Settings, config, composed), prepared
+    return Request(line.typed(Settings, config, composed), prepared, chooses)
 
 
-def _chooses_a_start(line: CommandLine, model: dict[str, Any], task: str) -> bool:
+def _chooses_a_model(line: CommandLine, model: dict[str, Any], task: str) -> bool:
     """On the command line, or through an experiment."""
     typed = {key.partition(".")[0] for key in line.keys - {"model.dropout"}}
     is_default = model | {"dropout": None} == default_settings(task)["model"] | {"dropout": None}
-    return not (is_default and typed.isdisjoint({"init", "model"}))
+    return "model" in typed or not is_default
 
 
 def _default_init(prepared: PreparedFolder, config: dict[str, Any]) -> str | None:

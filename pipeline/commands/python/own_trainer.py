@@ -15,6 +15,7 @@ from heedful.pipeline.networks.own import with_target_imported
 from heedful.pipeline.schema import checked
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.build import RunBuilder
+from heedful.pipeline.training.choices import presets_for
 from heedful.pipeline.training.data.loaders import EpochData
 from heedful.pipeline.training.recipe import Recipe
 from heedful.pipeline.training.settings import Settings
@@ -41,7 +42,7 @@ def lightning_modules(
     defaults = default_settings(prepared.task)
     if model is None:
         init = init or prepared.checkpoint
-        model = defaults["model"] if init is None else {}
+        model = {} if init else [defaults["model"], *presets_for(task_type, prepared)][-1]
     preset = with_target_imported(read_preset("model", model) if isinstance(model, str) else model)
     values: dict[str, Any] = {group: defaults[group] for group in ("optimizer", "schedule")}
     values["optimizer"]["lr"] = lr

@@ -43,7 +43,7 @@ def set_up_search(sweeper: DictConfig, first_run: CommandLine) -> bool:
 
 
 def _monitor(line: CommandLine) -> str:
-    settings, prepared = settings_and_data(line)
+    settings, prepared, _ = settings_and_data(line)
     if prepared.valid is None:
         return "train_loss"
     if settings.monitor is not None:

@@ -23,6 +23,7 @@ from heedful.pipeline.ops.packed import Ints, Packed, joined, starts_of
 @dataclass(frozen=True, kw_only=True)
 class PretrainingHeadConfig(HeadConfig):
     next_sentence: bool = True
+    random_pairs_apart: bool = False  # the two texts of a NotNext pair are read as two sequences
 
 
 class PretrainingHead(Head):

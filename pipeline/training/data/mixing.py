@@ -37,7 +37,7 @@ def open_mix(given: Settings, task: type[Task], data: PreparedFolder) -> list[Mi
         folder = PreparedFolder.open(path)
         if folder.task != data.task:
             raise InputError(f"{setting} is {folder.task} data, and {data.path} is {data.task}.")
-        if _vocabularies(folder) != _vocabularies(data):
+        if vocabularies_of(folder) != vocabularies_of(data):
             raise InputError(
                 f"{setting} has another vocabulary than {data.path}, so the same ids mean other "
                 f"tokens. Prepare it with vocabulary={data.path}."
@@ -96,7 +96,7 @@ def own_tokens(batch_tokens: int, mix: Sequence[Mixed]) -> int:
     return max(1, round(batch_tokens * (1 - sum(each.share for each in mix))))
 
 
-def _vocabularies(folder: PreparedFolder) -> tuple[str, str]:
+def vocabularies_of(folder: PreparedFolder) -> tuple[str, str]:
     return folder.vocabulary.fingerprint, folder.target_vocabulary.fingerprint
 
 

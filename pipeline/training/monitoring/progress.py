@@ -10,7 +10,8 @@ from rich.console import Console
 
 log = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_LINES, SECONDS_FOR_AN_ESTIMATE = 30, 10
+SLOW_STEPS = 2  # of each start, which allocate memory and compile
 
 
 class Progress:
@@ -29,14 +30,27 @@ class Progress:
         self._on_terminal = sys.stderr.isatty()
         self._task = self._bar.add_task("", total=steps)
         self._last_line = time.monotonic()
+        self._timed_from: int | None = None  # a step, until the estimate is given
+        self._timed_since = 0.0
 
     def start(self, step: int) -> None:
+        self._timed_from = step + SLOW_STEPS
         self._bar.reset(self._task, completed=step)
         if self._on_terminal:
             self._bar.start()
 
     def advance_to(self, step: int) -> None:
         self._bar.update(self._task, completed=step)
+        if self._timed_from is None:
+            return
+        if step <= self._timed_from:
+            self._timed_since = time.monotonic()
+        elif (seconds := time.monotonic() - self._timed_since) > SECONDS_FOR_AN_ESTIMATE:
+            left = timedelta(
+                seconds=round(seconds * (self.steps - step) / (step - self._timed_from))
+            )
+            log.info(f"At this speed, the steps will take another {left}. minutes= sets a limit.")
+            self._timed_from = None
 
     def stop(self) -> None:
         if self._bar.live.is_started:

@@ -47,8 +47,10 @@ class Validation(Callback):
         *,
         scores_step_zero: bool,
         step_zero_competes: bool,
+        branches: bool = False,
     ) -> None:
-        self.task, self.data, self.precision = task, data, precision
+        """A run that `branches` off another lacks that one's best model, and finds its own."""
+        self.task, self.data, self.precision, self.branches = task, data, precision, branches
         self.average, self.best, self.samples = average, best, SampleLog()
         self.scores_step_zero, self.step_zero_competes = scores_step_zero, step_zero_competes
         self.scores: dict[str, float] = {}  # the latest, with `mix.NAME.SCORE`
@@ -99,7 +101,8 @@ class Validation(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         states = checkpoint["callbacks"]
-        self.best.load_state_dict(states[self.state_key])
+        if not self.branches:
+            self.best.load_state_dict(states[self.state_key])
         self.step_zero_competes = states[self.state_key]["step_zero_competes"]
         self.init_scores = states.get(INIT_KEY, {})
         self.samples.steps = states.get(SAMPLES_KEY, {}).get("steps", {})

@@ -1,4 +1,4 @@
-"""last.ckpt: what it holds, how it is written, and when."""
+"""A checkpoint: what it holds, how it is written, and when."""
 
 import signal
 import sys
@@ -19,10 +19,12 @@ from heedful.pipeline.training.lightning_internals import (
 )
 from heedful.pipeline.training.monitoring.metrics_log import MetricsLog
 from heedful.pipeline.training.saving.upgrade import upgraded
+from heedful.pipeline.training.settings import Settings
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.storage.writing import replacing
 
 FORMAT_VERSION = 1
+KEPT = "step-{}.ckpt"
 SECONDS_BETWEEN_SAVES = 600  # unless checkpoint_every says otherwise
 
 
@@ -67,9 +69,10 @@ class Checkpointing(Callback):
     """Saves after each validation, at intervals, and before it lets a signal end the run."""
 
     def __init__(
-        self, path: Path, every: int | None, run: dict[str, Any], metrics_log: MetricsLog
+        self, path: Path, settings: Settings, run: dict[str, Any], metrics_log: MetricsLog
     ) -> None:
-        self.path, self.every, self.run, self.metrics_log = path, every, run, metrics_log
+        self.path, self.run, self.metrics_log = path, run, metrics_log
+        self.every, self.keep_every = settings.checkpoint_every, settings.keep_every
         self._signal = 0
         self._saved_at = time.monotonic()
         self._hosts: Any = None
@@ -136,10 +139,13 @@ class Checkpointing(Callback):
         return torch.zeros_like(flags)
 
     def _save_if(self, trainer: Trainer, planned: bool, overdue: bool = False) -> None:
-        flags = self._agreed(overdue, at_once=planned)
-        if planned or flags.any():
+        kept = self.keep_every is not None and trainer.global_step % self.keep_every == 0
+        flags = self._agreed(overdue, at_once=planned or kept)
+        if planned or kept or flags.any():
             self.metrics_log.pool_losses(trainer)
             self.metrics_log.write(trainer)
+            if kept:
+                trainer.save_checkpoint(self.path.with_name(KEPT.format(trainer.global_step)))
             trainer.save_checkpoint(self.path)
             self._saved_at = time.monotonic()
         if flags[0]:

@@ -10,9 +10,11 @@ from heedful.pipeline.interchange.config_file import CONFIG_FILE, stored_config
 from heedful.pipeline.interchange.folder import MODEL_FILES, MODEL_FOLDER, files_of_model
 from heedful.pipeline.schema import defaults, flattened
 from heedful.pipeline.tasks.base import TaskConfig
-from heedful.pipeline.training.saving.checkpoints import read_checkpoint
+from heedful.pipeline.training.data.mixing import Mixed
+from heedful.pipeline.training.saving.checkpoints import KEPT, read_checkpoint
 from heedful.pipeline.training.settings import CONFIG_HEADING
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.writing import (
     blocked_folder,
     refuse_others,
@@ -22,10 +24,11 @@ from heedful.preprocessing.storage.writing import (
 
 _MAY_CHANGE = """
     data mix out overwrite minutes workers micro_batch_tokens compile cuda_graphs checkpoint_every
-    log_every callbacks loggers task._target_ trainer.max_steps trainer.max_epochs
+    keep_every log_every callbacks loggers task._target_ trainer.max_steps trainer.max_epochs
     trainer.accelerator trainer.devices trainer.num_nodes trainer.strategy
     trainer.activation_checkpointing
 """.split()  # noqa: SIM905
+_MAY_CHANGE_IN_A_BRANCH = ["resume", "seed", "optimizer.lr", "schedule.decay", "schedule.floor"]
 _BOARD_FILES = ("events.out.tfevents.*", "hparams.yaml")
 _WAY_OUT = "Choose another out=, or add overwrite=true to start anew."
 
@@ -42,6 +45,39 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.model = self.path / MODEL_FOLDER
 
+    def checkpoint_for(self, resume: str | None, overwrite: bool) -> Path | None:
+        """Its own, or else the one that `resume=` branches off from."""
+        kept = None if resume is None else Path(resume).expanduser()
+        if kept is not None and kept.resolve().parent == self.checkpoint.parent.resolve():
+            raise InputError(f"resume={resume} needs a new out=, so that its own run stays whole.")
+        if self.checkpoint.is_file() and not overwrite:
+            return self.checkpoint
+        if kept is not None and not kept.is_file():
+            raise InputError(f"resume={resume} is no file. Name a RUN/checkpoints/step-N.ckpt.")
+        return kept
+
+    def training_data(self) -> list[Mixed]:
+        """What the run here trained on, as far as it is still there. `data=` has the empty name."""
+        try:
+            run = read_checkpoint(self.checkpoint, lazily=True)["run"]
+        except InputError:  # a model does not need it
+            return []
+        given, found = run["resolved"], []
+        paths, fingerprints = (
+            {"": given["data"]} | given["mix"],
+            {"": run["fingerprint"]} | run["mix"],
+        )
+        shares = {"": 1 - sum(given["share"].values())} | given["share"]
+        for name, path in paths.items():
+            # A relative path was meant from where `train` ran: mostly here, or above the run.
+            for start in Path(), *self.path.resolve().parents:
+                with suppress(InputError, OSError):
+                    folder = PreparedFolder.open(start / Path(path).expanduser())
+                    if folder.fingerprint == fingerprints[name]:
+                        found.append(Mixed(name, folder, shares[name]))
+                        break
+        return found
+
     def earlier_checkpoint(
         self,
         given: dict[str, Any],
@@ -50,17 +86,19 @@ class RunFolder:
         of_mix: dict[str, str],
     ) -> dict[str, Any] | None:
         """The checkpoint to go on from, if there is one and these settings may."""
-        if given["overwrite"] or not self.checkpoint.is_file():
+        if (path := self.checkpoint_for(given["resume"], given["overwrite"])) is None:
             return None
-        checkpoint = read_checkpoint(self.checkpoint, lazily=True)
-        run = checkpoint["run"]
+        checkpoint, is_own = read_checkpoint(path, lazily=True), path == self.checkpoint
+        run, holder = checkpoint["run"], self.path if is_own else path
+        way_out = _WAY_OUT if is_own else "Give what that run had."
+        free = _MAY_CHANGE if is_own else _MAY_CHANGE + _MAY_CHANGE_IN_A_BRANCH
         changed = [] if run["fingerprint"] == fingerprint else [given["data"]]
         for name, found in of_mix.items():  # a folder that comes or goes shows in the shares
             if run["mix"].get(name, found) != found:
                 changed.append(given["mix"][name])
         if changed:
             raise InputError(
-                f"{self.path} holds a run on other data than {changed[0]} has now. {_WAY_OUT}"
+                f"{holder} holds a run on other data than {changed[0]} has now. {way_out}"
             )
         stored = run["resolved"] | {"task": defaults(task_config) | run["resolved"]["task"]}
         now, before, resolved = flattened(given), flattened(run["given"]), flattened(stored)
@@ -68,11 +106,11 @@ class RunFolder:
             f"{key} ({_shown(resolved.get(key))} to {_shown(now.get(key))})"
             for key in now | before
             if now.get(key) not in (before.get(key), resolved.get(key))
-            and not any(f"{key}.".startswith(f"{free}.") for free in _MAY_CHANGE)
+            and not any(f"{key}.".startswith(f"{each}.") for each in free)
         ]
         if changes:
             raise InputError(
-                f"{self.path} holds a run with other settings: {', '.join(changes[:6])}. {_WAY_OUT}"
+                f"{holder} holds a run with other settings: {', '.join(changes[:6])}. {way_out}"
             )
         return checkpoint
 
@@ -99,6 +137,7 @@ class RunFolder:
                     refuse_others(self.path, self._names(self.model / CONFIG_FILE))
                 files += of_model or [self.model / name for name in MODEL_FILES]  # a damaged one
                 files += [file for name in _BOARD_FILES for file in self.tensorboard.glob(name)]
+                files += self.checkpoint.parent.glob(KEPT.format("[0-9]*"))
             else:
                 files += [*self.tensorboard.glob("*"), *([] if of_model else self.model.glob("*"))]
                 refuse_others(self.path, self._names(*filter(os.path.lexists, files)))

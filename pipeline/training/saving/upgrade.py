@@ -8,7 +8,7 @@ from heedful.pipeline.training.settings import Settings
 
 
 def upgraded(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    later: dict[str, Any] = {"mix": {}, "steps_a_minute": None, "inherited": {}}
+    later: dict[str, Any] = {"mix": {}, "steps_a_minute": None, "inherited": {}, "left_out": ()}
     run = checkpoint["run"] = later | checkpoint["run"]
     # A setting that was added since has its class's default.
     resolved = run["resolved"] = as_dict(checked(Settings, run["resolved"]))

@@ -16,7 +16,7 @@ from heedful.pipeline.training.settings import OptimizerSettings, ScheduleSettin
 
 NARROWEST_FOR_MUON = 16  # a head with a few classes is left to AdamW
 
-# After the warm-up: the share of the way from the floor to the peak, by progress from 0 to 1.
+# In the decay: the share of the way from the floor to the peak, by progress from 0 to 1.
 DECAYS: dict[str, Callable[[float], float]] = {
     "linear": lambda progress: 1 - progress,
     "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
@@ -136,5 +136,6 @@ def lr_factor(schedule: ScheduleSettings, step: int, steps: int) -> float:
         return (step + 1) / schedule.warmup
     if schedule.name == "inverse_sqrt":
         return math.sqrt(max(1, schedule.warmup) / (step + 1))
-    progress = (step - schedule.warmup) / (steps - schedule.warmup)
+    level_until = max(schedule.warmup, steps * (1 - schedule.decay))
+    progress = max(0, step - level_until) / (steps - level_until)
     return schedule.floor + (1 - schedule.floor) * DECAYS[schedule.name](progress)

@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 import torch
 import transformers
+import yaml
 from torch.testing import assert_close
 
-from heedful import Predictor
+from heedful import Predictor, lightning_modules
 from heedful.pipeline.networks.modernbert import ModernBert, ModernBertConfig
 from heedful.pipeline.ops.encoder_input import EncoderInput
 from heedful.pipeline.ops.packed import Packed
 from heedful.pipeline.tasks.pretraining import PretrainingExamples, PretrainingTask
+from heedful.preprocessing.storage.prepared import PreparedFolder
 
 SMALL = "model=modern_mini model.width=16 model.heads=2 model.feed_forward=16 model.layers=2"
 RUN = "model.window=8 batch_tokens=2000 trainer.accelerator=cpu trainer.precision=32-true"
@@ -85,3 +87,43 @@ def test_it_starts_at_the_word_frequencies_and_is_exported_with_equal_logits(
     (fillers,) = Predictor.load(tmp_path / "run").predict([text])[0]["masks"]
     assert [each["token"] for each in fillers] == tokenizer.convert_ids_to_tokens(best.indices[0])
     assert_close(torch.tensor([[each["probability"] for each in fillers]]), best.values)
+
+
+def test_no_token_sees_across_the_seam_of_a_random_pair(instance_data):
+    task, _ = lightning_modules(instance_data, model="modern_tiny")
+    for weight in task.parameters():  # some begin at zero
+        torch.nn.init.normal_(weight, std=0.3)
+    data = PreparedFolder.open(instance_data)
+    examples = task.examples(data, data.train, seed=0)
+    indices = np.arange(12)
+    is_random = data.train.values("is_random_next", indices)
+    segments = np.concatenate(data.train.values("segment_ids", indices))
+    batch = examples.train_batch(indices, 0)
+    other_b = batch.inputs.tokens.masked_fill(torch.from_numpy(segments == 1), 9)
+    before, after = (
+        task.network(batch.inputs._replace(tokens=tokens))[0]
+        for tokens in (batch.inputs.tokens, other_b)
+    )
+    records = np.arange(12).repeat(data.train.lengths[indices])[batch.targets]
+    in_a = segments[batch.targets] == 0
+    is_same = ((before - after).abs().amax(1) < 1e-6).numpy()
+    assert is_same[in_a].tolist() == np.array(is_random, bool)[records[in_a]].tolist()
+    assert is_same[in_a].any() and not is_same[in_a].all()
+
+
+@pytest.mark.parametrize(
+    "first, second, length",
+    [("bert_paper", "bert_paper_512", 512), ("modern_1024", "modern_8192", 8_192)],
+)
+def test_a_recipe_and_its_longer_context_run_at_a_small_size(
+    heedful, texts, tmp_path, first, second, length
+):
+    small = "model.width=32", "model.heads=2", "model.feed_forward=32", "model.layers=1"
+    for name, more, model in (first, [], small), (second, [f"vocabulary={tmp_path}/{first}"], ()):
+        data, recipe = tmp_path / f"{name}-data", f"experiment={name}"
+        heedful("prepare", recipe, f"input={texts}/documents.txt", f"out={data}", *more)
+        run = "trainer.max_steps=1", "batch_tokens=512", "trainer.accelerator=cpu"
+        heedful("train", recipe, f"data={data}", f"out={tmp_path / name}", *model, *run)
+    config = yaml.safe_load((tmp_path / second / "config.yaml").read_text())
+    assert (config["init"], config["model"]["width"]) == (str(tmp_path / first), 32)
+    assert PreparedFolder.open(data).settings["max_length"] == length

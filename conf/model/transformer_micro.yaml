@@ -1,0 +1,9 @@
+network: transformer
+width: 128
+heads: 4
+feed_forward: 256
+encoder_layers: 2
+decoder_layers: 2
+pre_norm: true
+tied: true
+dropout: null

@@ -1,0 +1,78 @@
+"""What a run takes where the user names nothing: the network's size, and the old data to keep.
+
+A run that is there goes on with what it began with.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.tasks.teacher_forcing import TeacherForcing
+from heedful.pipeline.training.data.mixing import vocabularies_of
+from heedful.pipeline.training.saving.checkpoints import read_checkpoint
+from heedful.pipeline.training.saving.run_folder import RunFolder
+from heedful.pipeline.training.settings import Settings
+from heedful.preprocessing.storage.prepared import PreparedFolder
+
+log = logging.getLogger(__name__)
+
+EARLIER, EARLIER_SHARE = "earlier", 0.5  # the name in the mix, and the share of each step
+FEWEST_EPOCHS = 6  # of the least corpus that a size suits; a shorter run does better with less
+
+
+class Size(NamedTuple):
+    preset: str
+    model: dict[str, Any]
+    shortest_run: float  # in tokens
+
+
+def presets_for(task: type[Task], data: PreparedFolder) -> list[str]:
+    """Those that the corpus is large enough for, from the smallest."""
+    tokens = data.train.lengths.sum(dtype=np.int64)
+    return [name for name, fewest in task.sizes.items() if tokens >= fewest]
+
+
+def sizes_for(
+    given: Settings,
+    task: type[Task],
+    data: PreparedFolder,
+    read_preset: Callable[[str], dict[str, Any]],
+) -> list[Size]:
+    """One, or with `minutes=` all that may fit the time, from the smallest."""
+    names = presets_for(task, data)[0 if given.minutes else -1 :]
+    if (stored := _stored_settings(given)) is not None:
+        model = (stored["model"] | {"dropout": None}).items()
+        names = [n for n in task.sizes if (read_preset(n) | {"dropout": None}).items() <= model]
+    dropout = {} if given.dropout is None else {"dropout": given.dropout}
+    return [Size(n, read_preset(n) | dropout, FEWEST_EPOCHS * task.sizes[n]) for n in names]
+
+
+def with_earlier_data(given: Settings, task: type[Task], data: PreparedFolder) -> Settings:
+    """Mixes in what the run of `init=` trained on, so that the model does not forget it."""
+    if given.init is None or not issubclass(task, TeacherForcing):
+        return given
+    if (stored := _stored_settings(given)) is not None:
+        is_ours = all(name.startswith(EARLIER) for name in stored["mix"])
+        return replace(given, mix=stored["mix"], share=stored["share"]) if is_ours else given
+    found = [
+        each
+        for each in RunFolder(given.init).training_data()
+        if each.folder.fingerprint != data.fingerprint
+        and vocabularies_of(each.folder) == vocabularies_of(data)
+    ]
+    mix, share, total = {}, {}, sum(each.share for each in found)
+    for number, (_, folder, its_share) in enumerate(found, 1):
+        name = EARLIER if number == 1 else f"{EARLIER}{number}"
+        mix[name] = str(folder.path.resolve())
+        share[name] = max(0.001, round(EARLIER_SHARE * its_share / total, 3))
+        log.info(f"So that the model keeps what it knew, {mix[name]} is mixed in as '{name}'.")
+    return replace(given, mix=mix, share=share)
+
+
+def _stored_settings(given: Settings) -> dict[str, Any] | None:
+    path = RunFolder(given.out).checkpoint_for(given.resume, given.overwrite)
+    return None if path is None else dict(read_checkpoint(path, lazily=True)["run"]["resolved"])
