@@ -18,7 +18,6 @@ FEWEST_PAIRS = 2_000
 
 _SAMPLE_CHARACTERS, _SAMPLE_COST = 12_000_000, 800_000_000
 _MOST_DECOYS = 3_000  # and a tenth of the sample
-_HARM = 1.5  # of a misaligned pair that stays, against a sound one that goes
 _MOST_MISALIGNED, _CLEAR = 0.6, 0.8  # see `threshold_of`
 _THRESHOLDS = -2, 0  # at least and at most: other junk scores above most decoys
 _SAMPLED = 255  # in place of a fate
@@ -51,7 +50,7 @@ def filter_pairs(draft: Draft, corpus: Corpus, seed: int) -> list[Shard]:
 
 
 def threshold_of(scores: Array, decoys: Array) -> float | None:
-    """The score that does the least harm, given those of pairs that are known to be misaligned.
+    """The score that makes the fewest mistakes, given those of pairs that are known to be misaligned.
 
     Hardly a sound pair scores below the middle decoy, so the pairs there are half of the misaligned
     ones. None if most would be that, or if the others do not stand clear of the decoys.
@@ -66,7 +65,7 @@ def threshold_of(scores: Array, decoys: Array) -> float | None:
         1 - misaligned
     ):
         return None
-    return round(float(decoys[np.argmax(_HARM * found - lost)].clip(*_THRESHOLDS)), 2)
+    return round(float(decoys[np.argmax(found - lost)].clip(*_THRESHOLDS)), 2)
 
 
 def _train(seed: int, folder: Path, copies: list[Shard]) -> Facts:

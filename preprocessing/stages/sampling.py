@@ -7,7 +7,7 @@ from pathlib import Path
 
 from heedful.preprocessing.storage.corpus import Slice, only
 from heedful.preprocessing.storage.shards import Facts, Shard, Shards
-from heedful.preprocessing.storage.spool import Record, Spool, read_chunks
+from heedful.preprocessing.storage.spool import CHUNK_CHARACTERS, Record, Spool, read_chunks
 from heedful.preprocessing.tokenization.loading import load_vocabulary
 from heedful.preprocessing.tokenization.training import count_words
 from heedful.preprocessing.tokenization.vocabulary import TOKENIZER_FILE, Vocabulary
@@ -45,21 +45,20 @@ def copied(shards: Shards, step: str, slices: Sequence[Slice]) -> list[Shard]:
     return shards.run(step, _copy, slices)
 
 
-def write_copies(folder: Path, records: Iterable[Record]) -> Facts:
+def write_copies(folder: Path, chunks: Iterable[list[Record]]) -> Facts:
     spool, count = Spool(folder / "copies"), 0
-    for texts in records:
-        spool.append(texts, sum(map(len, texts)))
-        count += 1
-    spool.close()
+    for chunk in chunks:
+        spool.append(tuple(chunk), CHUNK_CHARACTERS)  # which writes it at once
+        count += len(chunk)
     return {"records": count}
 
 
 def read_copies(copies: Sequence[Shard]) -> Iterator[Record]:
-    return (each for x in copies for chunk in read_chunks(x.folder / "copies") for each in chunk)
+    return (each for x in copies for (chunk,) in read_chunks(x.folder / "copies") for each in chunk)
 
 
 def _copy(folder: Path, slice_: Slice) -> Facts:
-    return write_copies(folder, (x[:-2] for chunk in slice_.chunks() for x in only(*chunk)))
+    return write_copies(folder, ([x[:-2] for x in only(*chunk)] for chunk in slice_.chunks()))
 
 
 def train_in_worker(

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import ClassVar
 
@@ -29,6 +29,7 @@ from heedful.preprocessing.storage.spool import Record
 from heedful.preprocessing.utils.arrays import Array, offsets_of, spread
 from heedful.preprocessing.utils.progress import track
 
+_EXCLUDED_AT_ONCE = 100
 _BLOCK_TOKENS = 2**23  # at most, of the stored records that are compared at a time
 
 
@@ -140,7 +141,8 @@ class ShardedStage(Stage):
 
     def _write_excluded(self, folder: Path, whole: Portion) -> Facts:
         with whole.named_in_messages():
-            return write_copies(folder, zip(self.excluded_texts(whole.files[0])))
+            texts = zip(self.excluded_texts(whole.files[0]))
+            return write_copies(folder, iter(lambda: list(islice(texts, _EXCLUDED_AT_ONCE)), []))
 
     def sides_of(self, records: list[Record]) -> Sequence[Sequence[str]]:
         return list(zip(*records, strict=True))[: len(self.sides)]
