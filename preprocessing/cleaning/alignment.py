@@ -43,7 +43,7 @@ def costs_of(pairs: Pairs) -> Array:
 
 
 def _bytes_of(pairs: Pairs) -> Array:
-    return np.array([[len(pair[side].encode()) for pair in pairs] for side in (0, 1)])
+    return np.array([np.fromiter((len(x[side].encode()) for x in pairs), int) for side in (0, 1)])
 
 
 def batches_of(pairs: Pairs) -> Iterator[Batch]:

@@ -11,12 +11,12 @@ from heedful.preprocessing.utils.arrays import Array
 
 Sides = Sequence[Sequence[str]]  # the texts of some records, by side
 
-LANGUAGE_TAG = re.compile(r"^\s*(>>[\w-]+<<|<2[\w-]+>|__[\w-]+__)")
+LANGUAGE_TAG = re.compile(r"\s*(>>[\w-]+<<|<2[\w-]+>|__[\w-]+__)")
 
 
 def linked(held: Sequence[str], sides: Sides, share: float) -> tuple[Array, Array]:
     """The first held text that each is linked to: (held,), and (records, sides) with -1 if none."""
-    texts = [LANGUAGE_TAG.sub("", text) for text in chain(held, *sides)]
+    texts = [x[tag.end() :] if (tag := LANGUAGE_TAG.match(x)) else x for x in chain(held, *sides)]
     keys = np.fromiter(map(hash, texts), np.int64, len(texts)).view(np.uint64)
     firsts = overlapping(texts[: len(held)], texts[len(held) :], keys, share)
     of_records = firsts[len(held) :].reshape(len(sides), -1).T

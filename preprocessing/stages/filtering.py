@@ -16,7 +16,7 @@ from heedful.preprocessing.utils.arrays import Array, offsets_of
 
 FEWEST_PAIRS = 2_000
 
-_SAMPLE_CHARACTERS, _SAMPLE_COST = 12_000_000, 800_000_000
+_SAMPLE_PAIRS, _SAMPLE_CHARACTERS, _SAMPLE_COST = 60_000, 12_000_000, 800_000_000  # at most
 _MOST_DECOYS = 3_000  # and a tenth of the sample
 _MOST_MISALIGNED, _CLEAR = 0.6, 0.8  # see `threshold_of`
 _THRESHOLDS = -2, 0  # at least and at most: other junk scores above most decoys
@@ -28,7 +28,8 @@ def filter_pairs(draft: Draft, corpus: Corpus, seed: int) -> list[Shard]:
     """The shards hold what was dropped."""
     if np.count_nonzero(corpus.in_train) < FEWEST_PAIRS:
         return []
-    chosen = sample(corpus.in_train, _SAMPLE_CHARACTERS / corpus.characters, seed)
+    share = min(_SAMPLE_PAIRS / len(corpus), _SAMPLE_CHARACTERS / corpus.characters)
+    chosen = sample(corpus.in_train, share, seed)
     copies = copied(draft.shards, "filter-sample", corpus.slices(chosen))
     (model,) = draft.shards.run("filter-model", partial(_train, seed), [copies], "Aligning words")
     if (threshold := model.facts["threshold"]) is None:
@@ -50,7 +51,7 @@ def filter_pairs(draft: Draft, corpus: Corpus, seed: int) -> list[Shard]:
 
 
 def threshold_of(scores: Array, decoys: Array) -> float | None:
-    """The score that makes the fewest mistakes, given those of pairs that are known to be misaligned.
+    """The score that makes the fewest mistakes, given those of pairs known to be misaligned.
 
     Hardly a sound pair scores below the middle decoy, so the pairs there are half of the misaligned
     ones. None if most would be that, or if the others do not stand clear of the decoys.
