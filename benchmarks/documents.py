@@ -43,6 +43,8 @@ TABLES = {
 }
 FORMATS = ["txt", "md", "html", "po", "xlf", "2.xlf", "srt", "vtt", *TABLES]
 
+wrapped = partial(textwrap.fill, width=40, break_on_hyphens=False)
+
 
 def marked(
     line: str, opening: str, closing: str, escape: Callable[[str], str] = html.escape
@@ -60,10 +62,10 @@ def write(path: Path, lines: list[str]) -> None:
     if format in TABLES:
         TABLES[format][0](pandas.DataFrame({"id": range(len(lines)), "en": lines}), path)
     elif format == "md":
-        texts = (textwrap.fill(marked(line, "**", "**", str), 40) for line in lines)
+        texts = (wrapped(marked(line, "**", "**", partial(re.sub, "#", r"\\#"))) for line in lines)
         written(path, (f"{['', '- ', '> '][n % 3]}{text}\n" for n, text in enumerate(texts)))
     elif format == "html":
-        texts = (textwrap.fill(marked(line, "<b>", "</b>"), 40) for line in lines)
+        texts = (wrapped(marked(line, "<b>", "</b>")) for line in lines)
         written(path, ["<html><body>", *(f"<p>{text}</p>" for text in texts), "</body></html>"])
     elif format == "po":
         catalogue = polib.POFile()

@@ -22,8 +22,9 @@ def lacking_numbers(source: str, translation: str) -> list[str]:
     left = Counter(value for number in _NUMBER.findall(translation) for value in _values(number))
     lacking = []
     for number in numbers:
-        if (values := Counter(_values(number))) <= left:
-            left -= values
+        values = Counter(_values(number))
+        if all(left[value] >= count for value, count in values.items()):  # <= would read all
+            left.subtract(values)
         else:
             lacking.append(number)
     return lacking
