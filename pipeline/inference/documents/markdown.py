@@ -119,9 +119,7 @@ class Markdown(Document):
                 text = new
                 break
         else:
-            log.warning(
-                f"{self.path}, line {segment.line:,} is not translated, to keep its markup."
-            )
+            log.warning(f"{self.path}, line {segment.line:,} is left as is, to keep its markup.")
         return text.replace("|", "\\|") if parent.tag in _CELLS else text
 
 

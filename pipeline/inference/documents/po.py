@@ -12,15 +12,18 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import failures_as_messages
 
 _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]+)")
+# polib would double the backslash of \a or \033, and end a line at any of these breaks.
+_ESCAPE = re.compile(r'(\\[ntrvbf"\\])|\\')
+_HIDDEN = {ord(each): 0xFDE1 + n for n, each in enumerate("\v\f\x1c\x1d\x1e\x85\u2028\u2029")}
+_SHOWN = {0xFDE0: ord("\\")} | {hidden: shown for shown, hidden in _HIDDEN.items()}
 _CREDITS = ("translator-credits", "translator_credits", "Your names", "Your emails")
 
 
 class Po(Document):
     def read(self) -> None:
+        text = _ESCAPE.sub(lambda each: each[1] or "\ufde0", self.read_text()).translate(_HIDDEN)
         with failures_as_messages(self.path):
-            self._file = polib.pofile(
-                str(self.path), encoding=self.encoding or "utf-8", wrapwidth=79
-            )
+            self._file = polib.pofile(f"{text}\n\n", wrapwidth=79)  # it would open a mere path
         self.language = self._file.metadata.get("Language") or self.language
         self._empty: list[tuple[polib.POEntry, list[Segment]]] = []
         for entry in self._file:
@@ -42,16 +45,14 @@ class Po(Document):
             self._file.metadata["Content-Type"] = "text/plain; charset=UTF-8"
         if self._empty and self.language:
             self._file.metadata["Language"] = self.language
-        return str(self._file)
+        return str(self._file).translate(_SHOWN)
 
     def _plural_forms(self) -> list[int]:
         """For each, 0 if it takes the singular and 1 if the plural. A template gets its header."""
-        header = self._file.metadata
+        header, locale = self._file.metadata, str(self.language).replace("-", "_")
         try:
             if not _PLURAL_FORMS.search(header.get("Plural-Forms", "")):
-                header["Plural-Forms"] = get_plural(
-                    str(self.language).replace("-", "_")
-                ).plural_forms
+                header["Plural-Forms"] = get_plural(locale).plural_forms
             ((count, formula),) = _PLURAL_FORMS.findall(header["Plural-Forms"])
             singular = gettext.c2py(formula.strip())(1)
         except (ValueError, ArithmeticError, UnknownLocaleError):

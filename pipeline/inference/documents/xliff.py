@@ -13,6 +13,7 @@ from heedful.preprocessing.readers.files import open_bytes
 _AROUND_TEXT = ("g", "mrk", "pc")
 _KINDS = dict.fromkeys(("bpt", "bx", "sc"), Kind.OPENING) | dict.fromkeys(("x", "ph"), Kind.WORD)
 _KINDS |= dict.fromkeys(("ept", "ex", "ec"), Kind.CLOSING)
+_OF_ANGULAR = {"START": Kind.OPENING, "CLOSE": Kind.CLOSING}
 _UNTRANSLATED = ("new", "needs-translation", "initial")  # such a target may copy its source
 _FOR_REVIEW = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 _FOR_REVIEW_IN_2 = {"state": "initial", "subState": "heedful:needs-review"}
@@ -30,9 +31,7 @@ class Xliff(Document):
         if _name(self._root) != "xliff":
             self.refuse(self._root.sourceline, f"it starts with <{_name(self._root)}>, not <xliff>")
         for entity in self._root.iter(etree.Entity):
-            self.refuse(
-                entity.getparent().sourceline, f"{entity.text} is not one of XML's own entities"
-            )
+            self.refuse(entity.getparent().sourceline, f"{entity.text} is not XML's own entity")
         self._empty: list[tuple[Any, Segment]] = []
         for unit in self._root.iter("{*}trans-unit", "{*}segment"):
             sources = [*unit.iterfind("{*}source"), *unit.iterfind("{*}seg-source")]
@@ -93,13 +92,10 @@ def _pieces(element: Any) -> Iterator[Piece]:
         else:
             kind = Kind.WORD if is_kept else _KINDS.get(name, Kind.POINT)
             name = get("equiv-text") or get("rid") or get("startRef") or get("id") or ""
-            of_angular = (get("equiv") or get("id") or "").partition("_")
-            if of_angular[0] in ("START", "CLOSE"):
-                kind, name = (
-                    Kind.OPENING if of_angular[0] == "START" else Kind.CLOSING,
-                    get("ctype", ""),
-                )
-            elif get("ctype") == "lb" or get("subType") == "xlf:lb" or of_angular[0] == "LINE":
+            role = (get("equiv") or get("id") or "").partition("_")[0]
+            if role in _OF_ANGULAR:
+                kind, name = _OF_ANGULAR[role], get("ctype", "")
+            elif get("ctype") == "lb" or get("subType") == "xlf:lb" or role == "LINE":
                 kind, name = Kind.POINT, "br"
             yield Piece(name, (child, False), kind)
         yield Piece(child.tail or "")

@@ -170,6 +170,11 @@ def test_a_catalogue_keeps_what_is_finished_and_gets_the_rest(translate, message
         assert new.fuzzy == (not old.msgstr)
 
 
+def test_a_catalogue_keeps_rare_escapes_and_breaks(translate):
+    entry = 'msgid "\\033[1m \\\\a\\a"\nmsgstr "a\u2028b"\n'
+    assert translate("a.po", entry).endswith(entry)
+
+
 @pytest.mark.parametrize(("language", "forms"), [("de", "01"), ("ar", "101111"), ("ja", "1")])
 def test_a_template_gets_the_plurals_of_its_language(translate, language, forms, tmp_path):
     header = r'"Content-Type: text/plain; charset=CHARSET\nPlural-Forms: nplurals=INTEGER;\n"'
