@@ -8,7 +8,7 @@ from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, power_of_two
 
 SIZES = {
     "transformer_micro": 0,
-    "transformer_tiny": 2.5e5,
+    "transformer_tiny": 5e4,
     "transformer_small": 1.5e6,
     "transformer_base": 2e7,
     "transformer_big": 1e8,
@@ -27,16 +27,14 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
     dropout = min(_between(exposure, (0.9, 5.3), (0.1, 0.3)), _dropout_for(epochs))
     if exposure <= HARMLESS_EXPOSURE and config.width < NARROWEST_WITH_DROPOUT:
         dropout = 0
-    word_dropout = min(
-        _between(exposure, (5.3, 12), (0, 0.1)), _between(epochs, (12, 24), (0, 0.1))
-    )
+    word_dropout = _between(exposure, (20, 50), (0, 0.1))
     suggestion = Suggestion(
         # Below the least, Muon's work on the matrices would take longer than the batch.
         batch_tokens=power_of_two(
             max(6.6 * (epochs * tokens) ** 0.4, 4 * config.width), 512, 32_768
         ),
         epochs=suggested,
-        dropout=dropout,
+        dropout=round(dropout - word_dropout / 2, 2),
         lr=_usual_lr(config),
         weight_decay=WEIGHT_DECAY,
         task={"consistency": 0.0, "word_dropout": word_dropout},
