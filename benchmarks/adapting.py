@@ -1,78 +1,57 @@
-"""Adapt a Multi30k model to a tenth as much text of another kind, with and without mixing.
+"""Adapt a Multi30k model to 300 pairs of a web crawl with the defaults, and see what it forgets.
 
-    python benchmarks/adapting.py MODEL PREPARED MULTI30K MEMORY WORK none 0 0.5
+    python benchmarks/adapting.py DATA WORK RUN
 
-MODEL was trained on the folder PREPARED, from the files in MULTI30K. MEMORY is any file of English
-and German pairs that `prepare` reads, such as a TMX. Each number is Multi30k's share in one run,
-and `none` scores MODEL as it is.
+DATA holds multi30k/ and paracrawl-judged/. RUN was trained on Multi30k, and its prepared folder is
+still there. It is scored as it is, adapted from the run, and adapted from its bare model folder.
 """
 
 import argparse
 import json
 import zlib
 from pathlib import Path
-from typing import Any
 
 from common import heedful, lines_of, written
 
-from heedful.preprocessing.readers.pairs import read_pairs
-
-HELD_OUT = {"test": 500, "valid": 200}  # pairs of the memory
-
-
-def split_memory(memory: str, words: int, work: Path) -> dict[str, int]:
-    """Each source once, in the order of its hash. Training gets at most so many source words."""
-    found = read_pairs(input=memory, source_column="en", target_column="de")
-    pairs = {" ".join(pair.source.split()): " ".join(pair.target.split()) for pair in found}
-    sources = iter(sorted(pairs, key=lambda source: zlib.crc32(source.encode())))
-    parts = {name: [next(sources) for _ in range(size)] for name, size in HELD_OUT.items()}
-    parts["train"] = [each for each in sources if (words := words - len(each.split())) >= 0]
-    for name, chosen in parts.items():
-        written(work / f"{name}.en", chosen)
-        written(work / f"{name}.de", map(pairs.get, chosen))
-    train = parts["train"]
-    return {"pairs": len(train), "words": sum(len(each.split()) for each in train)}
+PARTS = {"": slice(300), "valid_": slice(300, 360)}
+SOUND, MOST_WORDS = ("V", "F"), 30  # the verdicts "valid" and "free translation"
 
 
-def measure(given: argparse.Namespace, share: str) -> dict[str, Any]:
-    work, model, result = given.work, given.model, {"share": share}
-    if share != "none":
-        model = work / f"share-{share}"
-        mix = [f"mix.general={given.prepared}", f"share.general={share}"] if float(share) else []
-        folders = f"data={work}/data", f"init={given.model}", f"out={model}"
-        result["valid"] = json.loads(heedful("train", *folders, *mix, *given.train.split()))
-    test_sets = {
-        "memory": f"{work}/test.%s",
-        "multi30k": f"{given.multi30k}/test_2016_flickr.%s.gz",
-    }
-    for name, files in () if given.no_test else test_sets.items():
-        sides = f"source={files % 'en'}", f"target={files % 'de'}"
-        scores = json.loads(heedful("evaluate", f"checkpoint={model}", *sides))
-        result[name] = {key: scores[key] for key in ("bleu", "chrf", "bleu_interval")}
-    return result
+def memory_files(data: Path, work: Path) -> list[str]:
+    """The settings of `prepare` for sound pairs, in the order of their sources' hashes."""
+    rows = [line.split("\t") for line in lines_of(data / "paracrawl-judged/v6.sorted.en-de.gz")]
+    sound = {row[2]: row[3] for row in rows if row[5] in SOUND}
+    pairs = [pair for pair in sound.items() if len(pair[0].split()) <= MOST_WORDS]
+    pairs.sort(key=lambda pair: zlib.crc32(pair[0].encode()))
+    return [
+        f"{split}{side}={written(work / (split + side), [pair[column] for pair in pairs[part]])}"
+        for split, part in PARTS.items()
+        for column, side in enumerate(("source", "target"))
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    for argument in "model", "prepared", "multi30k", "memory", "work":
+    for argument in "data", "work", "run":
         parser.add_argument(argument, type=Path)
-    parser.add_argument("shares", nargs="+")
     parser.add_argument("--train", default="", help="further settings of `heedful train`")
-    parser.add_argument("--no-test", action="store_true", help="while choosing a share")
     given = parser.parse_args()
-    if not (given.work / "data").exists():
-        given.work.mkdir(parents=True, exist_ok=True)
-        tenth = sum(len(line.split()) for line in lines_of(given.multi30k / "train.en.gz")) // 10
-        print(json.dumps(split_memory(str(given.memory), tenth, given.work)), flush=True)
-        files = [
-            f"{prefix}{side}={given.work}/{split}.{language}"
-            for prefix, split in (("", "train"), ("valid_", "valid"))
-            for side, language in (("source", "en"), ("target", "de"))
-        ]
-        folders = f"vocabulary={given.prepared}", f"out={given.work}/data"
-        heedful("prepare", "task=translation", *files, *folders)
-    for share in given.shares:
-        print(json.dumps(measure(given, share)), flush=True)
+    given.work.mkdir(parents=True, exist_ok=True)
+    folders = f"vocabulary={given.run}", f"out={given.work}/data"
+    heedful("prepare", "task=translation", *memory_files(given.data, given.work), *folders)
+    test = given.data / "multi30k/test_2016_flickr"
+    for name, init in {"before": None, "run": given.run, "bare": given.run / "model"}.items():
+        model, figures = given.run if init is None else given.work / name, {"model": name}
+        if init is not None:
+            folders = f"data={given.work}/data", f"init={init}", f"out={model}"
+            scores = json.loads(heedful("train", *folders, *given.train.split()))
+            figures |= {
+                f"new_{key}": [scores["init"][key], scores[key]] for key in ("loss", "chrf")
+            }
+            figures |= {"steps": scores["steps"], "best_step": scores["best_step"]}
+        sides = f"source={test}.en.gz", f"target={test}.de.gz"
+        scores = json.loads(heedful("evaluate", f"checkpoint={model}", *sides))
+        print(json.dumps(figures | {"old_bleu": scores["bleu"]}), flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ SIZES = {
 SHORTEST_RUN, SHORT_RUN, LONG_RUN = 5e5, 2e6, 15e6  # target tokens, over all epochs
 HARMLESS_EXPOSURE, NARROWEST_WITH_DROPOUT = 0.65, 512
 WEIGHT_DECAY = 0.1
+FARTHEST_MOVE = 14  # of a trained model, in steps at the usual rate
 
 
 def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Suggestion:
@@ -24,7 +25,7 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
     epochs = epochs or suggested
     # A model learns pairs by heart sooner if it is wide, they are few, and it meets them often.
     exposure = epochs * config.width / tokens**0.5
-    dropout = min(_between(exposure, (0.9, 5.3), (0.1, 0.3)), _dropout_for(epochs))
+    dropout = min(_between(exposure, (0.9, 5.3), (0.1, 0.3)), _between(epochs, (5, 30), (0.1, 0.3)))
     if exposure <= HARMLESS_EXPOSURE and config.width < NARROWEST_WITH_DROPOUT:
         dropout = 0
     word_dropout = _between(exposure, (20, 50), (0, 0.1))
@@ -48,12 +49,17 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
 
 
 def from_pretrained(tokens: int, config: NetworkConfig, epochs: float | None) -> Suggestion:
-    suggested = round(_usual_epochs(tokens) / 2)
+    suggested = round(np.clip(_usual_epochs(tokens) / 4, 3, 10))
+    epochs = epochs or suggested
+    batch_tokens = power_of_two(3.2 * tokens**0.5, 512, 32_768)
+    # A model forgets by how far its weights move. Only a large corpus can make up for that.
+    share = FARTHEST_MOVE / (epochs * tokens / batch_tokens)
+    share = min(max(share, _between(tokens, (1e5, 1e7), (0.02, 0.2))), 0.2)
     return Suggestion(
-        batch_tokens=power_of_two(3.2 * tokens**0.5, 512, 32_768),
+        batch_tokens=batch_tokens,
         epochs=suggested,
-        dropout=_dropout_for(epochs or suggested),
-        lr=_usual_lr(config) / 5,
+        dropout=_between(epochs, (10, 30), (0.1, 0.3)),
+        lr=float(f"{share * _usual_lr(config):.2g}"),
         weight_decay=WEIGHT_DECAY,
         task={"consistency": 0.0, "word_dropout": 0.0},
     )
@@ -61,10 +67,6 @@ def from_pretrained(tokens: int, config: NetworkConfig, epochs: float | None) ->
 
 def _usual_epochs(tokens: int) -> float:
     return float(np.clip(70_000 / tokens ** (2 / 3), 6, 80))
-
-
-def _dropout_for(epochs: float) -> float:
-    return _between(epochs, (5, 30), (0.1, 0.3))
 
 
 def _usual_lr(config: NetworkConfig) -> float:

@@ -37,18 +37,25 @@ def test_the_settings_of_every_run_are_known(heedful, module, pair_data):
         assert "max_epochs: " in heedful("train", *settings, "--cfg", "job")
 
 
-def test_adapting_scores_both_kinds_of_text(module, printed, data, trained, pair_data, tmp_path):
-    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'
-    units = "".join(unit.format(*pair) for pair in islice(pairs(seed=6), 30))
-    (tmp_path / "a.tmx").write_text(f"<tmx><header/><body>{units}</body></tmx>", encoding="utf-8")
-    main = module("adapting", HELD_OUT={"test": 2, "valid": 2}).main
-    folders = trained("transformer"), pair_data, data / "multi30k", "a.tmx", "work"
+def test_adapting_scores_both_kinds_of_text(module, printed, data, trained):
+    rows = [f"a\tb\t{one}\t{other}\t0.5\tV\n" for one, other in islice(pairs(seed=6), 12)]
+    (data / "paracrawl-judged").mkdir(exist_ok=True)
+    (data / "paracrawl-judged/v6.sorted.en-de.gz").write_bytes(
+        gzip.compress("".join(rows).encode())
+    )
+    main = module("adapting", PARTS={"": slice(9), "valid_": slice(9, 12)}).main
     brief = "--train", "trainer.max_steps=1 batch_tokens=100"
-    size, before, mixed = printed(main, *folders, "none", 0.5, *brief)
-    assert size["words"] == len((tmp_path / "work/train.en").read_text().split()) > 0
-    assert list(before) == ["share", "memory", "multi30k"] and "general" in mixed["valid"]["mix"]
-    for figures in before, mixed:
-        assert figures["memory"].keys() == figures["multi30k"].keys() == SCORES
+    before, run, bare = printed(main, data, "work", trained("transformer"), *brief)
+    assert list(before) == ["model", "old_bleu"] and run["steps"] == bare["steps"] == 1
+    assert run["new_loss"][0] == bare["new_loss"][0]
+
+
+@pytest.mark.parametrize("language", ["de", "spa"])
+def test_a_small_corpus_is_trained_and_scored(heedful, module, printed, data, language):
+    main = module("small_corpora", VALID_PAIRS=2, HELD_OUT=2).main
+    brief = " ".join([*heedful.small("transformer"), "trainer.max_steps=1"])
+    (figures,) = printed(main, data, "work", language, 9, "--train", brief)
+    assert figures["steps"] == 1 and figures.keys() >= {"bleu", "processor_seconds"}
 
 
 def test_whole_texts_prints_each_row_of_its_table(module, printed, trained, tmp_path):
