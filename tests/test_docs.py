@@ -36,6 +36,7 @@ def users_folder(tmp_path, monkeypatch, their_bert, tuned):
         english, german = zip(*islice(made, size), strict=True)
         write(f"{name}.en", english)
         write(f"{name}.de", german)
+    write("more.de", (german for _, german in islice(made, 8)))
     write("spa.txt", (f"{one}\t{other}\tcredit" for one, other in islice(made, 30)))
     unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'
     units = (unit.format(*pair) for pair in islice(made, 30))
