@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from heedful.pipeline.model import Model
+from heedful.pipeline.networks.recurrent import Recurrent
 from heedful.pipeline.networks.registry import Architecture
 from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.networks.transformer import Transformer
@@ -132,7 +133,7 @@ class TeacherForcing(Task):
         bias.copy_(log_frequencies(labels.numpy(), len(bias)))
 
     def start_embeddings(self, data: PreparedFolder) -> None:
-        if type(self.network) is not Transformer:
+        if type(self.network) not in (Transformer, Recurrent):  # a user's own sets its own
             return
         records, embeddings = records_to_count(data.train), self.network.embeddings
         source, target = (data.train.ragged(side, records)[0] for side in ("source", "target"))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from heedful.pipeline.networks.config import NetworkConfig
+from heedful.pipeline.networks.recurrent import RecurrentConfig
 from heedful.pipeline.networks.transformer import TransformerConfig
 from heedful.pipeline.tasks.base import MUON_MOMENTUM, Suggestion, power_of_two
 
@@ -40,7 +41,8 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
         weight_decay=WEIGHT_DECAY,
         task={"consistency": 0.0, "word_dropout": word_dropout},
     )
-    if not (isinstance(config, TransformerConfig) and config.pre_norm):
+    has_pre_norm = isinstance(config, TransformerConfig) and config.pre_norm
+    if not (has_pre_norm or isinstance(config, RecurrentConfig)):
         return suggestion
     return suggestion._replace(  # in a short run it gains from long steps that turn quickly
         muon_factor=_between(epochs * tokens, (SHORT_RUN, LONG_RUN), (2, 1)),
