@@ -30,26 +30,21 @@ RUNS = {
     "transformer_2.8": Run("multi30k", "model=transformer_tiny trainer.max_epochs=2.8"),
     "transformer_3.2": Run("multi30k", "model=transformer_tiny trainer.max_epochs=3.2"),
     "gru_4": Run("multi30k", "model=gru trainer.max_epochs=4"),
-    "first_5000": Run("multi30k_5000", "model=transformer_tiny"),
-    "adamw_5000": Run(
-        "multi30k_5000", "model=transformer_tiny optimizer=adamw trainer.max_epochs=31"
-    ),
     "multi30k_transformer": Run("multi30k", experiment="multi30k_transformer"),
     "multi30k_gru": Run("multi30k", experiment="multi30k_gru"),
     "iwslt": Run("iwslt"),
-    "iwslt_10": Run("iwslt", "trainer.max_epochs=10"),
+    "iwslt_tiny_4": Run("iwslt", "model=transformer_tiny trainer.max_epochs=4"),
+    "iwslt_tiny_10": Run("iwslt", "model=transformer_tiny trainer.max_epochs=10"),
     "tatoeba_spa": Run("spa", experiment="tatoeba_spa"),
     "tatoeba_cmn": Run("cmn", experiment="tatoeba_cmn"),
 }
 
 
-def multi30k(data: Path, work: Path, pairs: int | None) -> tuple[list[str], Path, Path]:
+def multi30k(data: Path, work: Path) -> tuple[list[str], Path, Path]:
     """The settings that name the training files, and the test set's two sides."""
     folder, files = data / "multi30k", []
     for side, language in ("source", "en"), ("target", "de"):
-        train = written(
-            work / f"train.{language}", lines_of(folder / f"train.{language}.gz")[:pairs]
-        )
+        train = written(work / f"train.{language}", lines_of(folder / f"train.{language}.gz"))
         files += [f"{side}={train}", f"valid_{side}={folder}/val.{language}.gz"]
     return files, folder / "test_2016_flickr.en.gz", folder / "test_2016_flickr.de.gz"
 
@@ -99,9 +94,9 @@ def processor_seconds() -> float:
 def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     run, work = RUNS[name], work / name
     work.mkdir(parents=True, exist_ok=True)
-    in_german = run.corpus.startswith("multi30k")
+    in_german = run.corpus == "multi30k"
     if in_german:
-        files, source, target = multi30k(data, work, int(run.corpus.partition("_")[2] or 0) or None)
+        files, source, target = multi30k(data, work)
     elif run.corpus == "iwslt":
         files, source, target = iwslt(data)
     else:

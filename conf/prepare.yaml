@@ -27,7 +27,7 @@
 #   (next_sentence=false with the vocabulary of a RoBERTa, XLM-R, DistilBERT or ModernBERT)
 # translation and pretraining:
 #   scheduler=ADDRESS            prepare on a Dask cluster that shares the file system
-# classification, squad and tagging:
+# classification, squad, tagging and embedding:
 #   group=COLUMN                 rows with the same cell, such as an author, stay on one side
 # classification:
 #   input=F text=COLUMN [text_pair=COLUMN] label=COLUMN labels=auto|classes|real [positive=LABEL]
@@ -39,6 +39,8 @@
 # tagging:
 #   input=F [word_column= tag_column= sentence_column=], or input=F text=COLUMN spans=COLUMN
 #   [offsets=characters|utf16], or a BRAT folder; label_names=FILE names numbered tags
+# embedding:
+#   input=F text=QUERIES text_pair=PASSAGES [negative=COLUMN | label=COLUMN]
 #
 # `heedful prepare task=NAME --cfg job` prints every setting of a task with its default.
 

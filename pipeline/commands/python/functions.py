@@ -77,7 +77,7 @@ def _tables_as_files(settings: dict[str, object]) -> Iterator[dict[str, Path]]:
 
     with ExitStack() as stack:
         files = {}
-        for name in ("input", "valid_input", "exclude"):
+        for name in ("input", "valid_input", "exclude", "corpus"):
             if is_table(value := settings.get(name)):
                 files[name] = stack.enter_context(as_file(value, name))
             elif not isinstance(value, str | PathLike | None):
