@@ -7,7 +7,7 @@
 #
 # The same command again goes on with a stopped run. A null follows the data and the machine, and
 # the run's config.yaml shows what it became. With no model=, so does the network's size, and
-# `--cfg job` shows the smallest. Often set within the presets:
+# `--cfg job` shows the tiny one. Often set within the presets:
 #   trainer.max_steps= trainer.max_epochs= trainer.devices= trainer.num_nodes=
 #   trainer.precision=32-true|bf16-mixed|16-mixed optimizer.lr= schedule.warmup= model.dropout=
 # `--cfg job` prints them all.

@@ -54,7 +54,7 @@ def _trained(line: CommandLine) -> dict[str, Any] | None:
     sizes = []
     if settings.init is None and not chooses_a_model:
         sizes = sizes_for(settings, task, prepared, partial(as_written, "model"))
-    elif not (settings.mix or "mix" in line.keys):
+    elif not (settings.mix or "mix" in line.keys or line.files.root_sets("mix")):
         settings = with_earlier_data(settings, task, prepared)
     training = Run(settings, task, prepared, started, sizes)
     for key in line.keys.intersection(training.unread):

@@ -16,9 +16,9 @@ from heedful.pipeline.networks.transformer import TransformerConfig, positional_
 from heedful.pipeline.schema import checked
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.hub_models import ModelFiles
-from heedful.preprocessing.readers.languages import code_of, language_of
+from heedful.preprocessing.readers.languages import UNDETERMINED
 from heedful.preprocessing.tokenization.importing import RULES_FILE, marian_of, read_rules
-from heedful.preprocessing.tokenization.marian import MarianVocabulary
+from heedful.preprocessing.tokenization.marian import MarianVocabulary, marian_languages
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,10 @@ def import_marian(files: ModelFiles, config: dict[str, Any]) -> Model:
     network.load_state_dict(weights)
     rules = read_rules(beside.get(RULES_FILE))
     longest = min(config.get("max_position_embeddings", 1024), rules.get("model_max_length") or 512)
-    settings = {"max_length": int(longest), "language": _language(rules, "source_lang")}
+    languages = marian_languages(rules)  # so that a table is read the right way round
+    language = next((code for code in languages[:1] if code != UNDETERMINED), None)
+    settings = {"max_length": int(longest), "language": language}
+    direction = {"layout": {"format": "text", "languages": languages}} if languages else {}
     settings |= dict.fromkeys(("header", "source_column", "target_column"))
     kept = config[OUR_KEY] if is_our_export(config) else {}
     return Model(
@@ -64,22 +67,9 @@ def import_marian(files: ModelFiles, config: dict[str, Any]) -> Model:
         vocabulary=source,
         target_vocabulary=target,
         settings=settings | kept.get("translation", {}),
-        info=kept.get("info") or _direction(rules),
+        info=kept.get("info") or direction,
         origin=name,
     )
-
-
-def _direction(rules: dict[str, Any]) -> dict[str, Any]:
-    """So that `evaluate` reads a table the right way round."""
-    languages = [_language(rules, key) for key in ("source_lang", "target_lang")]
-    if not any(languages):
-        return {}
-    return {"layout": {"format": "text", "languages": [each or "und" for each in languages]}}
-
-
-def _language(rules: dict[str, Any], key: str) -> str | None:
-    name = rules.get(key)
-    return (code_of(name) or language_of(name)) if isinstance(name, str) else None
 
 
 def _settings(name: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ A run that is there goes on with what it began with.
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from heedful.pipeline.training.data.mixing import vocabularies_of
 from heedful.pipeline.training.saving.checkpoints import read_checkpoint
 from heedful.pipeline.training.saving.run_folder import RunFolder
 from heedful.pipeline.training.settings import Settings
+from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.languages import UNDETERMINED, languages_in
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
 log = logging.getLogger(__name__)
@@ -44,9 +47,9 @@ def sizes_for(
 ) -> list[Size]:
     """One, or with `minutes=` all that may fit the time, from the smallest."""
     names = presets_for(task, data)[0 if given.minutes else -1 :]
-    if (stored := _stored_settings(given)) is not None:
-        model = (stored["model"] | {"dropout": None}).items()
-        names = [n for n in task.sizes if (read_preset(n) | {"dropout": None}).items() <= model]
+    if path := RunFolder(given.out).checkpoint_for(given.resume, given.overwrite):
+        model = read_checkpoint(path, lazily=True)["run"]["given"]["model"] | {"dropout": None}
+        names = [name for name in task.sizes if read_preset(name) | {"dropout": None} == model]
     dropout = {} if given.dropout is None else {"dropout": given.dropout}
     return [Size(n, read_preset(n) | dropout, FEWEST_EPOCHS * task.sizes[n]) for n in names]
 
@@ -55,24 +58,41 @@ def with_earlier_data(given: Settings, task: type[Task], data: PreparedFolder) -
     """Mixes in what the run of `init=` trained on, so that the model does not forget it."""
     if given.init is None or not issubclass(task, TeacherForcing):
         return given
-    if (stored := _stored_settings(given)) is not None:
-        is_ours = all(name.startswith(EARLIER) for name in stored["mix"])
-        return replace(given, mix=stored["mix"], share=stored["share"]) if is_ours else given
-    found = [
-        each
-        for each in RunFolder(given.init).training_data()
-        if each.folder.fingerprint != data.fingerprint
-        and vocabularies_of(each.folder) == vocabularies_of(data)
-    ]
+    if path := RunFolder(given.out).checkpoint_for(given.resume, given.overwrite):
+        return _with_stored_mix(given, path)
+    found = [each for each in RunFolder(given.init).training_data() if _fits(each.folder, data)]
     mix, share, total = {}, {}, sum(each.share for each in found)
     for number, (_, folder, its_share) in enumerate(found, 1):
         name = EARLIER if number == 1 else f"{EARLIER}{number}"
-        mix[name] = str(folder.path.resolve())
+        mix[name] = str(folder.path)
         share[name] = max(0.001, round(EARLIER_SHARE * its_share / total, 3))
         log.info(f"So that the model keeps what it knew, {mix[name]} is mixed in as '{name}'.")
     return replace(given, mix=mix, share=share)
 
 
-def _stored_settings(given: Settings) -> dict[str, Any] | None:
-    path = RunFolder(given.out).checkpoint_for(given.resume, given.overwrite)
-    return None if path is None else dict(read_checkpoint(path, lazily=True)["run"]["resolved"])
+def _fits(earlier: PreparedFolder, data: PreparedFolder) -> bool:
+    """Other languages would teach the model to answer in the wrong one."""
+    sides = zip(languages_in(earlier.info), languages_in(data.info), strict=False)
+    return (
+        earlier.fingerprint != data.fingerprint
+        and vocabularies_of(earlier) == vocabularies_of(data)
+        and all(one == other or UNDETERMINED in (one, other) for one, other in sides)
+    )
+
+
+def _with_stored_mix(given: Settings, checkpoint: Path) -> Settings:
+    stored = read_checkpoint(checkpoint, lazily=True)["run"]["resolved"]
+    if not all(name.startswith(EARLIER) for name in stored["mix"]):
+        return given
+    found = {
+        name: str(folder.path)
+        for name, folder, _ in RunFolder(checkpoint.absolute().parents[1]).training_data(checkpoint)
+        if name
+    }
+    for name in stored["mix"].keys() - found.keys():
+        typed = " ".join(f"mix.{key}=DIR share.{key}={x}" for key, x in stored["share"].items())
+        raise InputError(
+            f"This run also trains on {stored['mix'][name]}, which is gone or has changed. Name "
+            f"its new place with {typed}."
+        )
+    return replace(given, mix=found, share=stored["share"])

@@ -30,6 +30,7 @@ from heedful.preprocessing.errors import InputError
 log = logging.getLogger(__name__)
 
 GROUPS = ("task", "model", "optimizer", "schedule", "trainer", "experiment")
+_OVER_OURS = "_heedful_root"
 _EXTRAS = {"submitit_slurm": "submitit", "submitit_local": "submitit", "optuna": "optuna"}
 _SWEEPERS_TABLE = re.compile(r"\+*hydra\.sweeper\.(params|search_space)[.=]")
 
@@ -81,8 +82,15 @@ class ConfigFiles:
             return False
         choices = [f"task={task}", *([f"experiment={experiment}"] if experiment else [])]
         with _explaining(), as_hydra_1_3():
-            file = self.loader.file_that_overrides("model", self._root(), choices)
-        return file not in (None, f"task/{task}")
+            if (root := self._root()) != _OVER_OURS and self._has_own_root:
+                return True  # it holds a copy of ours, which lists a model
+            return self.loader.file_that_overrides("model", root, choices) not in (
+                None,
+                f"task/{task}",
+            )
+
+    def root_sets(self, key: str) -> bool:
+        return bool(self.name and key in self.loader.read(self.name))
 
     def root_starts_with(self, heading: str) -> bool:
         files = (folder / f"{self.name}.yaml" for folder in (self.path, self.dir) if folder)
@@ -106,9 +114,13 @@ class ConfigFiles:
                 ours.append(f"hydra.sweeper={{{table[1]}:{{}}}}")
         return self.loader.load_configuration(self._root(), [*ours, *overrides], RunMode.MULTIRUN)
 
+    @property
+    def _has_own_root(self) -> bool:
+        return bool(self.name or (self.path and (self.path / f"{self.verb}.yaml").is_file()))
+
     def _root(self) -> str | None:
         """A user's file goes over the command's root file, unless it holds that or a copy."""
-        if self.name is None and not (self.path and (self.path / f"{self.verb}.yaml").is_file()):
+        if not self._has_own_root:
             return self.verb
         name = str(self.name or self.verb)
         if self.loader.read(name) is None:
@@ -124,8 +136,8 @@ class ConfigFiles:
         ours = OmegaConf.load(CONF / f"{self.verb}.yaml")
         assert isinstance(ours, DictConfig)
         ours.defaults = [*ours.get("defaults", ["_self_"]), name]
-        ConfigStore.instance().store("_heedful_root", ours)
-        return "_heedful_root"
+        ConfigStore.instance().store(_OVER_OURS, ours)
+        return _OVER_OURS
 
 
 _cached = lru_cache(maxsize=64)(ConfigFiles._compose)  # our own files do not change

@@ -29,6 +29,7 @@ class ScoringLauncher:
     jobs: Jobs
     maximizes: bool  # of a search
     runs: list[RunResult] = field(default_factory=list)
+    monitor: str | None = None
     launcher: Launcher = field(init=False)
 
     def around(self, launcher: Launcher) -> Self:
@@ -76,8 +77,10 @@ class ScoringLauncher:
             returned.return_value = self._objective(run, folder)
 
     def _objective(self, run: RunResult, folder: Path) -> float:
-        monitor = yaml.safe_load((folder / "config.yaml").read_bytes()).get("monitor")
-        name = monitor if monitor in run.metrics else "train_loss"  # with no validation data
+        """By what the first run monitors, since a stored search may have another default."""
+        config = yaml.safe_load((folder / "config.yaml").read_bytes())
+        monitor = self.monitor = self.monitor or config.get("monitor")
+        name = str(monitor) if monitor in run.metrics else "train_loss"  # with no validation data
         score = float(run.metrics[name])
         return -score if is_loss(name) == self.maximizes else score
 

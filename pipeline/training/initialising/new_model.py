@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -92,7 +93,11 @@ def inherited_settings(init: Model, data: PreparedFolder) -> dict[str, Any]:
 def _check_repeats(init: Model, asked: dict[str, Any]) -> None:
     """With `init=`, the `model` settings may repeat its architecture but not change it."""
     found = init.architecture.as_dict()
-    if parse_name(asked.get("network", found["network"]))[0] == init.architecture.family:
+    family, head = parse_name(asked.get("network", found["network"]))
+    if head is not None and "network" in asked:  # as in a run's config.yaml; the data sets the head
+        of_head = {field.name for field in fields(head.config_type)}
+        asked = {key: value for key, value in asked.items() if key not in of_head}
+    if family == init.architecture.family:
         typed = Architecture.of(found | asked | {"network": found["network"]}).as_dict()
         asked = {key: typed[key] for key in asked if key not in _FREE_AFTER_TRAINING}
     for key, value in asked.items():

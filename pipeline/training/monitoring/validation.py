@@ -103,7 +103,7 @@ class Validation(Callback):
         states = checkpoint["callbacks"]
         if not self.branches:
             self.best.load_state_dict(states[self.state_key])
-        self.step_zero_competes = states[self.state_key]["step_zero_competes"]
+        self.step_zero_competes = states[self.state_key]["step_zero_competes"] and not self.branches
         self.init_scores = states.get(INIT_KEY, {})
         self.samples.steps = states.get(SAMPLES_KEY, {}).get("steps", {})
 

@@ -1,6 +1,7 @@
 """The run folder: who may write to it, and whether a command may go on with the run in it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,10 +57,10 @@ class RunFolder:
             raise InputError(f"resume={resume} is no file. Name a RUN/checkpoints/step-N.ckpt.")
         return kept
 
-    def training_data(self) -> list[Mixed]:
+    def training_data(self, kept: Path | None = None) -> list[Mixed]:
         """What the run here trained on, as far as it is still there. `data=` has the empty name."""
         try:
-            run = read_checkpoint(self.checkpoint, lazily=True)["run"]
+            run = read_checkpoint(kept or self.checkpoint, lazily=True)["run"]
         except InputError:  # a model does not need it
             return []
         given, found = run["resolved"], []
@@ -137,7 +138,8 @@ class RunFolder:
                     refuse_others(self.path, self._names(self.model / CONFIG_FILE))
                 files += of_model or [self.model / name for name in MODEL_FILES]  # a damaged one
                 files += [file for name in _BOARD_FILES for file in self.tensorboard.glob(name)]
-                files += self.checkpoint.parent.glob(KEPT.format("[0-9]*"))
+                kept = self.checkpoint.parent.glob(KEPT.format("*"))
+                files += [file for file in kept if re.fullmatch(KEPT.format(r"\d+"), file.name)]
             else:
                 files += [*self.tensorboard.glob("*"), *([] if of_model else self.model.glob("*"))]
                 refuse_others(self.path, self._names(*filter(os.path.lexists, files)))

@@ -8,6 +8,8 @@ import pytest
 import yaml
 
 from heedful import lightning_modules
+from heedful.pipeline.commands.usage import CONF
+from heedful.pipeline.tasks.pretraining import PretrainingTask
 from heedful.pipeline.tasks.translation import TranslationTask
 from heedful.pipeline.training.monitoring import progress
 
@@ -37,14 +39,16 @@ def test_the_size_follows_the_corpus_and_a_stored_run_keeps_its_own(train, pair_
     assert len(lightning_modules(pair_data)[0].network.encoder) == 4
 
 
-@pytest.mark.parametrize("way", ["typed", "key", "experiment", "root"])
+@pytest.mark.parametrize("way", ["typed", "key", "experiment", "root", "copy"])
 def test_a_model_that_the_user_names_stays(train, tmp_path, way):
     (tmp_path / "mine.yaml").write_text("defaults:\n  - override /model: transformer_tiny\n")
+    shutil.copy(CONF / "train.yaml", tmp_path)
     settings = {
+        "copy": [f"--config-path={tmp_path}"],
         "typed": ["model=transformer_tiny"],
         "key": ["model.heads=2"],
         "experiment": ["experiment=tatoeba_spa"],
-        "root": [f"--config-path={tmp_path}", "--config-name=mine"],
+        "root": [f"--config-dir={tmp_path}", "--config-name=mine"],
     }
     assert train(*settings[way])[0]["model"]["encoder_layers"] == 4
 
@@ -81,6 +85,21 @@ def test_adapting_mixes_in_the_data_of_the_run_and_scores_it(
     shutil.copytree(own, tmp_path / "moved")
     shutil.rmtree(own)
     assert train(f"init={tmp_path}/run", out="gone")[0]["mix"] == {}
+    folders = f"data={pair_data}", f"init={tmp_path}/run", f"out={tmp_path}/again"
+    assert "mix.earlier=DIR share.earlier=0.5" in heedful.refuses("train", *folders)
+
+    root = f"--config-path={tmp_path}/alone", "--config-name=config"
+    assert train(*root, data=tmp_path / "moved", out="repeated")[0]["mix"] == {}
+
+    french = f"target={shutil.copy(texts / 'test.de', tmp_path / 'test.fr')}"
+    heedful("prepare", "task=translation", pairs[0], french, f"vocabulary={init}", f"out={own}")
+    assert train(f"init={init}", data=own, out="french")[0]["mix"] == {}
+
+
+def test_a_pretraining_run_goes_on_with_the_size_that_was_chosen(train, instance_data, monkeypatch):
+    monkeypatch.setattr(PretrainingTask, "sizes", {"bert_tiny": 0, "bert_mini": 100})
+    for steps in 1, 2:
+        assert train(data=instance_data, steps=steps)[0]["model"]["width"] == 256
 
 
 def test_few_validation_pairs_choose_by_the_loss(train):
