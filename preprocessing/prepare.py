@@ -4,11 +4,15 @@ import copy
 import dataclasses
 import hashlib
 import json
+import logging
 import shutil
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain, islice
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +45,11 @@ _Files = dict[str, list[Path]]  # by the setting that names them
 
 def prepare(stage: Stage) -> str:
     """Write the stage's prepared folder, and return a summary for the user."""
-    stage = copy.copy(stage.resolved())  # building resolves the settings that were left open
-    stage.check()
-    out = Path(stage.out or "").expanduser()
     with ExitStack() as stack:
+        warnings = stack.enter_context(_noting_warnings())
+        stage = copy.copy(stage.resolved())  # building resolves the settings that were left open
+        stage.check()
+        out = Path(stage.out or "").expanduser()
         try:
             files = _files_of(stage)
             stamps = _stamps(files)
@@ -62,9 +67,22 @@ def prepare(stage: Stage) -> str:
         with Shards(engine, new.scratch, identity) as shards:
             with _reading_unchanged(stage, stamps), Draft(new.path, shards) as draft:
                 stage.build(draft)
-            report = _finish(stage, draft, request)
+            report = _finish(stage, draft, request, warnings)
             new.publish()  # while a kill would still find the shards
     return f"Prepared {stage.task} data in {stage.out} (see its {PAGE_FILE}).\n{summarize(report)}"
+
+
+@contextmanager
+def _noting_warnings() -> Iterator[list[logging.LogRecord]]:
+    """Those of this thread, which also gives the workers'."""
+    logger, handler = logging.getLogger("heedful"), BufferingHandler(sys.maxsize)
+    thread = threading.get_ident()
+    handler.addFilter(lambda record: record.levelno >= logging.WARNING and record.thread == thread)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
 
 
 def _files_of(stage: Stage) -> _Files:
@@ -173,7 +191,9 @@ def _replaced_files(stage: Stage, request: dict[str, Any], files: _Files, out: P
     return ours
 
 
-def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, Any]:
+def _finish(
+    stage: Stage, draft: Draft, request: dict[str, Any], warnings: list[logging.LogRecord]
+) -> dict[str, Any]:
     for name, split in list(draft.splits.items()):
         if not len(split):
             shutil.rmtree(draft.splits.pop(name).path)
@@ -228,7 +248,9 @@ def _finish(stage: Stage, draft: Draft, request: dict[str, Any]) -> dict[str, An
         "file_sizes": {name: (draft.path / name).stat().st_size for name in records + sums},
         "checksums": dict(zip(records, checksums, strict=True)),
     }
-    list(engine.map(partial(_write_page, manifest, report), [draft.path]))
+    # Some are about this machine or this attempt, so they are no part of the stored figures.
+    shown = report | {"warnings": [record.getMessage() for record in warnings]}
+    list(engine.map(partial(_write_page, manifest, shown), [draft.path]))
     _write_json(draft.path / MANIFEST_FILE, manifest)
     return report
 

@@ -3,10 +3,12 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from heedful.pipeline.commands.hydra.command_line import CommandLine
 from heedful.pipeline.commands.hydra.presets import task_class
@@ -33,6 +35,8 @@ from heedful.pipeline.training.saving.checkpoints import read_checkpoint
 from heedful.pipeline.training.saving.run_folder import RunFolder
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.stages.labelled import LabelledStage
+from heedful.preprocessing.stages.translation import TranslationStage
+from heedful.preprocessing.storage.joined import JoinedSplit
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.utils.arrays import Array
 
@@ -145,24 +149,21 @@ def _check_outputs(settings: Settings) -> None:
 
 
 def _seen_in_training(settings: Settings, evaluation: Evaluation) -> Array | None:
-    """Of each record, if the checkpoint is a run whose labelled data is still as it was."""
+    """Of each record, if the checkpoint is a run whose data, or some of it, is as it was."""
     if settings.checkpoint is None or evaluation.model is None:
         return None
     stage, folder = task_class("prepare", evaluation.model.task), RunFolder(settings.checkpoint)
-    if not (issubclass(stage, LabelledStage) and folder.checkpoint.is_file()):
+    if not (issubclass(stage, LabelledStage | TranslationStage) and folder.checkpoint.is_file()):
         return None
-    try:
-        run = read_checkpoint(folder.checkpoint, lazily=True)["run"]
-    except InputError:  # the model does not need it
+    if not (found := folder.training_data()):
         return None
-    # A relative data= was meant from where `train` ran, which is mostly here or above the run.
-    path = Path(run["given"]["data"]).expanduser()
-    for place in dict.fromkeys(start / path for start in (Path(), *folder.path.resolve().parents)):
-        with suppress(InputError, OSError):
-            if (data := PreparedFolder.open(place)).fingerprint == run["fingerprint"]:
-                seen: Array = stage.trained_on(data, list(evaluation.records))
-                return seen
-    return None
+    run = read_checkpoint(folder.checkpoint, lazily=True)["run"]
+    left_out = dict(zip(["", *run["mix"]], run["left_out"], strict=False))
+    seen = np.zeros(len(evaluation.records), bool)
+    for name, data, _ in found:
+        used = JoinedSplit([data.train], [left_out.get(name, ())])
+        seen |= stage.trained_on(replace(data, train=used), list(evaluation.records))
+    return seen
 
 
 def _loaded(checkpoint: str, settings: Settings) -> Model:

@@ -1,6 +1,7 @@
 """Wrong answers, marked in their contexts."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,6 @@ import numpy as np
 
 from heedful.pipeline.inference.scoring.answer_scores import answer_scores
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
-from heedful.pipeline.reports.classes import mistakes
 from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
 from heedful.preprocessing.reporting.blocks import (
     Example,
@@ -24,10 +24,12 @@ from heedful.preprocessing.reporting.blocks import (
     short,
     spread,
 )
+from heedful.preprocessing.stages.squad import Answered
 from heedful.preprocessing.utils.arrays import Array
 
 _KEYS = ("exact_match", "f1")
 _AROUND = 140  # characters of context on each side of an answer
+_FOLDED = 3_000  # the most characters that a fold holds
 _NO_ANSWER = "(no answer)"
 
 Offsets = tuple[int, int]
@@ -85,50 +87,61 @@ class AnswerEvaluation(Evaluation):
         yield Section("Questions", [Table(columns, rows)])
         wrong = np.flatnonzero(self.percent[:, 0] < 100).tolist()
         wrong.sort(key=lambda row: (self.percent[row, 1], -self._confidence(row)))
-        yield mistakes(map(self._mistake, wrong), len(wrong), "the worst and most confident")
-        examples = []
+        kinds = {row: [self._kind(row)] for row in wrong}
+        order = (
+            "The worst and most confident come first. An expected answer that occurs several "
+            "times is marked only if its place is known."
+        )
+        yield self.listed(kinds, self._mistake, order)
+        examples = {}
         for row in spread(len(self.records), EXAMPLES).tolist():  # from a little before the answer
             record, start = self.records[row], max(0, self.results[row].span[0] - _AROUND // 2)
             start = record.context.rfind(" ", max(0, start - 20), start) + 1 or start
-            examples.append([record.question, record.context[start:]])
+            examples[self._where(row)] = [record.question, record.context[start:]]
         yield encoder_attention(self.model, examples)
 
     def _confidence(self, row: int) -> float:
         result = self.results[row]
         return 100 * float(result.probability if self.answered[row] else result.of_none)
 
+    def _where(self, row: int) -> str:
+        return f"Question {short(self.records[row].id or str(row + 1))}"
+
+    def _kind(self, row: int) -> str:
+        if not self.answered[row]:
+            return "not answered"
+        if not self._answerable[row]:
+            return "answered, and has no answer"
+        return "partly right" if self.percent[row, 1] else "wrong answer"
+
     def _mistake(self, row: int) -> Example:
         record = self.records[row]
         given: Offsets = self.results[row].span if self.answered[row] else (0, 0)
         answer = record.context[slice(*given)]
-        wanted = _nearest(record.context, record.answers, given[0])
         expected = " | ".join(dict.fromkeys(record.answers))
         fields = {
             "Question": plain(record.question),
-            "Context": _marked(record.context, wanted, given),
+            "Context": _marked(record.context, _expected(record), given),
             "Expected": [Piece(clipped(expected) or _NO_ANSWER, "missed")],
             "Predicted": [Piece(clipped(answer) or _NO_ANSWER, "wrong")],
         }
-        kind = "partly right" if self.percent[row, 1] else "wrong answer"
-        if not (answer and expected):
-            kind = "answered, and has no answer" if answer else "not answered"
         figures = {"F1": self.percent[row, 1], "confidence": self._confidence(row)}
-        return Example(f"Question {short(record.id or str(row + 1))}", fields, figures, [kind])
+        return Example(self._where(row), fields, figures)
 
 
-def _nearest(context: str, answers: list[str], start: int) -> Offsets:
-    """Scoring keeps an answer's text, and not its place."""
-    found = [m.span() for answer in answers for m in re.finditer(re.escape(answer), context)]
-
-    def distance(span: Offsets) -> tuple[bool, int]:
-        around = context[max(0, span[0] - 1) : span[0]] + context[span[1] : span[1] + 1]
-        return any(map(str.isalnum, around)), abs(span[0] - start)  # whole words come first
-
-    return min(found, key=distance, default=(0, 0))
+def _expected(record: Answered) -> Offsets:
+    """Where the answer of most annotators is: at the file's offset, or else at its only place."""
+    for answer, _ in Counter(filter(None, record.answers)).most_common(1):
+        if record.start > 0 and record.context.startswith(answer, record.start):
+            return record.start, record.start + len(answer)
+        for pattern in rf"(?<!\w){re.escape(answer)}(?!\w)", re.escape(answer):
+            if len(found := list(re.finditer(pattern, record.context))) == 1:
+                return found[0].span()
+    return 0, 0
 
 
 def _marked(context: str, wanted: Offsets, given: Offsets) -> Marked:
-    """Long stretches outside the two answers lose their middle."""
+    """Long stretches outside the two answers have their middle folded away."""
     marks: dict[tuple[bool, ...], Mark] = {
         (False, False): "",
         (True, False): "missed",
@@ -138,9 +151,16 @@ def _marked(context: str, wanted: Offsets, given: Offsets) -> Marked:
     pieces = []
     for start, end in pairwise(sorted({0, len(context), *wanted, *given})):
         text, mark = context[start:end], marks[tuple(a <= start < b for a, b in (wanted, given))]
-        if len(text) > 2 * _AROUND:
-            head = text[:_AROUND] if start > 0 else ""
-            tail = text[-_AROUND:] if end < len(context) else ""
-            text = f"{head} … {tail}"
-        pieces.append(Piece(text, mark))
+        if len(text) <= 3 * _AROUND:
+            pieces.append(Piece(text, mark))
+            continue
+        head = _word_edge(text, _AROUND) if start > 0 else 0
+        tail = _word_edge(text, len(text) - _AROUND) if end < len(context) else len(text)
+        middle = Piece(clipped(text[head:tail], _FOLDED), "folded")
+        pieces += [Piece(text[:head], mark), middle, Piece(text[tail:], mark)]
     return pieces
+
+
+def _word_edge(text: str, at: int) -> int:
+    """Some scripts have no spaces."""
+    return max(at, text.find(" ", at, at + _AROUND // 4))

@@ -3,7 +3,7 @@
 import base64
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from tokenizers import decoders
@@ -11,7 +11,13 @@ from tokenizers import decoders
 from heedful.pipeline.inference.encoding import TextEncoder
 from heedful.pipeline.inference.search.engine import Alignment
 from heedful.pipeline.model import Model
-from heedful.preprocessing.reporting.blocks import Attention, AttentionMap, Section, short
+from heedful.preprocessing.reporting.blocks import (
+    Attention,
+    AttentionMap,
+    Example,
+    Section,
+    short,
+)
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import start_of
@@ -24,10 +30,10 @@ _WORD_MARKS = "▁Ġ"
 
 
 def attention_block(
-    model: Model, alignments: Iterable[Alignment], sides: tuple[str, str], caption: str
+    model: Model, looks: Iterable[tuple[Example, Alignment]], sides: tuple[str, str], caption: str
 ) -> Attention | None:
     maps, room, layers, heads = [], WEIGHTS, 0, 0
-    for source, target, weights in alignments:
+    for about, (source, target, weights) in looks:
         source, columns = words_of(source, model.vocabulary)
         target, rows = words_of(target, model.target_vocabulary)
         # A word gets the sum over its pieces, and gives the mean.
@@ -36,24 +42,24 @@ def attention_block(
         if means.size <= room:
             room, (layers, heads) = room - means.size, means.shape[:2]
             packed = (255 * np.nan_to_num(means).clip(0, 1)).round().astype(np.uint8).tobytes()
-            maps.append(AttentionMap(target, source, base64.b64encode(packed).decode()))
+            maps.append(AttentionMap(about, target, source, base64.b64encode(packed).decode()))
     return Attention(maps, layers, heads, sides, caption) if maps else None
 
 
-def encoder_attention(model: Model | None, examples: Sequence[Sequence[str]]) -> Section:
-    """Of a BERT, on the first few of these texts or pairs."""
+def encoder_attention(model: Model | None, examples: Mapping[str, Sequence[str]]) -> Section:
+    """Of a BERT, on the first few of these texts or pairs, by their places."""
     assert model is not None
     encoder, vocabulary = TextEncoder(model), model.vocabulary
     config = encoder.bert.config
     fitting = math.isqrt(WEIGHTS // (EXAMPLES * config.layers * config.heads))
     length = max(vocabulary.template.shortest_pair, min(MOST_TOKENS, fitting, model.max_length))
-    parts = (
-        vocabulary.encode([start_of(text, length) for text in texts])
-        for texts in examples[:EXAMPLES]
-    )
-    alignments = (encoder.attention(vocabulary.template.fit(each, length)[0]) for each in parts)
+    looks = []
+    for place, texts in list(examples.items())[:EXAMPLES]:
+        parts = vocabulary.encode([start_of(text, length) for text in texts])
+        alignment = encoder.attention(vocabulary.template.fit(parts, length)[0])
+        looks.append((Example(place, {}, {}), alignment))
     caption = f"The model reads each of these texts anew, cut to {length} tokens."
-    block = attention_block(model, alignments, ("Word", "Attends to"), caption)
+    block = attention_block(model, looks, ("Word", "Attends to"), caption)
     return Section("Attention", [block] if block else [])
 
 

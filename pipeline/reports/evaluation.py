@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heedful.pipeline.model import Model
-from heedful.preprocessing.reporting.blocks import Section
+from heedful.preprocessing.reporting.blocks import Example, ExampleList, Section, short
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import printable
 
 Scores = dict[str, Any]
 
+SEEN = "seen in training"  # a kind of example
 _NO_SCORES = ("threshold", "p_value", "baseline_")
 
 
@@ -36,6 +38,7 @@ class Evaluation:
     # Means, which `scores_of` leaves out. NaN is for a record that has no part in one.
     by_record: Mapping[str, Array] = field(default_factory=dict)
     rival: "Evaluation | None" = None  # that of `baseline=`
+    seen: Array | None = None  # of each record, whether the model was trained on it
 
     @property
     def main_score(self) -> str:
@@ -67,6 +70,32 @@ class Evaluation:
 
     def sections(self) -> Iterator[Section]:
         yield from ()
+
+    def listed(
+        self,
+        kinds: Mapping[int, list[str]],
+        example: Callable[[int], Example],
+        order: str,
+        what: str = "mistakes",
+        *,
+        title: str = "Mistakes",
+        share: float = 0.5,
+    ) -> Section:
+        """`kinds` has the rows to list, in the order that is described."""
+        kinds = {row: each + self.if_seen(row) for row, each in kinds.items()}
+        return Section(title, [ExampleList.by_kind(kinds, example, what, order, share)])
+
+    def if_seen(self, row: int) -> list[str]:
+        return [SEEN] if self.seen is not None and self.seen[row] else []
+
+
+def any_mistake(name: str) -> str:
+    """The kind of example that a class leads to."""
+    return f"{name}: any mistake"
+
+
+def quoted(name: str) -> str:
+    return f"'{printable(short(name))}'"
 
 
 def means(by_record: Mapping[str, Array], rows: Array | slice = slice(None)) -> Scores:

@@ -22,6 +22,11 @@ from heedful.preprocessing.reporting.blocks import (
 from heedful.preprocessing.reporting.charts import Chart, Charts, Series
 
 _NO_SETTINGS = ("data", "out", "overwrite", "task._target_")
+_FORGOTTEN = 0.1  # of a mixed folder's score, to be warned of
+_GREEDY = (
+    " The curves use greedy search, which is quicker. The scores above and step 0 use beam search, "
+    "so they differ from the curves."
+)
 _NO_VALIDATION = "There is no validation data, so nothing says how the model does on unseen text."
 
 
@@ -45,6 +50,8 @@ class TrainingHistory:
             return verdict
         ours, theirs = self.metrics.get(key), init.get(key)
         verdict = replace(verdict, rivals={"step 0": init} | verdict.rivals)
+        for name, before in init.get("mix", {}).items():
+            verdict = _with_forgetting(verdict, name, evaluation.main_score, before, self.metrics)
         if ours is None or theirs is None or not self.step_zero_competes:
             return verdict
         if self.metrics["best_step"] and is_better(key, ours, theirs):
@@ -84,14 +91,15 @@ class TrainingHistory:
             series.append(Series("best step", "best", [(best, -math.inf), (best, math.inf)]))
             if trivial and (level := trivial.scores.get(key)) is not None:
                 series.append(Series("trivial", "guide", [(-math.inf, level), (math.inf, level)]))
-            charts.append(Chart.of(spelled(key), "step", series, steps=True))
+            title = spelled(key) + (", by greedy search" if key in ("bleu", "chrf") else "")
+            charts.append(Chart.of(title, "step", series, steps=True))
         why = ""
         if f"valid_{self.monitor}" in panels.get(self.monitor, ()):
             why = f", which had the best {spelled(self.monitor)}"
         seconds = self.metrics["train_seconds"]
         took = f"{seconds:.1f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
         caption = f"{steps:,} steps took {took}. The model is that of step {best:,}{why}."
-        return Charts(charts, caption)
+        return Charts(charts, caption + _GREEDY if "bleu" in self.metrics else caption)
 
     def _samples(self) -> Iterator[ExampleList]:
         examples = []
@@ -123,6 +131,23 @@ class TrainingHistory:
             if value is None and self.resolved.get(key) is not None
         )
         yield Note(f"Chosen to suit the data and the machine: {', '.join(chosen)}.")
+
+
+def _with_forgetting(
+    verdict: Verdict, name: str, key: str, before: Scores, metrics: Scores
+) -> Verdict:
+    start, end = before.get(key), metrics.get("mix", {}).get(name, {}).get(key)
+    if start is None or end is None:
+        return verdict
+    lost = abs(end - start) if is_better(key, start, end) else 0
+    text = (
+        f"On the mixed data '{name}' it lost {rounded(key, lost) if lost else 'nothing'}: "
+        f"{spelled(key)} {rounded(key, end)}, against {rounded(key, start)} at step 0."
+    )
+    if lost > _FORGOTTEN * abs(start):
+        text += f" A larger share.{name}= keeps more."
+        return replace(verdict, warnings=[*verdict.warnings, text])
+    return replace(verdict, remarks=(*verdict.remarks, text))
 
 
 def _cell(key: str, scores: Scores) -> str:

@@ -85,10 +85,10 @@ class MaskEvaluation(Evaluation):
         examples = chain.from_iterable(map(self._examples, self.records))
         yield Section("Masks", [ExampleList.of(examples, masks, "masks", "a sample")])
         decode = self.model.vocabulary.decode
-        texts = [
-            [decode([labels.get(at, token) for at, token in enumerate(tokens)][:40])]
-            for _, tokens, labels in self.records
-        ]
+        texts = {
+            f"Record {row:,}": [decode([labels.get(at, x) for at, x in enumerate(tokens)][:40])]
+            for row, tokens, labels in self.records
+        }
         yield encoder_attention(self.model, texts)
 
     def _examples(self, instance: MaskedRecord) -> Iterator[Example]:
@@ -106,15 +106,15 @@ class MaskEvaluation(Evaluation):
             fillers = []
             for id_ in best:
                 filler = Piece(spell(id_), note=f"{probabilities[id_]:.0%}")
-                fillers += [filler._replace(mark="missed" if id_ == labels[at] else ""), _GAP]
+                fillers += [filler._replace(mark="right" if id_ == labels[at] else ""), _GAP]
             before, after = tokens[max(0, at - _AROUND) : at], tokens[at + 1 : at + 1 + _AROUND]
             fields: dict[str, Marked] = {
                 "Text": [
                     Piece(vocabulary.decode(before) + " "),
-                    Piece(vocabulary.tokens([tokens[at]])[0], "right"),
+                    Piece(vocabulary.tokens([tokens[at]])[0], "masked"),
                     Piece(" " + vocabulary.decode(after)),
                 ],
-                "Hidden": [Piece(spell(labels[at]), "missed")],
+                "Hidden": [Piece(spell(labels[at]))],
                 "Fillers": fillers,
             }
             figures = {"probability": 100 * float(probabilities[labels[at]])}

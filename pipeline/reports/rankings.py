@@ -8,7 +8,7 @@ import numpy as np
 
 from heedful.pipeline.inference.scoring.label_scores import correlations
 from heedful.pipeline.inference.scoring.ranking import DEPTH, Search, ranking_scores
-from heedful.pipeline.reports.classes import ValueEvaluation, mistakes, where
+from heedful.pipeline.reports.classes import ValueEvaluation, where
 from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial, means
 from heedful.preprocessing.reporting.blocks import Example, Piece, Section, clipped, plain
 from heedful.preprocessing.utils.arrays import Array
@@ -43,10 +43,13 @@ class SearchEvaluation(Evaluation):
             fields = {"Query": plain(record.texts[0])}
             fields["Expected"] = [Piece(clipped(record.texts[1]), "missed")]
             fields["Found first"] = [Piece(clipped(self.results[row][0]), "wrong")]
-            kind = f"at rank {round(100 / score)}" if score else f"not in the first {DEPTH}"
-            return Example(where(record, row), fields, {"reciprocal rank": score}, [kind])
+            return Example(where(record, row), fields, {"reciprocal rank": score})
 
-        yield mistakes(map(mistake, order.tolist()), len(order), "the worst queries")
+        def kind(score: float) -> str:
+            return f"at rank {round(100 / score)}" if score else f"not in the first {DEPTH}"
+
+        kinds = {row: [kind(reciprocal[row])] for row in order.tolist()}
+        yield self.listed(kinds, mistake, "The worst queries come first.")
 
 
 @dataclass(frozen=True, kw_only=True)

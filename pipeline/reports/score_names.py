@@ -1,6 +1,7 @@
 """What follows from a score's name. It imports nothing, so any layer above may ask."""
 
 _SPELLINGS = {"bleu": "BLEU", "chrf": "chrF", "f1": "F1", "mlm": "MLM", "nsp": "NSP"}
+_SPELLINGS |= {"mrr": "MRR", "ndcg": "nDCG"}
 _SPELLINGS |= {name: name.title() for name in ("matthews", "pearson", "spearman")}
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 
 import numpy as np
@@ -11,15 +11,18 @@ import numpy as np
 from heedful.pipeline.inference.scoring.label_scores import ClassCounts
 from heedful.pipeline.reports.attention import EXAMPLES, encoder_attention
 from heedful.pipeline.reports.classes import class_table, confusions, never_predicted, where
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial, any_mistake, quoted
 from heedful.preprocessing.cleaning.labels import Entity, entities
 from heedful.preprocessing.reporting.blocks import (
+    MOST_ROWS,
     Example,
-    ExampleList,
+    Link,
     Mark,
     Marked,
     Piece,
     Section,
+    Table,
+    distinct,
     short,
     spread,
 )
@@ -27,6 +30,7 @@ from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 from heedful.preprocessing.utils.arrays import Array
 
 _WORDS_SHOWN = 80
+_ERRORS = "missed", "wrong bounds", "wrong type", "made up"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +63,7 @@ class TagEvaluation(Evaluation):
         if not self.by_entity:
             ((tag, count),) = counts.most_common(1)
             scores = {"accuracy": 100 * count / counts.total()}
-            return Trivial(f"tags every word {short(tag)!r}", scores, "accuracy")
+            return Trivial(f"tags every word {quoted(tag)}", scores, "accuracy")
         outside = sum(count for tag, count in counts.items() if not entities([tag]))
         scores = dict.fromkeys(("precision", "recall", "f1", "macro_f1"), 0.0)
         return Trivial(
@@ -77,25 +81,57 @@ class TagEvaluation(Evaluation):
             yield "Accuracy counts words, also those in no entity. The other scores count entities."
 
     def sections(self) -> Iterator[Section]:
-        if self.by_entity:
-            yield Section("Entity types", [class_table(self.scores, "Type")])
-        else:
-            numbers = {name: number for number, name in enumerate(self.scores["per_class"])}
-            sides = (
-                np.array([numbers[tag] for each in self.results for tag in each[side]])
-                for side in (0, 1)
-            )
-            matrix = confusions(list(map(short, numbers)), *sides)
-            yield Section("Tags", [class_table(self.scores, "Tag"), matrix])
-        # In another scheme, other tags may mark the same entities.
-        rows = [row for row, each in enumerate(self.results) if each.true != each.found]
-        examples = map(self._mistake, rows)
-        what = "sentences with a mistake"
-        yield Section(
-            "Mistakes", [ExampleList.of(examples, len(rows), what, "the first", share=0.7)]
+        yield from self._of_entities() if self.by_entity else self._of_tags()
+        chosen = spread(len(self.records), EXAMPLES).tolist()
+        texts = {where(self.records[n], n): [" ".join(self.records[n].words)] for n in chosen}
+        yield encoder_attention(self.model, texts)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return dict(zip(self.scores["per_class"], distinct(self.scores["per_class"]), strict=True))
+
+    def _of_entities(self) -> Iterator[Section]:
+        counts, kinds = Counter[str](), {}
+        for row, each in enumerate(self.results):
+            true, found = set(each.true), set(each.found)  # another scheme has other tags for them
+            if errors := list(_errors(true - found, found - true)):
+                own = [f"{self._names[span.type]}: {error}" for span, error in errors]
+                counts.update(own := own + [error for _, error in errors])
+                types = {any_mistake(self._names[span.type]) for span in true ^ found}
+                kinds[row] = [*set(own), *types]
+        starts = {"All": ""} | {name: f"{name}: " for name in self._names.values()}
+        cells = [
+            [name, *(Link(counts[start + error], start + error) for error in _ERRORS)]
+            for name, start in list(starts.items())[:MOST_ROWS]
+        ]
+        caption = (
+            "Labelled entities that were missed whole, found with other bounds, or found exactly "
+            "with another type, and predicted ones that touch none. A number lists its sentences."
         )
-        chosen = (self.records[row] for row in spread(len(self.records), EXAMPLES))
-        yield encoder_attention(self.model, [[" ".join(record.words)] for record in chosen])
+        table = Table(["Type", *map(str.capitalize, _ERRORS)], cells, caption)
+        yield Section("Entity types", [class_table(self.scores, "Type"), table])
+        yield self.listed(kinds, self._mistake, "", "sentences with a mistake", share=0.6)
+
+    def _of_tags(self) -> Iterator[Section]:
+        names, numbers = self._names, {name: n for n, name in enumerate(self._names)}
+        sides = (
+            np.array([numbers[tag] for each in self.results for tag in each[side]])
+            for side in (0, 1)
+        )
+        matrix = confusions(list(names.values()), *sides)
+        yield Section("Tags", [class_table(self.scores, "Tag"), matrix])
+        cell = cache(matrix.kind)
+        wrong: dict[int, list[str]] = {}
+        right: dict[int, list[str]] = {}
+        for row, each in enumerate(self.results):
+            for a, b in {(names[a], names[b]) for a, b in zip(*each[:2], strict=True)}:
+                kinds = [cell(a, b)] if a == b else [cell(a, b), any_mistake(a), any_mistake(b)]
+                own = (right if a == b else wrong).setdefault(row, [])
+                own += [kind for kind in kinds if kind not in own]
+        words = "The matrix counts their words."
+        yield self.listed(wrong, self._mistake, words, "sentences with a mistake")
+        what = "sentences with a right tag"
+        yield self.listed(right, self._right, words, what, title="Right", share=0.2)
 
     def _mistake(self, row: int) -> Example:
         *_, wanted, given, words = self.results[row]
@@ -109,9 +145,26 @@ class TagEvaluation(Evaluation):
             "Labelled": _marked(words, shown, wanted, wrong, "missed"),
             "Predicted": _marked(words, shown, given, wrong, "wrong"),
         }
-        kinds = {f"{short(s.type)}: {'missed' if s in wanted else 'wrong'}" for s in wrong}
         figures: dict[str, float] = {"mistakes": len({span[1:] for span in wrong})}
-        return Example(where(self.records[row], row), fields, figures, sorted(kinds))
+        return Example(where(self.records[row], row), fields, figures)
+
+    def _right(self, row: int) -> Example:
+        *_, wanted, given, words = self.results[row]
+        shown, wrong = range(min(len(words), _WORDS_SHOWN)), set(given) - set(wanted)
+        fields = {"Predicted": _marked(words, shown, given, wrong, "wrong")}
+        return Example(where(self.records[row], row), fields, {})
+
+
+def _errors(lost: set[Entity], added: set[Entity]) -> Iterator[tuple[Entity, str]]:
+    """Of a sentence's true entities that were not predicted, and predicted ones that are false."""
+
+    def touching(span: Entity, others: set[Entity]) -> list[Entity]:
+        return [each for each in others if each.first <= span.last and span.first <= each.last]
+
+    for span in lost:
+        bounds = [each[1:] for each in touching(span, added)]
+        yield span, "wrong type" if span[1:] in bounds else "wrong bounds" if bounds else "missed"
+    yield from ((span, "made up") for span in added if not touching(span, lost))
 
 
 def _marked(

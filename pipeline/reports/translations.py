@@ -11,12 +11,13 @@ from heedful.pipeline.inference.scoring.translation_scores import Scorer
 from heedful.pipeline.inference.search.engine import Alignment
 from heedful.pipeline.reports.attention import EXAMPLES, attention_block
 from heedful.pipeline.reports.differences import differences
-from heedful.pipeline.reports.evaluation import Evaluation, Scores, Trivial
+from heedful.pipeline.reports.evaluation import SEEN, Evaluation, Scores, Trivial
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.reporting.blocks import (
     Attention,
     Example,
     ExampleList,
+    Link,
     Note,
     Section,
     Table,
@@ -30,7 +31,8 @@ from heedful.preprocessing.utils.arrays import Array
 FAR_SHORTER = 0.7  # of the references' length; BLEU's brevity penalty is then a third
 COPIED_LINES = 2_000  # the most that the trivial model is scored on
 _LENGTH_GROUPS = 5
-_WORDS_TO_LOOK_AT = 12
+_WORDS_TO_LOOK_AT, _MOST_WORDS_TO_LOOK_AT = 12, 100
+_WORST_TO_LOOK_AT = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +41,8 @@ class TranslationEvaluation(Evaluation):
 
     scorer: Scorer
     likelihoods: Array | None = None  # (N, 2) each reference's log probability and tokens
-    align: Callable[[str, str], Alignment] | None = None  # of a source and its output
+    align: Callable[[int], Alignment] | None = None  # what the model read and wrote for a row
+    drawn_by: str = ""  # the command that draws the same for any sentence
 
     @property
     def baseline(self) -> Sequence[str] | None:
@@ -78,23 +81,25 @@ class TranslationEvaluation(Evaluation):
 
     def sections(self) -> Iterator[Section]:
         yield Section("By length", [self._by_length()])
-        order = self._chrf.argsort(kind="stable")
-        examples = ExampleList.of(
-            map(self._example, worst_and_spread(order)),
-            total=len(order),
-            what="translations",
-            chosen="half are the worst, and half are drawn at random",
-        )
+        order, links = self._chrf.argsort(kind="stable"), {}
+        attention = None if self.align is None else self._attention(self.align, order)
+        if isinstance(attention, Attention):
+            places = [look.about.where for look in attention.maps]
+            links = {place: Link("its attention", place, "attention") for place in places}
+        command = Link("how to draw its attention", "", "attention") if links else None
+        listed = map(self._example, worst_and_spread(order))
+        linked = (each._replace(link=links.get(each.where, command)) for each in listed)
+        chosen = "half are the worst, and half are drawn at random"
+        examples = ExampleList.of(linked, len(order), "translations", chosen)
         worst_first = sorted(
             examples.shown, key=lambda e: (e.figures["chrF"], len(e.where), e.where)
         )
-        marks = "Marked are the words that the output lacks, and those that it has instead."
-        examples = replace(examples, shown=worst_first, caption=f"{examples.caption} {marks}")
-        yield Section("Translations", [examples])
+        totals = {SEEN: self.scores.get("seen_in_training", 0)}
+        yield Section("Translations", [replace(examples, shown=worst_first, totals=totals)])
         if self.baseline is not None:
-            yield Section("Against the baseline", [self._against(self.baseline)])
-        if self.align is not None:
-            yield Section("Attention", [self._attention(self.align)])
+            yield self._against(self.baseline)
+        if attention is not None:
+            yield Section("Attention", [attention])
 
     def outputs(self) -> Iterator[dict[str, str]]:
         for row, output in enumerate(self.results):
@@ -113,7 +118,7 @@ class TranslationEvaluation(Evaluation):
         fields = {"Source": plain(self.records[row])} if self.records else {}
         figures = {"chrF": float(self._chrf[row]), "words": int(self._lengths[row])}
         fields |= {"Reference": reference, "Output": output}
-        return Example(f"Sentence {row + 1:,}", fields, figures)
+        return Example(f"Sentence {row + 1:,}", fields, figures, self.if_seen(row))
 
     def _by_length(self) -> Table:
         lengths, rows = self._lengths, []
@@ -132,34 +137,43 @@ class TranslationEvaluation(Evaluation):
             columns.append("Baseline's BLEU")
         return Table(columns, rows)
 
-    def _against(self, baseline: Sequence[str]) -> ExampleList:
+    def _against(self, baseline: Sequence[str]) -> Section:
         theirs = self.scorer.chrf_of_lines(baseline)
         gains = self._chrf - theirs
 
         def example(row: int) -> Example:
-            where, fields, figures, _ = self._example(row)
+            where, fields, figures, *_ = self._example(row)
             fields["Baseline"] = differences(self.scorer.references[row], baseline[row])[1]
             figures = {"gain": gains[row], "chrF": figures["chrF"], "baseline": theirs[row]}
-            kind = f"{'better' if gains[row] > 0 else 'worse'} than the baseline"
-            return Example(where, fields, figures, [kind])
+            return Example(where, fields, figures)
 
-        order = np.argsort(-abs(gains), kind="stable")[: np.count_nonzero(gains)]
-        what = "sentences on which the two differ in chrF"
-        return ExampleList.of(map(example, order.tolist()), len(order), what, "by most", share=0.2)
+        order = np.argsort(-abs(gains), kind="stable")[: np.count_nonzero(gains)].tolist()
+        kinds = {n: [f"{'better' if gains[n] > 0 else 'worse'} than the baseline"] for n in order}
+        what, first = "sentences on which the two differ in chrF", "The largest gaps come first."
+        return self.listed(kinds, example, first, what, title="Against the baseline", share=0.2)
 
-    def _attention(self, align: Callable[[str, str], Alignment]) -> Attention | Note:
-        """Of a good, a middling and a poor translation, among those that are quick to read."""
+    def _attention(self, align: Callable[[int], Alignment], order: Array) -> Attention | Note:
+        """Of a good, a middling and a poor translation that are quick to read, and of the worst."""
         assert self.model is not None
         handy = np.argsort(abs(self._lengths - _WORDS_TO_LOOK_AT), kind="stable")[:50].tolist()
         rows = sorted((row for row in handy if self.results[row]), key=lambda row: -self._chrf[row])
-        chosen = [rows[place] for place in spread(len(rows), EXAMPLES)]
-        alignments = (align(self.records[row], self.results[row]) for row in chosen)
-        caption = "The examples run from a higher chrF to a lower one."
+        worst = order[self._lengths[order] <= _MOST_WORDS_TO_LOOK_AT][:_WORST_TO_LOOK_AT].tolist()
+
+        def look(row: int) -> tuple[Example, Alignment]:
+            about, reference = self._example(row), plain(self.scorer.references[row])
+            return about._replace(fields={"Reference": reference}), align(row)
+
+        looks = map(look, dict.fromkeys([*(rows[n] for n in spread(len(rows), EXAMPLES)), *worst]))
+        others = f"For any other sentence, put it into a file and run: {self.drawn_by}"
+        caption = (
+            "Words are as the model read and wrote them. The first three run from a higher chrF to "
+            f"a lower one, and the worst follow. {others}"
+        )
         try:
-            block = attention_block(self.model, alignments, ("Output", "Source"), caption)
+            block = attention_block(self.model, looks, ("Output", "Source"), caption)
         except InputError:
             return Note("This model gives no attention weights.")
-        return block or Note("No translation is short enough to show its attention.")
+        return block or Note(f"No translation is short enough to show its attention. {others}")
 
 
 def _count_words(text: str) -> int:

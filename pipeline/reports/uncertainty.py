@@ -22,7 +22,7 @@ def with_uncertainty(evaluation: Evaluation, seen: Array | None = None) -> Evalu
         scores["seen_in_training"] = int(seen.sum())
         if seen.any() and not seen.all():
             scores["unseen"] = _uncertain(evaluation, np.flatnonzero(~seen))
-    return replace(evaluation, scores=scores)
+    return replace(evaluation, scores=scores, seen=seen)
 
 
 def against_baseline(scores: Scores) -> str:

@@ -8,6 +8,8 @@ from heedful.pipeline.reports.uncertainty import against_baseline
 from heedful.preprocessing.reporting.blocks import Callout, Note, Section, Tile, Tiles
 
 _ROUNDING = 1e-9
+# Shares of the way from the trivial model's score to a perfect one.
+BARELY, OF_USE = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Verdict:
     warnings: list[str]
     trivial: Trivial | None
     rivals: dict[str, Scores]
+    is_clear: bool = False  # the trivial model is beaten beyond the interval, and by enough
+    remarks: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> "Verdict":
@@ -30,28 +34,40 @@ class Verdict:
             f"{rounded(key, ours)} against {rounded(key, theirs)}."
         )
         rivals |= {"trivial": trivial.scores}
-        if is_better(key, ours, theirs):
-            return cls(f"It is {comparison}", warnings, trivial, rivals)
-        return cls("", [f"The model is no {comparison}", *warnings], trivial, rivals)
+        if not is_better(key, ours, theirs):
+            return cls("", [f"The model is no {comparison}", *warnings], trivial, rivals)
+        way = (theirs - ours) / (theirs if is_loss(key) else theirs - 100)
+        interval, doubt = evaluation.scores["intervals"][key], ""
+        if not all(is_better(key, end, theirs) for end in interval):
+            doubt = " That may be chance."
+        elif way < OF_USE:
+            doubt = f" That is only {100 * way:.2g}% of the way from there to a perfect score."
+        summary = f"It is {'barely ' if way < BARELY else ''}{comparison}{doubt}"
+        return cls(summary, warnings, trivial, rivals, is_clear=not doubt)
 
     def section(self, evaluation: Evaluation | None) -> Section:
         blocks: list[object] = [Callout(warning, "warning") for warning in self.warnings]
+        scores, is_good = evaluation.scores if evaluation else {}, self.is_clear and not blocks
+        if key := scores.get("compared_by"):
+            is_good &= not is_better(key, scores[f"baseline_{key}"], scores[key])
+            loses = scores["better"] == "baseline"
+            blocks.append(Callout(against_baseline(scores), "warning" if loses else "neutral"))
         if self.summary:
-            blocks.append(Callout(self.summary, "good" if evaluation else "neutral"))
+            blocks.append(Callout(self.summary, "good" if is_good else "neutral"))
+        blocks += [Callout(remark, "neutral") for remark in self.remarks]
         if evaluation is not None:
-            scores = evaluation.scores
-            if paired := against_baseline(scores):
-                blocks.append(Callout(paired, "neutral"))
             blocks.append(Tiles([self._tile(key, scores) for key in figures(scores)]))
             blocks.append(Note(" ".join(evaluation.notes())))
         return Section("Verdict", blocks, headed=False)
 
     def _tile(self, key: str, ours: Scores) -> Tile:
-        theirs = {name: scores.get(key) for name, scores in self.rivals.items()}
-        rivals = {name: rounded(key, each) for name, each in theirs.items() if each is not None}
+        below = {}
         if interval := ours.get("intervals", {}).get(key):
-            rivals["95% interval"] = " to ".join(rounded(key, end) for end in interval)
-        return Tile(spelled(key, first=True), rounded(key, ours[key]), rivals)
+            below["95% interval"] = " to ".join(rounded(key, end) for end in interval)
+        for name, scores in ({"on unseen": ours.get("unseen", {})} | self.rivals).items():
+            if scores.get(key) is not None:
+                below[name] = rounded(key, scores[key])
+        return Tile(spelled(key, first=True), rounded(key, ours[key]), below)
 
 
 def warnings_of(evaluation: Evaluation) -> list[str]:

@@ -1,6 +1,7 @@
 """Translation: scoring what a translator makes of validation data and of files."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,16 +18,18 @@ from heedful.pipeline.inference.search.engine import (
 )
 from heedful.pipeline.inference.search.exported import engine_of
 from heedful.pipeline.inference.texts.glossary import Glossary
-from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
+from heedful.pipeline.inference.texts.text_translator import Handling, Output, TextTranslator
 from heedful.pipeline.model import Model
 from heedful.pipeline.reports.translations import TranslationEvaluation
 from heedful.pipeline.tasks.base import Scores
 from heedful.pipeline.tasks.teacher_forcing import TeacherForcing, TextPairs
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.readers.cells import scalar_text
 from heedful.preprocessing.reporting.blocks import spread
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
+from heedful.preprocessing.utils.log_levels import holding_warnings
 from heedful.preprocessing.utils.progress import status
 
 log = logging.getLogger(__name__)
@@ -38,7 +41,7 @@ AS_RECORDS: dict[str, Any] = {"split": False, "protect": False}  # as training r
 
 class TranslatedPair(NamedTuple):
     source: str
-    output: str
+    output: Output
     reference: str
     likelihood: PairScore
 
@@ -63,7 +66,7 @@ class TranslationTask(TeacherForcing):
         options = AS_RECORDS | ({} if final else GREEDY)
         return self.scored(batch, _translated(self.model, batch.sources, **options))
 
-    def scored(self, texts: TextPairs, outputs: list[str]) -> list[TranslatedPair]:
+    def scored(self, texts: TextPairs, outputs: list[Output]) -> list[TranslatedPair]:
         engine = engine_of(self.model)
         sources, targets = engine.encode(texts.sources), engine.encode(texts.targets, target=True)
         return list(
@@ -79,18 +82,18 @@ class TranslationTask(TeacherForcing):
     def metrics(self, results: list[TranslatedPair], scorer: Scorer | None = None) -> Scores:
         scorer = scorer or Scorer([pair.reference for pair in results])
         log_probability, tokens = np.sum([pair.likelihood for pair in results], 0).tolist()
-        return scorer.scores([pair.output for pair in results]) | {
+        return scorer.scores([pair.output.text for pair in results]) | {
             "loss": -log_probability / tokens
         }
 
     def samples_of(self, results: list[TranslatedPair]) -> list[tuple[str, str, str]]:
         chosen = (results[row] for row in spread(len(results), SAMPLES))
-        return [(pair.source, pair.reference, pair.output) for pair in chosen]
+        return [(pair.source, pair.reference, pair.output.text) for pair in chosen]
 
     def evaluate_split(self, data: PreparedFolder, split: Split) -> TranslationEvaluation:
         results = self.results_of(data, split)
         scorer = Scorer([pair.reference for pair in results])
-        return self._evaluation(validation_name(data), results, scorer)
+        return self._evaluation(validation_name(data), results, scorer, AS_RECORDS)
 
     def evaluate_validation(self, data: PreparedFolder, **scoring: Any) -> TranslationEvaluation:
         return self._evaluate_texts(References.from_validation(data), **AS_RECORDS | scoring)
@@ -114,25 +117,29 @@ class TranslationTask(TeacherForcing):
             others = _baseline_outputs(baseline, texts, encoding, of_search)
             outputs = _translated(self.model, texts.sources, texts.origins, **of_search)
             results = self.scored(TextPairs(texts.sources, texts.targets), outputs)
-        return self._evaluation(texts.name, results, scorer).against(others)
+        return self._evaluation(texts.name, results, scorer, of_search).against(others)
 
     def _evaluation(
-        self, name: str, results: list[TranslatedPair], scorer: Scorer
+        self, name: str, results: list[TranslatedPair], scorer: Scorer, of_search: dict[str, Any]
     ) -> TranslationEvaluation:
+        def align(row: int) -> Alignment:
+            translator = TextTranslator(engine_of(self.model), Handling())
+            with holding_warnings():  # they are about a picture
+                return translator.align(results[row].output, Origin(name, row + 1))
+
+        settings = {"checkpoint": self.model.origin} | of_search
+        words = [f"{key}={scalar_text(value)}" for key, value in settings.items()]
         return TranslationEvaluation(
             name=name,
             scores=self.metrics(results, scorer),
-            results=[pair.output for pair in results],
+            results=[pair.output.text for pair in results],
             records=[pair.source for pair in results],
             model=self.model,
             scorer=scorer,
             likelihoods=np.array([pair.likelihood for pair in results]),
-            align=self._align,
+            align=align,
+            drawn_by=f"heedful translate {shlex.join(words)} input=FILE attention=DIR",
         )
-
-    def _align(self, source: str, output: str) -> Alignment:
-        engine = engine_of(self.model)
-        return engine.align(engine.encode([source])[0], engine.encode([output], target=True)[0])
 
 
 def evaluate_hypotheses(
@@ -188,13 +195,13 @@ def _baseline_outputs(
 ) -> list[str] | None:
     if not isinstance(baseline, Model):
         return None if baseline is None else texts.read_translations(baseline, encoding)
-    return _translated(baseline, texts.sources, **of_search)
+    return [each.text for each in _translated(baseline, texts.sources, **of_search)]
 
 
 def _translated(
     model: Model, sources: Sequence[str], origins: Sequence[Origin] = (), **settings: Any
-) -> list[str]:
+) -> list[Output]:
     """A line for each source, also where that is a table's cell of several lines."""
     translator = TextTranslator(engine_of(model), Handling.of(model, settings))
     found = translator.translate(sources, Search(**settings), origins)
-    return [" ".join(best[0].text.splitlines()) for best in found]
+    return [best._replace(text=" ".join(best.text.splitlines())) for best, *_ in found]

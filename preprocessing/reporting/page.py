@@ -1,17 +1,21 @@
 """The page of a prepared folder."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from heedful.preprocessing.readers.cells import scalar_text
+from heedful.preprocessing.readers.files import place
 from heedful.preprocessing.reporting.blocks import (
+    MOST_ROWS,
+    Callout,
     Example,
     ExampleList,
     Histogram,
+    Link,
     Mark,
     Marked,
     Note,
@@ -19,6 +23,8 @@ from heedful.preprocessing.reporting.blocks import (
     Section,
     Share,
     Table,
+    clipped,
+    distinct,
     plain,
     spread,
 )
@@ -27,64 +33,128 @@ from heedful.preprocessing.reporting.render import render
 from heedful.preprocessing.reporting.summary import describe_input
 from heedful.preprocessing.storage.draft import DROPPED_FILE
 from heedful.preprocessing.storage.prepared import PreparedFolder
+from heedful.preprocessing.utils.arrays import Array
 from heedful.preprocessing.utils.text import printable
 
 PAGE_FILE = "report.html"
 
 _SAMPLES = 6
-_DROPPED_SAMPLES = 10
-_BARS = 64
-_TARGETS_LEGEND = [
-    Piece("Above each target stands its label. Targets are "),
-    Piece("masked", "masked"),
-    Piece(", "),
-    Piece("random", "random"),
-    Piece(" or "),
-    Piece("unchanged", "unchanged"),
-    Piece("."),
-]
+_DROPPED_SAMPLES = 100  # of each reason
+_MOST_WARNINGS = 100
+_BARS = 12
+_MEASURED_SOURCES = 200_000
+_RULES = {
+    "blank": "A text is empty.",
+    "copy_of_source": "The two sides are equal. drop_copies=false keeps them.",
+    "duplicate": "An earlier row is equal.",
+    "further_annotation": "Several annotators' rows give one record.",
+    "in_test_set": "It overlaps with a text of exclude={exclude}.",
+    "in_validation": "It overlaps with the validation data.",
+    "length_ratio": "One side is over max_ratio={max_ratio} times as long as the other.",
+    "misaligned": "The sides' words do not explain each other. filter=false keeps them.",
+    "no_answer": "It has no answer. With unanswerable=true, an empty one means that there is none.",
+    "no_label": "It has no label.",
+    "too_long": "A side has over max_length={max_length} tokens.",
+    "wrong_language": "A side is unlike the others of its language. filter=false keeps them.",
+}
 
 
 def render_page(folder: PreparedFolder, report: dict[str, Any]) -> str:
     given = [(k, scalar_text(value)) for k, value in folder.settings.items() if value is not None]
+    warnings = list(dict.fromkeys(report["warnings"]))
+    if (more := len(warnings) - _MOST_WARNINGS) > 0:
+        warnings[_MOST_WARNINGS:] = [f"There were {more:,} more warnings."]
     sections = [
-        Section("Input", [Note(printable(line)) for line in describe_input(report)]),
+        Section("Warnings", [Callout(clipped(each), "warning") for each in warnings], headed=False),
+        Section("Input", list(_input(report))),
         Section("Rows", list(_rows(folder, report))),
-        Section("Lengths", [_lengths(*split) for split in report["splits"].items()]),
+        Section("Masks" if "masking" in report else "Labels", list(_labels(folder, report))),
+        Section("Filter", [_scores(**report["alignment"])] if "alignment" in report else []),
+        Section("Dropped", [_dropped(folder, report["dropped"])] if report["dropped"] else []),
+        Section("Lengths", list(_lengths(folder, report))),
         Section("Vocabulary", [_coverage(*each) for each in report["vocabularies"].items()]),
-        Section("Masks and labels", list(_labels(report))),
         Section("Samples", list(_samples(folder))),
         Section("Settings", [Table((), given)]),
     ]
-    return render("prepared", f"Prepared {folder.task} data", sections, controls=False)
+    return render("prepared", f"Prepared {folder.task} data", sections)
 
 
-def _rows(folder: PreparedFolder, report: dict[str, Any]) -> Iterator[Table | ExampleList]:
+def _input(report: dict[str, Any]) -> Iterator[Note | ExampleList]:
+    yield from map(Note, describe_input(report | {"first_record": {}}))
+    if fields := {name: plain(text) for name, text in report["first_record"].items()}:
+        yield ExampleList([Example("First record", fields, {})], "")
+
+
+def _rows(folder: PreparedFolder, report: dict[str, Any]) -> Iterator[Table]:
     counts = [(name, report[f"rows_{name}"]) for name in ("read", "kept", "dropped")]
-    for group in ("dropped", "changed"):
-        counts += [(f"{group}: {why.replace('_', ' ')}", n) for why, n in report[group].items()]
+    counts += [(f"changed: {how.replace('_', ' ')}", n) for how, n in report["changed"].items()]
     yield Table((), counts)
-    if report["dropped"]:
-        with (folder.path / DROPPED_FILE).open(encoding="utf-8") as file:
-            entries = list(map(json.loads, islice(file, _DROPPED_SAMPLES)))
-        examples = [
-            Example("", {key: plain(printable(str(each))) for key, each in entry.items()}, {})
-            for entry in entries
-        ]
-        yield ExampleList(examples, f"The first rows of {DROPPED_FILE}.")
+    rows = []
+    for reason, count in report["dropped"].items():
+        rule = _RULES.get(reason, "Its file marks it so.").format_map(folder.settings)
+        rows.append([Link(name := reason.replace("_", " "), name, "dropped"), count, rule])
+    if rows:
+        yield Table(["Dropped as", "Rows", "Why"], rows)
 
 
-def _lengths(name: str, split: dict[str, Any]) -> Histogram:
-    counts = np.array(split["length_counts"])
+def _dropped(folder: PreparedFolder, totals: dict[str, int]) -> ExampleList:
+    examples, passed = [], Counter[str]()
+    with (folder.path / DROPPED_FILE).open(encoding="utf-8", newline="\n") as file:
+        for line in file:
+            reason = line.split('"', 4)[3]  # the first value; parsing all lines would be slow
+            if passed[reason] % -(-totals[reason] // _DROPPED_SAMPLES) == 0:
+                examples.append(_dropped_row(json.loads(line)))
+            passed[reason] += 1
+    examples.sort(key=lambda example: -example.figures.get("score", -np.inf))
+    kinds = {row: example.kinds for row, example in enumerate(examples)}
+    shown = ExampleList.by_kind(kinds, examples.__getitem__, "rows", "", share=1).shown
+    caption = f"{len(shown):,} of {passed.total():,} rows, from all over {DROPPED_FILE}."
+    return ExampleList(shown, caption, {why.replace("_", " "): n for why, n in totals.items()})
+
+
+def _dropped_row(entry: dict[str, Any]) -> Example:
+    kind, where = entry.pop("reason").replace("_", " "), place(entry.pop("file"), entry.pop("line"))
+    figures = {"score": entry.pop("score")} if "score" in entry else {}
+    fields = {}
+    for name, value in entry.items():
+        items = value if isinstance(value, list) else [value]
+        fields[name] = plain((" " if name in ("words", "tags") else " | ").join(map(str, items)))
+    return Example(f"{where}: {kind}", fields, figures, [kind])
+
+
+def _scores(threshold: float, edges: list[float], counts: list[int]) -> Histogram:
+    used = np.flatnonzero(counts)
+    starts = range(used[0] // 2 * 2, used[-1] + 1, 2)
+    names = {at: f"{edges[at]:g} to {edges[at + 2]:g}" for at in starts}
+    names |= {0: f"under {edges[2]:g}", len(counts) - 2: f"from {edges[-3]:g} on"}
+    caption = f"Pairs by how well their words explain each other. Under {threshold:g} they go."
+    return Histogram({names[at]: sum(counts[at : at + 2]) for at in starts}, caption)
+
+
+def _lengths(folder: PreparedFolder, report: dict[str, Any]) -> Iterator[Histogram]:
+    for name, figures in report["splits"].items():
+        split = getattr(folder, name)
+        if "source" in split.schema.names:
+            rows = spread(len(split), _MEASURED_SOURCES)
+            sample = f", a sample of the {len(split):,}" if len(rows) < len(split) else ""
+            counts = np.bincount(split.row_lengths("source", rows))
+            yield _histogram(f"{name}, sources{sample}", counts)
+            name += ", targets after their start token"
+        yield _histogram(name, np.array(figures["length_counts"]))
+
+
+def _histogram(name: str, counts: Array) -> Histogram:
     step = -(-len(counts) // _BARS)
-    starts = range(0, len(counts), step)
-    names = [f"length {n}" if step == 1 else f"length {n} to {n + step - 1}" for n in starts]
+    starts = range(counts.nonzero()[0][0] // step * step, len(counts), step)
+    ends = ((n, min(n + step, len(counts)) - 1) for n in starts)
+    names = [f"{low} tokens" if low == high else f"{low} to {high} tokens" for low, high in ends]
+    records, tokens = counts.sum(), counts @ np.arange(len(counts))
     caption = (
-        f"{name}: {split['records']:,} records, {split['tokens']:,} tokens, "
-        f"{split['mean_length']:.1f} on average"
+        f"{name}: {records:,} records, {tokens:,} tokens, {tokens / records:.1f} on average, "
+        f"{len(counts) - 1:,} at most"
     )
     bars = dict(zip(names, np.add.reduceat(counts, starts).tolist(), strict=True))
-    return Histogram(bars, ("0", f"{split['max_length']:,} tokens"), caption)
+    return Histogram(bars, caption)
 
 
 def _coverage(name: str, vocabulary: dict[str, Any]) -> Table:
@@ -101,9 +171,16 @@ def _coverage(name: str, vocabulary: dict[str, Any]) -> Table:
     return Table((), [(what, Share(share)) for what, share in shares.items()], caption)
 
 
-def _labels(report: dict[str, Any]) -> Iterator[Note | Table]:
+def _labels(folder: PreparedFolder, report: dict[str, Any]) -> Iterator[Note | Table]:
+    notes = report["notes"]
+    if counts := folder.info.get("label_counts"):
+        parts = map(Share, np.divide(counts, sum(counts)))
+        rows = list(zip(distinct(folder.info["labels"]), counts, parts, strict=True))
+        caption = f"The first {MOST_ROWS} of {len(rows):,}." if len(rows) > MOST_ROWS else ""
+        yield Table(["Class", "Rows", "Share"], rows[:MOST_ROWS], caption)
+        notes = [note for note in notes if not note.startswith(("Classes: ", "Without the "))]
     if (masking := report.get("masking")) is None:
-        yield from (Note(printable(note)) for note in report["notes"])
+        yield from map(Note, notes)
         return
     shares = {
         "tokens that are targets": masking["target_share"],
@@ -119,7 +196,7 @@ def _samples(folder: PreparedFolder) -> Iterator[Note | ExampleList]:
     split, examples = folder.train, []
     indices = spread(len(split), _SAMPLES)
     if masked := "masked_lm_positions" in split.schema.names:
-        yield Note(_TARGETS_LEGEND)
+        yield Note("Above each target stands its label.")
     for index, record in zip(indices, spelled_records(folder, split, indices), strict=True):
         where, texts = f"Record {index:,}", for_reading(split, record)
         fields = {column: plain(text) for column, text in texts.items()}

@@ -10,18 +10,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from heedful.preprocessing.reporting.blocks import Section, visible
+from heedful.preprocessing.reporting.blocks import OTHERS, Section, direction, visible
 
 _PACKAGE = "heedful.preprocessing.reporting"
 
 
-def render(
-    kind: str, title: str, sections: Iterable[Section], *, subtitle: str = "", controls: bool = True
-) -> str:
-    """Without `controls` a page has no script and no links, and its lists show whole."""
+def render(kind: str, title: str, sections: Iterable[Section], *, subtitle: str = "") -> str:
     shown = [section for section in sections if section.blocks]
-    body = _template().render(title=title, subtitle=subtitle, sections=shown, controls=controls)
-    return opening(kind) + body
+    return opening(kind) + _template().render(title=title, subtitle=subtitle, sections=shown)
 
 
 def opening(kind: str) -> str:
@@ -43,6 +39,8 @@ def _template() -> Template:
     folder = files(_PACKAGE) / "templates"
     style, script = (folder.joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
     environment.globals |= {
+        "OTHERS": OTHERS,
+        "direction": direction,
         "style": Markup(style),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -223,12 +223,13 @@ def test_inspect_spells_the_label_and_keeps_control_characters_off_the_terminal(
 class Page(HTMLParser):
     def __init__(self, folder):
         super().__init__()
-        self.tags, self.attributes, self.text = [], set(), ""
+        self.tags, self.attributes, self.links, self.text = [], set(), [], ""
         self.feed((folder.path / "report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.attributes.update(name for name, _ in attributes)
+        self.links += [value for name, value in attributes if name == "href"]
 
     def handle_data(self, data):
         self.text += data
@@ -239,8 +240,8 @@ def test_users_text_stays_text_in_the_page(write, prepared):
     page = Page(prepared(TranslationStage, input=write("<i>.tsv", f"a\tx\n{markup}\t{markup}\n")))
     assert markup in page.text
     assert "<i>.tsv" in page.text
-    assert not {"script", "img", "i", "link"} & set(page.tags)
-    assert not {"src", "href"} & page.attributes
+    assert not {"img", "i", "link"} & set(page.tags) and page.tags.count("script") == 1  # our own
+    assert "src" not in page.attributes and all(to.startswith("#") for to in page.links)
 
 
 def test_the_page_shows_the_shares_and_every_target_of_its_samples(write, prepared, bert_entries):

@@ -39,7 +39,7 @@ def test_columns_and_labels_reach_terminal_and_page_as_text(write, tmp_path):
     summary = prepare(ClassificationStage(input="a.csv", text="<script>", label="1", out="out"))
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert r"Classes: \x1b]0;X\x07 (1)" in summary and "text=&lt;script&gt;" in page
-    assert "\x1b" not in summary + page and "<script>" not in page
+    assert "\x1b" not in summary + page and page.count("<script>") == 1  # our own
 
 
 def test_a_worker_that_is_killed_gets_a_message():

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from heedful.pipeline.interchange.folder import load_on_device
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.reports.history import TrainingHistory
 from heedful.pipeline.reports.page import is_page, render_page
+from heedful.pipeline.reports.uncertainty import with_uncertainty
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.monitoring.curves import draw_curves
 from heedful.pipeline.training.monitoring.metrics_log import MetricsLog
@@ -34,7 +36,8 @@ def evaluations_of(
     if not splits:
         return {}
     task = task_type(load_on_device(run.model, device))
-    return {name: task.evaluate_split(data[name], split) for name, split in splits.items()}
+    done = {name: task.evaluate_split(data[name], split) for name, split in splits.items()}
+    return {name: replace(each, metrics=task.metrics) for name, each in done.items()}
 
 
 def finish(
@@ -75,6 +78,8 @@ def finish(
             step_zero_competes=states[Validation.state_key]["step_zero_competes"],
             **settings,
         )
+        if own and type(own) is not Evaluation:  # a user's own scores may be slow to take again
+            own = with_uncertainty(own)
         _report(title, history, own, run.report)
 
 

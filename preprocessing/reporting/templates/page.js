@@ -1,56 +1,121 @@
 "use strict";
 const all = (root, selector) => [...root.querySelectorAll(selector)];
-const AT_FIRST = 8, FURTHER = 50;
+const control = (root, name) => root.querySelector(`[name=${name}]`);
+const counted = number => Number(number).toLocaleString("en");
+const folded = text => text.normalize("NFKC").toLowerCase().replace(/(\d),(?=\d)/g, "$1");
+const AT_FIRST = 8, FURTHER = 50, LOOKS = 3;
 
-function setUpList(root) {
+// The address holds a section and every control that is set: #mistakes&mistakes.search=film
+const keyOf = field => `${field.closest("section").id}.${field.name}`;
+const placeInAddress = () => location.hash.slice(1).split("&")[0];
+
+function address(place = placeInAddress()) {
+  const set = all(document, ".controls [name]").filter(field => field.value);
+  const state = new URLSearchParams(set.map(field => [keyOf(field), field.value]));
+  return `#${place}${set.length ? "&" : ""}${state}`;
+}
+
+function choose(field, value) {
+  if (field.value === value) return;
+  field.value = value;
+  // The page may have no room for any example of a kind.
+  if (field.name === "kind" && field.value !== value) field.add(new Option(value, value, false, true));
+  field.closest(".controls").dispatchEvent(new Event("input"));  // which leaves the address alone
+}
+
+function followAddress() {
+  const state = new URLSearchParams(location.hash.slice(1));
+  for (const field of all(document, ".controls [name]")) choose(field, state.get(keyOf(field)) ?? "");
+}
+
+function goToPlace() {
+  const section = document.getElementById(placeInAddress());
+  if (!section) return;
+  section.tabIndex = -1;
+  section.focus({preventScroll: true});
+  section.scrollIntoView();
+}
+
+function textNodes(item) {
+  const nodes = [], walker = document.createTreeWalker(item, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode()) {
+    const parent = walker.currentNode.parentElement;
+    if (parent.closest("bdi, dd") && !parent.closest("small, button")) nodes.push(walker.currentNode);
+  }
+  return nodes;
+}
+
+function rangesOf(words, nodes) {
+  const patterns = words.map(word => word.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&").replace(/\d(?=\d)/g, "$&,?"));
+  const pattern = new RegExp(patterns.join("|"), "giu");
+  return nodes.flatMap(node => [...node.data.matchAll(pattern)].map(found => new StaticRange(
+    {startContainer: node, startOffset: found.index, endContainer: node, endOffset: found.index + found[0].length})));
+}
+
+function setUpList(root, highlight) {
   const controls = root.querySelector(".controls");
   if (!controls) return;
-  const list = root.querySelector("ol"), more = root.querySelector(".more");
-  const folded = text => text.normalize("NFKC").toLowerCase();
-  const items = all(list, "li").map(element => ({
-    element,
-    text: folded(all(element, "bdi, dd").map(part => part.textContent).join("\n")),
-    kinds: element.dataset.kinds.split("\n"),
-    figures: all(element, "data").map(figure => Number(figure.value)),
-  }));
-  const value = selector => controls.querySelector(selector)?.value ?? "";
-  let limit = AT_FIRST;
+  const list = root.querySelector("ol"), more = root.querySelector(".more"), clear = root.querySelector(".clear");
+  const items = all(list, "li").map(element => {
+    const nodes = textNodes(element), part = node => node?.parentElement.closest("bdi, dd");
+    const text = nodes.map((node, n) => (part(node) === part(nodes[n - 1]) ? "" : "\n") + node.data).join("");
+    const figures = all(element, "data").map(figure => Number(figure.value));
+    return {element, nodes, figures, text: folded(text), kinds: element.dataset.kinds.split(" ").map(Number)};
+  });
+  let limit = AT_FIRST, ranges = [];
 
   function show() {
-    const wanted = folded(value("input").trim()), kind = value("[name=kind]");
-    const [figure, sign] = value("[name=sort]").split(" ");
-    const found = items.filter(item => item.text.includes(wanted) && (!kind || item.kinds.includes(kind)));
-    if (sign) found.sort((a, b) => sign * (a.figures[figure] - b.figures[figure]));
-    list.replaceChildren(...found.slice(0, limit).map(item => item.element));
-    more.firstElementChild.hidden = found.length <= limit;
-    more.lastElementChild.textContent = `${Math.min(limit, found.length)} of ${found.length.toLocaleString("en")}`;
+    const words = folded(control(root, "search").value).match(/\S+/g) ?? [], kind = control(root, "kind");
+    const [figure, sign] = control(root, "sort").value.split(" ");
+    const held = items.filter(item => !kind.value || item.kinds.includes(kind.selectedIndex));
+    const found = held.filter(item => words.every(word => item.text.includes(word)));
+    const rank = item => figure in item.figures ? sign * item.figures[figure] : Number.MAX_VALUE;
+    if (sign) found.sort((a, b) => rank(a) - rank(b));
+    const shown = found.slice(0, limit), {total} = kind.selectedOptions[0].dataset;
+    list.replaceChildren(...shown.map(item => item.element));
+    list.classList.toggle("searched", words.length);
+    ranges.forEach(range => highlight?.delete(range));
+    ranges = words.length ? rangesOf(words, shown.flatMap(item => item.nodes)) : [];
+    ranges.forEach(range => highlight?.add(range));
+    const holds = total ? ` The page holds ${counted(held.length)} of the ${counted(total)} of this kind.`
+      : held.length ? "" : " The page holds none of this kind.";
+    root.querySelector("[role=status]").textContent = `Showing ${shown.length} of ${counted(found.length)}.${holds}`;
+    more.hidden = found.length <= limit;
+    clear.hidden = !kind.value && !words.length;
   }
 
   controls.addEventListener("input", () => { limit = AT_FIRST; show(); });
-  more.firstElementChild.addEventListener("click", () => {
+  clear.addEventListener("click", () => {
+    for (const name of ["search", "kind"]) choose(control(root, name), "");
+    history.pushState(null, "", address());
+    control(root, "kind").focus();
+  });
+  more.addEventListener("click", () => {
     const next = limit;
     limit += FURTHER;
     show();
     list.children[next].tabIndex = -1;
     list.children[next].focus();
   });
-  controls.hidden = more.hidden = false;
+  controls.hidden = false;
   show();
 }
 
-function setUpLook(look) {
+function setUpLook(look, number) {
   const root = look.parentElement, {layers, heads} = root.dataset;
-  const targets = all(look, ".target button"), sources = all(look, ".source span");
+  const targets = all(look, ".target span"), sources = all(look, ".source span");
   const weights = Uint8Array.from(atob(look.dataset.weights), byte => byte.charCodeAt(0));
   let word = Math.min(1, targets.length - 1);
 
   function chosen(name, count) {
-    const value = root.querySelector(`[name=${name}]`).value;
-    return value ? [Number(value)] : [...Array(Number(count)).keys()];
+    const {value} = control(root, name);
+    return value ? [value - 1] : [...Array(Number(count)).keys()];
   }
 
   function show(at) {
     word = at;
+    const example = control(root, "kind").selectedIndex;
+    look.hidden = example ? example !== number + 1 : number >= LOOKS;
     const rows = chosen("layer", layers).flatMap(layer => chosen("head", heads).map(
       head => ((layer * heads + head) * targets.length + word) * sources.length));
     const shares = sources.map((_, column) => rows.reduce((sum, row) => sum + weights[row + column], 0) / 255 / rows.length);
@@ -78,9 +143,27 @@ function setUpLook(look) {
       targets[next]?.focus();
     });
   });
-  root.addEventListener("input", () => show(word));
+  root.querySelector(".controls").addEventListener("input", () => show(word));
   show(word);
 }
 
-all(document, ".examples").forEach(setUpList);
+const highlight = window.Highlight && new Highlight();
+if (highlight) CSS.highlights.set("found", highlight);
+all(document, ".examples").forEach(root => setUpList(root, highlight));
 all(document, ".look").forEach(setUpLook);
+
+document.addEventListener("input", () => history.replaceState(null, "", address()));
+document.addEventListener("click", event => {
+  event.target.closest(".fold")?.remove();
+  const link = event.target.closest("a");
+  if (!link) return;
+  event.preventDefault();
+  const place = link.hash.slice(1), {kind} = link.dataset;
+  const fields = kind === undefined ? [] : all(document, `#${place} :is([name=kind], [name=search])`);
+  for (const field of fields) choose(field, field.name === "kind" ? kind : "");
+  history.pushState(null, "", address(place));
+  goToPlace();
+});
+addEventListener("popstate", followAddress);
+followAddress();
+if (performance.getEntriesByType("navigation")[0]?.type === "navigate") goToPlace();

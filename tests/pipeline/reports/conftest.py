@@ -25,7 +25,7 @@ class Page:
         """Each as its place, its figures, and the markup of its fields."""
         found = []
         for item in re.findall("<li .*?</dl>", self.section(name), re.DOTALL):
-            fields = dict(re.findall("<dt>(.*?)<dd dir=auto>(.*?)(?=<dt>|</dl>)", item, re.DOTALL))
+            fields = dict(re.findall("<dt>(.*?)<dd dir=...>(.*?)(?=<dt>|</dl>)", item, re.DOTALL))
             figures = {k: float(v) for k, v in re.findall("<span>(.*?) <data value=(.*?)>", item)}
             found.append({"where": unescape(re.search("<bdi>(.*?)<", item)[1])} | figures | fields)
         return found

@@ -13,10 +13,11 @@ from sklearn import metrics as sklearn
 
 from heedful.pipeline.commands.output.scores import print_scores
 from heedful.pipeline.inference.scoring.label_scores import TagResult, scores_by_class, tag_scores
-from heedful.pipeline.reports.answers import _nearest
+from heedful.pipeline.reports.answers import _expected
 from heedful.pipeline.reports.classes import MATRIX_CLASSES, confusions
 from heedful.pipeline.reports.evaluation import Evaluation
 from heedful.pipeline.reports.history import TrainingHistory
+from heedful.preprocessing.stages.squad import Answered
 
 
 def assert_equals_their_report(scores, report):
@@ -111,7 +112,7 @@ def test_a_wrong_answer_is_marked_beside_the_right_one(report_of):
 
 
 def test_the_right_answer_is_marked_where_it_is_a_word_of_its_own():
-    assert _nearest("The fourth had four, and four.", ["four"], 0) == (15, 19)
+    assert _expected(Answered("", "", "The fourth had four.", ["four"])) == (15, 19)
 
 
 def test_a_wrong_entity_is_marked_in_its_sentence(report_of):

@@ -54,10 +54,9 @@ def test_every_figure_of_the_page_is_sacrebleus(heedful, files, page_at, monkeyp
     scores, page = json.loads(heedful(*command, "report=a.html")), page_at(Path("a.html"))
     assert [scores["bleu"], scores["chrf"]] == theirs("good")
     assert [scores["baseline_bleu"], scores["baseline_chrf"]] == theirs("poor")
-    tile = "BLEU {:.1f} baseline {:.1f} trivial {:.1f}"
-    assert tile.format(*(theirs(name)[0] for name in ("good", "poor", "en"))) in page.text(
-        "verdict"
-    )
+    tile = "BLEU {:.1f} 95% interval {:.1f} to {:.1f} baseline {:.1f} trivial {:.1f}"
+    ours, *others = (theirs(name)[0] for name in ("good", "poor", "en"))
+    assert tile.format(ours, *scores["bleu_interval"], *others) in page.text("verdict")
 
     lengths, groups = [len(line.split()) for line in files["en"]], page.rows("by-length")
     assert len(groups) > 1 and sum(int(group[1]) for group in groups) == 20
@@ -95,7 +94,7 @@ def test_kept_output_scores_as_the_model_did(heedful, trained, files, name):
     model = f"checkpoint={trained('gru')}", "source=en", "target=de", "beam=1"
     scores = json.loads(heedful("evaluate", *model, f"output={name}"))
     again = json.loads(heedful("evaluate", f"hypotheses={name}", "target=de"))
-    del scores["loss"], scores["intervals"]["loss"]
+    del scores["loss"], scores["intervals"]["loss"], scores["seen_in_training"], scores["unseen"]
     assert again == scores
     assert json.loads(heedful("evaluate", *model, f"baseline={name}"))["p_value"] == 1
 
@@ -174,7 +173,7 @@ def test_chinese_differs_by_character_and_other_scripts_by_word():
 def test_a_word_gets_the_sum_of_its_pieces_and_gives_their_mean(trained):
     weights = np.array([[[[0.2, 0.4, 0.4, 0], [0, 0.2, 0, 0.8], [1, 0, 0, 0]]]])
     alignment = Alignment(["▁do", "gs", ".", "<end>"], ["▁Hun", "de", "▁da"], weights)
-    (look,) = attention_block(load_model(trained("gru")), [alignment], ("", ""), "").maps
+    (look,) = attention_block(load_model(trained("gru")), [(None, alignment)], ("", ""), "").maps
     assert (look.target, look.source) == (["Hunde", "da"], ["dogs", ".", "<end>"])
     assert list(b64decode(look.weights)) == [102, 51, 102, 255, 0, 0]
 

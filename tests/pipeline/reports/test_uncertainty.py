@@ -166,3 +166,23 @@ def test_the_rows_that_were_not_trained_on_are_scored_apart():
     scores = with_uncertainty(means(values), np.arange(30) < 10).scores
     alone = with_uncertainty(means(values[10:])).scores
     assert (scores["seen_in_training"], scores["unseen"]) == (10, alone)
+
+
+def test_a_translator_has_seen_its_mix_but_for_what_was_left_out(heedful, trained, texts, tmp_path):
+    old, held, new = (
+        [(texts / f"{split}.{side}").read_text().splitlines()[:count] for side in ("en", "de")]
+        for split, count in [("train", 3), ("valid", 2), ("test", 4)]
+    )
+
+    def files(name, *parts):
+        for side, setting in enumerate(["source", "target"]):
+            lines = [line for part in parts for line in part[side]]
+            (file := tmp_path / f"{name}.{setting}.txt").write_text("\n".join(lines) + "\n")
+            yield f"{setting}={file}"
+
+    start, data, run = trained("gru"), tmp_path / "data", tmp_path / "run"
+    settings = f"vocabulary={start}", "valid_size=0", f"out={data}"
+    heedful("prepare", "task=translation", *files("new", new, held), *settings)
+    heedful("train", f"data={data}", f"out={run}", f"init={start}", "trainer.max_steps=1")
+    scores = heedful("evaluate", f"checkpoint={run}", *files("all", old, held, new), "beam=1")
+    assert json.loads(scores)["seen_in_training"] == 3 + 4
