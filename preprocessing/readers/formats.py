@@ -37,7 +37,7 @@ _EXTENSIONS = {
 }
 # People give either extension to either format, so the first lines have a say.
 _JSON_EXTENSIONS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-_XLIFF_EXTENSIONS = (".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff")
+XLIFF_EXTENSIONS = (".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff")
 _SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
 _WAYS_OUT = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "Unpack it, and give its files."),
@@ -59,7 +59,7 @@ _NOT_READ = {
     "WMT's XML with several languages. Write out each side as lines, as wmt-unwrap does.": (
         re.compile(rf"{_PROLOG}<dataset[^>]*>\s*<(doc|collection) ")
     ),
-    "subtitles. Save their text without the times, a sentence on each line.": re.compile(
+    "subtitles. Add format=srt or format=vtt for `translate`, or save their sentences.": re.compile(
         r"WEBVTT\s|\d+\s+\d\d:\d\d:\d\d,\d+ --> "
     ),
 }
@@ -101,7 +101,7 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
         if start.startswith(signature):
             return name
     # XML states its own encoding, and its tags can be told in any that extends ASCII.
-    is_xml = suffix in (".xml", *_XLIFF_EXTENSIONS)
+    is_xml = suffix in (".xml", *XLIFF_EXTENSIONS)
     opening = checked_opening(path, encoding or ("latin-1" if is_xml else None))
     if SEGMENT_MARKUP.match(opening) and (not opening.startswith("<doc ") or "<seg" in opening):
         return "sgml"
@@ -109,7 +109,7 @@ def detect_format(path: Path, format: str | None, encoding: str | None) -> str |
         opening = opening.replace("\0", "").lstrip("\xff\xfe")  # UTF-16
     found = next((name for name, mark in _OPENINGS.items() if mark.match(opening)), None)
     if is_xml and found not in MEMORY_FORMATS:
-        return "xliff" if suffix in _XLIFF_EXTENSIONS else "tmx"
+        return "xliff" if suffix in XLIFF_EXTENSIONS else "tmx"
     if suffix in _JSON_EXTENSIONS and found not in ("json", "jsonl"):
         return _JSON_EXTENSIONS[suffix]
     return found or ("quoted_tsv" if _is_all_quoted(opening) else None)

@@ -7,7 +7,7 @@ from heedful.preprocessing.readers.languages import language_of
 from heedful.preprocessing.readers.lines import read_whole, without_false_breaks
 from heedful.preprocessing.readers.records import LEFT_OUT, Entries
 
-_CREDITS = ("translator-credits", "translator_credits", "Your names", "Your emails")
+CREDITS = ("translator-credits", "translator_credits", "Your names", "Your emails")
 
 
 def read_po(path: Path, encoding: str | None) -> Entries:
@@ -25,7 +25,7 @@ def read_po(path: Path, encoding: str | None) -> Entries:
         source, target = "source", "target"
     for entry in catalogue:
         reason = "unfinished" if entry.fuzzy or entry.obsolete else ""
-        reason = "not_translatable" if entry.msgid in _CREDITS else reason
+        reason = "not_translatable" if entry.msgid in CREDITS else reason
         pairs = [(entry.msgid, entry.msgstr)]
         if forms := entry.msgstr_plural:
             one, many = (1, 3) if len(forms) == 6 else (0, 1)  # Arabic and Welsh begin with zero

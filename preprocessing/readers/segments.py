@@ -46,13 +46,14 @@ def read_segments(
     name, markup = str(path or "Standard input"), SEGMENT_MARKUP.match(opening)
     if markup is None and opening.startswith(("<?xml", "<!DOCTYPE", "<tmx", "<xliff")):
         raise InputError(
-            f"{name} is XML, and not that of WMT or IWSLT. Give plain lines, or TMX or XLIFF as "
-            "input= of `prepare` or `evaluate`. For its bare lines, add format=text."
+            f"{name} is XML, and not that of WMT or IWSLT. Give `translate` format=xliff or "
+            "format=html, and `prepare` or `evaluate` TMX or XLIFF as input=. For its bare lines, "
+            "add format=text."
         )
     if GETTEXT.match(opening):
         raise InputError(
-            f"{name} is a gettext catalogue. Give it as input= of `prepare` or `evaluate`. For its "
-            "bare lines, add format=text."
+            f"{name} is a gettext catalogue. Give `translate` format=po, and give it as input= of "
+            "`prepare` or `evaluate`. For its bare lines, add format=text."
         )
     if markup is None:
         return "text", lines

@@ -23,7 +23,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.files import COMPRESSION_SUFFIXES, find_files
 from heedful.preprocessing.readers.segments import read_segments
 
-_NO_PLAIN_LINE = re.compile(r'\{\s*"|WEBVTT\b|[\d:,.]+ --> \d')
+_NO_PLAIN_LINE = re.compile(r'\{\s*"|WEBVTT\b|[\d:,.]+ --> \d|(?i:<(!doctype )?html\b)')
 
 
 @dataclass(kw_only=True)
@@ -91,7 +91,7 @@ class FileTranslator:
             for number, text in read_segments(path, self.files.format, self.files.encoding)[1]:
                 origin = Origin(str(path or "Standard input"), number)
                 if number <= 2 and self.files.format is None and _NO_PLAIN_LINE.match(text):
-                    raise InputError(f"{origin} looks like JSON or subtitles. Name its format=.")
+                    raise InputError(f"{origin} is no prose. Add format=jsonl, html, srt or vtt.")
                 yield text, origin
 
     def _document(self, format: str) -> str | bytes:

@@ -13,6 +13,7 @@ from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.lines import read_whole
 
 _RESERVED = re.compile("[\ufdd0-\ufdef]")
+_IN_NO_NAME = re.compile("[{}\ufdd0-\ufdef]|(?<=.)#")  # or it would be read as an ICU message
 
 
 class Piece(NamedTuple):
@@ -35,7 +36,7 @@ class Segment:
     def text(self) -> str:
         """For a translator, to which markup is a protected span."""
         return "".join(
-            marker(kind, at, _RESERVED.sub("", text)) if kind else _RESERVED.sub("", text)
+            marker(kind, at, _IN_NO_NAME.sub("_", text)) if kind else _RESERVED.sub("", text)
             for at, (text, _, kind) in enumerate(self.pieces)
         )
 

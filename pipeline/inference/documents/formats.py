@@ -1,5 +1,6 @@
 """Which format a document has, and how any is translated."""
 
+import codecs
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ from heedful.preprocessing.readers.files import (
     require_regular_file,
     split_sheet,
 )
-from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.formats import XLIFF_EXTENSIONS, detect_format
 from heedful.preprocessing.readers.languages import code_of
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ _FORMATS = {
     "markdown": ("markdown:Markdown", ".md"),
     "html": ("html:Html", ".htm .xhtml"),
     "po": ("po:Po", ".pot"),
-    "xliff": ("xliff:Xliff", ".xlf .sdlxliff .mqxliff .mxliff"),
+    "xliff": ("xliff:Xliff", " ".join(XLIFF_EXTENSIONS)),
     **dict.fromkeys(("srt", "vtt"), ("subtitles:Subtitles", "")),
     **dict.fromkeys(("csv", "comma", "semicolon", "tsv", "parquet"), ("tables:Table", "")),
     "jsonl": ("tables:Table", ".ndjson"),
@@ -68,6 +69,6 @@ def translated(translate: Translate, name: str, **about: object) -> str | bytes:
     for segment, text in zip(segments, texts, strict=True):
         segment.put_back(text)
     content = document.written()
-    with open_bytes(split_sheet(document.path)[0]) as file:
-        has_mark = file.read(3) == "\ufeff".encode()  # without which Excel misreads CSV
+    with open_bytes(split_sheet(document.path)[0]) as file:  # without a mark, Excel misreads CSV
+        has_mark = file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE))
     return f"\ufeff{content}" if has_mark and isinstance(content, str) else content

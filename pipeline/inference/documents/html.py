@@ -4,21 +4,22 @@ import re
 from functools import partial
 from html import escape, unescape
 from html.parser import HTMLParser
-from itertools import accumulate, groupby
+from itertools import accumulate, cycle, groupby
 from typing import Any
 
 from heedful.pipeline.inference.documents.document import Document, Piece, Segment
-from heedful.pipeline.inference.texts.protected import BLOCK, Kind
+from heedful.pipeline.inference.texts.protected import BLOCK, VOID, Kind
 from heedful.pipeline.inference.texts.sentences import BLOCK_TAGS, has_letters
 
 _CODE = frozenset(["code", "kbd", "math", "pre", "samp", "script", "style", "textarea", "var"])
-_VOID = "area base br col embed hr img input link meta param source track wbr"
 # The start tags that end an element which needs no end tag.
 _ENDED_BY = {"p": BLOCK_TAGS - {"button", "label", "select"}, "li": {"li"}, "option": {"option"}}
 _ENDED_BY |= {"td": {"td", "th", "tr"}, "th": {"td", "th", "tr"}, "tr": {"tr"}}
 _ENDED_BY |= {"dd": {"dd", "dt"}, "dt": {"dd", "dt"}}
 _TEXT_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label")
 _ATTRIBUTE = re.compile(r"""(?<=[\s"'/])([^\s/>="']++)(\s*=\s*)("[^"]*"|'[^']*'|[^\s>]*)""")
+_TEMPLATE = re.compile(r"(\{[{%](?=[^{}]{0,200}[<>&])[^{}]{1,200}[%}]\})")  # not to be escaped
+_CHARSET = re.compile(r"""(?i)((?:charset|\A<\?xml[^>]*encoding)=["']?)(?!["']?utf-8)[\w-]+""")
 _SPACES = re.compile(r"[ \t\r\n\f]+")
 _FIRST_SPACES, _LAST_SPACES = re.compile(r"\A\s+"), re.compile(r"(?<!\s)\s+\Z")
 
@@ -63,8 +64,8 @@ class Flow:
 
     def __init__(self, document: Document) -> None:
         self.document, self._pieces = document, list[tuple[Piece, int]]()  # each with its line
-        self._open: list[str] = []
-        self._kept_from: int | None = None  # the index in `_open` of such an element
+        self.open: list[str] = []
+        self._kept_from: int | None = None  # the index in `open` of such an element
 
     def add(self, piece: Piece, line: int) -> None:
         if self._kept_from is not None and self._pieces:
@@ -92,10 +93,12 @@ class Flow:
         for at, ((line, _), tag, attributes) in enumerate(tokens.found):
             source, line = text[edges[at] : edges[at + 1]], first_line + line - 1
             if not tag:
-                self.add(Piece(_SPACES.sub(" ", unescape(source)), [source]), line)
+                for is_code, part in zip(cycle([False, True]), _TEMPLATE.split(source)):
+                    prose = Piece(_SPACES.sub(" ", unescape(part)), [part])
+                    self.add(Piece("", [part], Kind.WORD) if is_code else prose, line)
             elif tag.startswith("/"):
                 self.add(Piece(tag[1:], [source], Kind.CLOSING), line)
-                self._close(tag[1:])
+                self.close(tag[1:])
             elif source:
                 self._start(tag, attributes, source, line)
 
@@ -117,34 +120,33 @@ class Flow:
 
     def _start(self, tag: str, attributes: dict[str, Any], source: str, line: int) -> None:
         name = tag.removesuffix("/")
-        while self._open and name in _ENDED_BY.get(self._open[-1], ()):
-            self._close(self._open[-1])
+        while self.open and name in _ENDED_BY.get(self.open[-1], ()):
+            self.close(self.open[-1])
         is_marked = str(attributes.get("translate")).lower() == "no"
         is_marked |= "notranslate" in str(attributes.get("class")).split()
         is_free = not is_marked and self._kept_from is None
         parts = self._tag(name, source, line) if is_free else [source]
-        if tag != name or name in _VOID.split():
+        if tag != name or name in VOID:
             self.add(Piece(name, parts, Kind.POINT), line)
             return
         is_kept = is_marked or name in _CODE
         whole = Kind.POINT if name in ("script", "style") else Kind.WORD
         self.add(Piece(name, parts, whole if is_kept else Kind.OPENING), line)
         if is_kept and self._kept_from is None:
-            self._kept_from = len(self._open)
-        self._open.append(name)
+            self._kept_from = len(self.open)
+        self.open.append(name)
 
-    def _close(self, name: str) -> None:
-        if name in self._open[-100:]:
-            while self._open.pop() != name:
+    def close(self, name: str) -> None:
+        if name in self.open[-100:]:
+            while self.open.pop() != name:
                 pass
-        if self._kept_from is not None and len(self._open) <= self._kept_from:
+        if self._kept_from is not None and len(self.open) <= self._kept_from:
             self._kept_from = None
 
     def _tag(self, name: str, source: str, line: int) -> list[Any]:
         """With segments for the attributes that hold text, and the new language and encoding."""
         language = self.document.language if name == "html" else None
-        if name == "meta":
-            source = re.sub(r"""(?i)(charset=["']?)(?!["']?utf-8)[\w-]+""", r"\1utf-8", source)
+        source = _CHARSET.sub(r"\1utf-8", source) if name in ("meta", "!") else source
         parts: list[Any] = _ATTRIBUTE.split(source)  # between two, a name, = and a value, in turn
         for at in range(1, len(parts), 4):
             key, value = parts[at].lower(), parts[at + 2]

@@ -19,9 +19,9 @@ from heedful.pipeline.inference.texts.protected import BLOCK, Kind
 
 log = logging.getLogger(__name__)
 
-_FRONT_MATTER = re.compile(r"(?s)(---|\+\+\+)[ \t\r]*\n(?=\S).*?\n(\1|\.\.\.)[ \t\r]*(\n|$)")
-# A task's box, an alert, an admonition's fence and a heading's id are text to the parser.
-_FRAME = re.compile(r"(?m)^\[[ xX]\] |^\[!\w+\]\n|(^|\n)(:::|!!! ).*\n?|\{#[\w-]+\}$")
+_FRONT_MATTER = re.compile(r"(?s)(---|\+\+\+)[ \t\r]*\n(?=\S)(.*?\n)??(\1|\.\.\.)[ \t\r]*(\n|$)")
+# A task's box, an alert, an admonition's fence, a definition and a heading's id look like text.
+_FRAME = re.compile(r"(?m)^\[[ xX]\] |^\[!\w+\]\n|(^|\n)(:::|!!! ).*\n?|\n: |\{#[\w-]+\}$")
 _SPECIAL = re.compile(r"[\\`*_\[\]<>~$#{}|]")
 _CELLS = ("td", "th")
 _EMPHASES = (["*"], ["**"], ["_"], ["__"], ["~~"])
@@ -77,7 +77,9 @@ class Markdown(Document):
 
     def _segments(self, token: Token, flow: Flow, line: int) -> list[Segment]:
         if token.type == "inline":
+            flow.open.append(BLOCK)  # so that a stray <code> ends with it
             self._add(token.children or [], flow, line)
+            flow.close(BLOCK)
             return [self.segment(flow.taken(), line)]
         segments = []  # a tag that makes a block by standing alone on its line must go on doing so
         for part in re.split(r"\A(<[^<>]*>\s*\n)", token.content.strip()):

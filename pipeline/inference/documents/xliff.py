@@ -1,5 +1,6 @@
 """XLIFF 1.2 and 2. Empty targets are filled, and marked as needing review."""
 
+import re
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
@@ -14,6 +15,7 @@ _AROUND_TEXT = ("g", "mrk", "pc")
 _KINDS = dict.fromkeys(("bpt", "bx", "sc"), Kind.OPENING) | dict.fromkeys(("x", "ph"), Kind.WORD)
 _KINDS |= dict.fromkeys(("ept", "ex", "ec"), Kind.CLOSING)
 _OF_ANGULAR = {"START": Kind.OPENING, "CLOSE": Kind.CLOSING}
+_WRAP = re.compile(r"(?<=\S)[ \t]*\n[ \t]+(?=\w)")  # of an indented file, within a text
 _UNTRANSLATED = ("new", "needs-translation", "initial")  # such a target may copy its source
 _FOR_REVIEW = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 _FOR_REVIEW_IN_2 = {"state": "initial", "subState": "heedful:needs-review"}
@@ -36,8 +38,10 @@ class Xliff(Document):
         for unit in self._root.iter("{*}trans-unit", "{*}segment"):
             sources = [*unit.iterfind("{*}source"), *unit.iterfind("{*}seg-source")]
             if sources and _is_to_fill(unit, sources[-1]):
-                segment = self.segment(list(_pieces(sources[-1])), unit.sourceline)
-                self._empty.append((sources[-1], segment))
+                pieces = list(_pieces(sources[-1]))
+                if not sources[-1].xpath("ancestor-or-self::*[@xml:space='preserve']"):
+                    pieces = [each._replace(text=_WRAP.sub(" ", each.text)) for each in pieces]
+                self._empty.append((sources[-1], self.segment(pieces, unit.sourceline)))
         is_1 = self._root.get("version", "1").startswith("1")
         key = "target-language" if is_1 else "trgLang"
         for element in self._root.iter("{*}file") if is_1 else [self._root]:
@@ -75,7 +79,8 @@ def _is_to_fill(unit: Any, source: Any) -> bool:
     if state in _UNTRANSLATED and text == "".join(source.itertext()):
         return True
     is_finished = state in ("final", "signed-off") or unit.get("approved") == "yes"
-    return not text.strip() and not is_finished and all(_name(each) == "mrk" for each in target)
+    holds_nothing = all(_name(each) in _AROUND_TEXT for each in target.iterdescendants())
+    return not text.strip() and not is_finished and holds_nothing
 
 
 def _pieces(element: Any) -> Iterator[Piece]:
@@ -91,7 +96,7 @@ def _pieces(element: Any) -> Iterator[Piece]:
             yield Piece(name, (child, True), Kind.CLOSING)
         else:
             kind = Kind.WORD if is_kept else _KINDS.get(name, Kind.POINT)
-            name = get("equiv-text") or get("rid") or get("startRef") or get("id") or ""
+            name = f"_{get('equiv-text') or get('rid') or get('startRef') or get('id')}"  # no tag's
             role = (get("equiv") or get("id") or "").partition("_")[0]
             if role in _OF_ANGULAR:
                 kind, name = _OF_ANGULAR[role], get("ctype", "")

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from textwrap import shorten
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +32,8 @@ LARGEST_RECORDED_STEP = 1 << 19
 EXTRA_TOKENS = 10  # so that the limit leaves a short sentence room
 FREE_TOKENS = 3  # that an early stop grants a hypothesis; with one, 6% of the translations change
 WIDEST_BEAM = 10_000
-TAGS_SHOWN = 20
 
-_NO_TEXT = re.compile(
-    "[\0-\x1f\x7f-\x9f\ufffd]"
-)  # from bytes that spell no character, or a control
+_NO_TEXT = re.compile("[\0-\x1f\x7f-\x9f\ufffd]")  # controls, and bytes that spell no character
 
 Seed = tuple[int, ...]  # with that of the search, all that a sentence's sample follows from
 
@@ -124,7 +122,7 @@ class TranslationEngine:
         self, texts: Sequence[str], origins: Sequence[Origin | None] = (), *, target: bool = False
     ) -> list[list[int]]:
         """Framed ids, cut to the model's limit with a warning if `origins` says where from."""
-        vocabulary = self._vocabulary(target)
+        vocabulary = self.model.target_vocabulary if target else self.model.vocabulary
         room = self.max_length - vocabulary.template.overhead(1)
         starts = [start_of(text, room) for text in texts]
         rows = vocabulary.encode(["" if is_blank(text) else text for text in starts])
@@ -272,9 +270,6 @@ class TranslationEngine:
         is_small = hypotheses * config.width <= LARGEST_RECORDED_STEP
         return self.model.cuda_graphs and on_gpu and config.takes_static_batches and is_small
 
-    def _vocabulary(self, target: bool) -> Vocabulary:
-        return self.model.target_vocabulary if target else self.model.vocabulary
-
     def _packed(self, sequences: Sequence[list[int]], rows: list[int]) -> Packed:
         return Packed.from_lists([sequences[row] for row in rows]).to(self.model.device)
 
@@ -302,9 +297,7 @@ def warn_of_tags(
     known = vocabulary.language_tags
     for text, origin in zip(texts, origins, strict=False):
         if origin and not is_blank(text) and language_tag(text) not in (known or [""]):
-            shown = " ".join(known[:TAGS_SHOWN])
-            if len(known) > TAGS_SHOWN:
-                shown += " ..."
+            shown = shorten(" ".join(known), 200, placeholder=" ...")
             fault = "an unknown language tag" if language_tag(text) else "no language tag"
             log.warning(f"{origin} starts with {fault}. The model has: {shown or 'none'}")
             return

@@ -34,6 +34,7 @@ class ExportedEngine(TranslationEngine):
         self.model, self.exported, self.max_length = model, model.network, model.max_length
         self._id_of: Any = model.target_vocabulary.tokenizer.token_to_id
         self.translator = self.exported.translator
+        self._hypotheses = CPU_HYPOTHESES if model.device.type == "cpu" else GPU_HYPOTHESES
 
     def search(
         self, sources: Sequence[list[int]], search: Search, seeds: Sequence[Seed] = ()
@@ -79,13 +80,12 @@ class ExportedEngine(TranslationEngine):
     def _searched(
         self, sources: list[list[int]], limits: list[int], search: Search, seeds: list[Seed]
     ) -> list[list[Hypothesis]]:
+        top_k = min(search.top_k, len(self.model.target_vocabulary))
         results = self.translator.translate_batch(
             list(map(self._source, sources)),
             beam_size=1 if search.sample else search.beam,
             num_hypotheses=search.n_best,
-            sampling_topk=min(search.top_k, len(self.model.target_vocabulary))
-            if search.sample
-            else 1,
+            sampling_topk=top_k if search.sample else 1,
             disable_unk=search.sample,
             sampling_temperature=search.temperature if search.sample else 1,
             length_penalty=search.length_penalty,
@@ -104,10 +104,6 @@ class ExportedEngine(TranslationEngine):
     def _source(self, ids: list[int]) -> list[str]:
         before, after = self.exported.adds
         return self.model.vocabulary.tokens(ids[before : len(ids) - after])
-
-    @property
-    def _hypotheses(self) -> int:
-        return CPU_HYPOTHESES if self.model.device.type == "cpu" else GPU_HYPOTHESES
 
     def _batches(self, lengths: dict[int, int], beam: int) -> Iterator[list[int]]:
         """Rows of one length, because a batch has one limit."""

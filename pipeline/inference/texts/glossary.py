@@ -57,7 +57,12 @@ class Glossary:
         account, targets = Account(), dict[str, str]()
         if model and (languages := languages_in(model.info)):
             account.add_layout(FileLayout(file="the model", format="text", languages=languages))
-        for source, target, file, line, _ in read_pairs(input=pattern, account=account):
+        try:
+            rows = list(read_pairs(input=pattern, account=account))
+        except InputError as error:  # whose advice is for the input's settings
+            cause = re.sub(r"(?<=\.) [A-Z][^.]*=.*", "", str(error))
+            raise InputError(f"{cause} Give glossary= UTF-8, headed source,target.") from None
+        for source, target, file, line, _ in rows:
             if source and targets.setdefault(source, target) != target:
                 raise InputError(
                     f"{place(file, line)}: the term {source!r} has the target "

@@ -10,8 +10,8 @@ _NUMBER = re.compile(rf"{_SIGN}(?:(?<!\w)v(?=\d))?(?:{_DIGITS})")
 _THOUSANDS = re.compile(r"(?<=\d)\D(?=\d{3}(?!\d))")
 # A whole word with digits, but for those that another language spells or counts in its own way.
 NUMBER_WORD = re.compile(
-    rf"(?<![A-Za-z\d.,:/])(?!\d+(?:st|nd|rd|th|s)\b){_SIGN}[$€£]?"
-    rf"(?>(?:[A-Za-z]{{0,20}}(?:{_DIGITS}))+[A-Za-z]*%?)(?<![ap]m)"
+    rf"(?<![A-Za-z\d.,:/])(?!\d+(?:st|nd|rd|th|s)\b){_SIGN}[+$€£]?"
+    rf"(?>(?:(?:(?<=\d)[-–])?[A-Za-z]{{0,20}}(?:{_DIGITS}))+[A-Za-z]*%?)(?<![ap]m)"
     r"(?! ?(?i:[ap]\.?m\b|[mb]illi|[万萬亿億만억]))"
 )
 
@@ -36,7 +36,7 @@ def _values(number: str) -> list[str]:
         return [number]
     digits = "".join(str(unicodedata.decimal(each, each)) for each in number.lstrip("-−"))
     first, *rest = re.split(r"\D", digits if digits[0] == "0" else _THOUSANDS.sub("", digits))
-    if len(rest) > 1:
+    if len(rest) > 1 or "/" in number:
         return [part.lstrip("0") for part in (first, *rest)]
     sign = "-" if number[0] in "-−" else ""
     return [f"{sign}{first.lstrip('0')}.{''.join(rest).rstrip('0')}".rstrip(".")]

@@ -7,6 +7,7 @@ boundary one of the S + 1 places around the source's tokens.
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ import numpy as np
 
 from heedful.pipeline.inference.search.engine import Translation, TranslationEngine
 from heedful.pipeline.inference.texts.glossary import Glossary
-from heedful.pipeline.inference.texts.protected import IN_A_WORD, UNSPACED, WIDE_MARKS, Kind, Span
+from heedful.pipeline.inference.texts.protected import IN_A_WORD, NO_SPACE, Kind, Span
 from heedful.pipeline.inference.texts.readings import Mark, Reading, capitals
 from heedful.preprocessing.utils.arrays import Array
 
+LONGEST_WORD = 30  # characters; more are a sentence with no spaces
 MOST_REORDERED = 100  # spans in a sentence; more keep the order of the source
 LEAST_SHARE = 0.2  # of a word's attention, for it to be the translation of a stand-in or a term
 INSIDE = 0.7  # of the most that any word looks into a pair of tags, for a word to belong there
@@ -26,7 +28,6 @@ SMOOTHING = 0.05  # added to the attention that a token gets in all, so an ignor
 _WORD = re.compile(rf"{IN_A_WORD}+(?:[-'’.,]{IN_A_WORD}+)*")
 _ADDRESS = re.compile(r"(?!<)\S*(://|www\.|\w@\w)\S*(?<![>)\ufdd1])")
 _GLUED = re.compile(r"(?<=\w)[-/'’]?\ufdd2|\ufdd3[-/'’.:]?(?=\w)")  # those enclose an address
-_NO_SPACE = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
 
 
 def written_out(
@@ -47,7 +48,12 @@ def written_out(
         return recase(text)
     starts, weights = _aligned_words(engine, source, found)
     edges = list(pairwise([*starts, len(text)]))
-    tokens = _TokensBefore(engine, tag, reading.text, weights.shape[1])
+
+    def tokens(at: int) -> int:
+        """The boundary at a character of the source. Past the model's limit it is the last."""
+        before = f"{tag} {reading.text[: min(at, LONGEST_WORD * engine.max_length)]}".strip()
+        return min(len(engine.model.vocabulary.encode([before])[0]), int(weights.shape[1]))
+
     weights[:, : tokens(0)] = 0
     weights /= weights.sum(1, keepdims=True) + 1e-9
     copies = reading.copies_in(text)
@@ -99,7 +105,7 @@ def written_out(
                 shown = recase(target) if target.islower() else target
                 rows = _put_term(shown, written, shares, len(reading.text[start:end].split()))
                 is_free[rows] = False
-    joined = _joined(written, list(placer.placed()))
+    joined = _joined(written, placer.place(0, len(reading.marks), 0, len(starts)))
     return _GLUED.sub(" ", joined).replace("\ufdd2", "").replace("\ufdd3", "")
 
 
@@ -114,7 +120,7 @@ def _put_term(target: str, words: list[str], shares: Array, most: int) -> list[i
     if shares[best] and word.lower().endswith(target.lower()) and len(word) > len(target) + 2:
         target, rows = f"{word[: -len(target)].rstrip('-')}-{target}", [best]  # a compound
     if not rows:  # the model left it out
-        words[best] = target + ("" if _NO_SPACE.match(target) else " ") + words[best]
+        words[best] = target + ("" if NO_SPACE.match(target) else " ") + words[best]
     for row in rows:
         words[row] = target + " " * words[row].endswith(" ") if row == rows[-1] else ""
     return rows or [best]
@@ -138,23 +144,6 @@ def _is_wordy(character: str) -> bool:
     return character.isalnum() or bool(_WORD.match(character))
 
 
-class _TokensBefore:
-    """The boundary at a character of the source. Past the model's limit it is the last."""
-
-    def __init__(self, engine: TranslationEngine, tag: str, text: str, size: int) -> None:
-        self.encode = engine.model.vocabulary.encode
-        self.tag, self.text, self.size = tag, text, size
-        self.cut_off = len(text) + 1
-
-    def __call__(self, at: int) -> int:
-        if at >= self.cut_off:
-            return self.size
-        count = len(self.encode([f"{self.tag} {self.text[:at]}".strip()])[0])
-        if count > self.size + 10:  # not merely a word that is split in another way
-            self.cut_off = at
-        return min(count, self.size)
-
-
 def _aligned_words(
     engine: TranslationEngine, source: list[int], found: Translation
 ) -> tuple[list[int], Array]:
@@ -175,31 +164,24 @@ def _aligned_words(
     return starts, np.array(rows).reshape(len(rows), attention.shape[1])
 
 
+@dataclass
 class _Placer:
     """A pair of tags goes around the words that looked into it. All other spans keep their order.
 
     What a pair holds is placed within its words, and no two pairs overlap, so tags nest as before.
     """
 
-    def __init__(
-        self,
-        marks: list[Mark],
-        boundaries: list[int],
-        weights: Array,
-        *,
-        source: _Extent,
-        target: _Extent,
-    ) -> None:
-        self.marks, self.boundaries, self.weights = marks, boundaries, weights
-        self.source, self.target = source, target
-        self.partners = _partners(marks) if len(marks) <= MOST_REORDERED else {}
+    marks: list[Mark]
+    boundaries: list[int]
+    weights: Array
+    source: _Extent
+    target: _Extent
 
-    def placed(self) -> Iterator[tuple[int, Mark]]:
-        """Each mark with its cut, in the order of the translation."""
-        for cut, index in self._place(0, len(self.marks), 0, self.target.end):
-            yield cut, self.marks[index]
+    def __post_init__(self) -> None:
+        self.partners = _partners(self.marks) if len(self.marks) <= MOST_REORDERED else {}
 
-    def _place(self, index: int, stop: int, low: int, high: int) -> Iterator[tuple[int, int]]:
+    def place(self, index: int, stop: int, low: int, high: int) -> Iterator[tuple[int, Mark]]:
+        """The marks from `index` to `stop`, each with its cut, in the order of the translation."""
         pairs = []
         while index < stop:
             if index in self.partners:
@@ -207,12 +189,12 @@ class _Placer:
             else:
                 cut = self._cut(index, low, high)
                 yield from self._place_pairs(pairs, low, cut)
-                yield cut, index
+                yield cut, self.marks[index]
                 pairs, low = [], cut
             index = self.partners.get(index, index) + 1
         yield from self._place_pairs(pairs, low, high)
 
-    def _place_pairs(self, pairs: list[int], low: int, high: int) -> Iterator[tuple[int, int]]:
+    def _place_pairs(self, pairs: list[int], low: int, high: int) -> Iterator[tuple[int, Mark]]:
         free, taken = [(low, high)], []
         for opening in pairs:
             options = [(self._around(opening, *each), each) for each in free]
@@ -221,9 +203,9 @@ class _Placer:
             free += (chosen[0], start), (end, chosen[1])
             taken.append((start, end, opening))
         for start, end, opening in sorted(taken):
-            yield start, opening
-            yield from self._place(opening + 1, self.partners[opening], start, end)
-            yield end, self.partners[opening]
+            yield start, self.marks[opening]
+            yield from self.place(opening + 1, self.partners[opening], start, end)
+            yield end, self.marks[self.partners[opening]]
 
     def _around(self, opening: int, low: int, high: int) -> tuple[float, int, int]:
         """The best run of words between two cuts for a pair, after how good it is."""
@@ -275,7 +257,7 @@ def _partners(marks: list[Mark]) -> dict[int, int]:
     return partners
 
 
-def _joined(words: list[str], placed: list[tuple[int, Mark]]) -> str:
+def _joined(words: list[str], placed: Iterator[tuple[int, Mark]]) -> str:
     """A space stays outside a pair of tags. Each word holds the space that follows it."""
     text, opening, last, space = "", "", "", False  # `last` is the latest character of no tag
     at_cut: dict[int, list[Mark]] = {}
@@ -291,13 +273,13 @@ def _joined(words: list[str], placed: list[tuple[int, Mark]]) -> str:
             else:
                 is_word = span.kind is Kind.WORD
                 spaced = before or (is_word and (space or bool(_WORD.match(last))))
-                spaced = spaced and not (_NO_SPACE.match(last) and span.text[0] in "{%$")
+                spaced = spaced and not (NO_SPACE.match(last) and span.text[0] in "{%$")
                 if last and spaced and span.text[0] not in ",:":
                     text += " "
                 text += opening + _shown(span)
                 opening, last = "", span.text[-1]
                 wanted = after or (is_word and bool(_WORD.match(word)))
-                wanted = wanted and not (_NO_SPACE.match(word) and span.text[0] in "{%$")
+                wanted = wanted and not (NO_SPACE.match(word) and span.text[0] in "{%$")
         if word and last and (space or (wanted and (not cut or _is_wordy(word[0])))):
             text += " "
         text += opening + word.rstrip(" ")

@@ -34,6 +34,8 @@ class Span(NamedTuple):
 UNSPACED = f"{THAI_TO_KHMER}\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 WIDE_MARKS = "\u3001-\u303f\uff01-\uff65"
 IN_A_WORD = rf"[^\s!-/:-@\[-`{{-~¡«»¿।،؟\u2010-\u206f\ufdd0-\ufdef{WIDE_MARKS}{UNSPACED}]"
+LETTER = rf"[^\W{UNSPACED}]"
+NO_SPACE = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
 
 BLOCK, ICU = "#block", "#icu"  # names of spans; no sentence crosses a block's edge
 # What stands for a document's own markup: Unicode keeps U+FDD0 to U+FDEF for a program's use.
@@ -45,15 +47,14 @@ _PICTURE = (
     "|[0-9#*]\ufe0f?\u20e3|[^\\s]\ufe0f"
 )
 _EMOJI = f"(?:(?:{_PICTURE})[\ufe0e\ufe0f\u200d\U000e0020-\U000e007f]*)+"
-_LETTER = rf"[^\W{UNSPACED}]"
 _IN_URL = rf"[^\s<>\"“”„«»()\[\]\U0001f000-\U0001faff{UNSPACED}{WIDE_MARKS}]"
 _URL = (
-    rf"(?:(?<![A-Za-z0-9])[A-Za-z][A-Za-z0-9]{{1,15}}://|(?<!{_LETTER})(?i:www\.|mailto:))"
+    rf"(?:(?<![A-Za-z0-9])[A-Za-z][A-Za-z0-9]{{1,15}}://|(?<!{LETTER})(?i:www\.|mailto:))"
     rf"(?:{_IN_URL}|(?<=[/=#_])[{UNSPACED}]++|\({_IN_URL}*\)|\[{_IN_URL}*\])+(?<![.,;:!?'’…*])"
 )
 _EMAIL = (
-    rf"(?<!{_LETTER}){_LETTER}(?:{_LETTER}|[.+%'-]){{0,63}}+"
-    rf"@(?:(?:{_LETTER}|-){{1,63}}\.){{1,8}}{_LETTER}{{2,63}}"
+    rf"(?<!{LETTER}){LETTER}(?:{LETTER}|[.+%'-]){{0,63}}+"
+    rf"@(?:(?:{LETTER}|-){{1,63}}\.){{1,8}}{LETTER}{{2,63}}"
 )
 _CONVERSION = (
     r"[-+0#']{0,3}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?(?:<PRI\w{2,8}>|[A-Za-z]{1,20}+|[#@]\w*@?)"
@@ -70,7 +71,9 @@ _ITEM = "|".join(
         rf"(?<!\d)(?!(?<=\d )%[a-z]{{3}})%(?:\(\w+\)|<\w+>|\d\$)?{_CONVERSION}|(?<!\d)%[1-9](?!\d)",
         r"(?<!\w)\$(?:\w*\([\w.:-]{1,80}\)|[A-Za-z_]\w+\$?)",
         r"(?<![^\s(\"'“„«]):[a-z_]\w+:?|\b__\w{1,60}__\b|\[\[[\w.:-]{1,60}\]\]|<%.{1,200}?%>",
-        r"\b[A-Z]:\\[\w\\.-]*[\w\\]",
+        r"\b[A-Z]:\\[\w\\.-]*[\w\\]|(?<![^\s(\"'])[~.]{0,2}(?:/[\w.-]*\w){2,}/?",
+        r"(?a:(?<![\w./-])[\w./-]{0,100}\w\.(?:com|org|net|edu|gov|io|txt|pdf|html|json|csv|md|py)"
+        r"\b(?:[./][\w./-]*[\w/])?)",
         r"&(?:[A-Za-z]\w{1,30}|#\d{1,7}|#x[0-9A-Fa-f]{1,6});",
         r"(?<![\w`])`[^`\n]{1,200}`(?![\w`])",
     ]
@@ -99,10 +102,10 @@ _SPAN = re.compile(
     re.MULTILINE,
 )
 # Far faster than _SPAN.
-_HINT = re.compile(rf"(?m)[<{{%$&`@\]\\:*_]|(?i:www\.)|{_PICTURE}|{_BULLETS}")
+_HINT = re.compile(rf"(?m)[<{{%$&`@\]\\:*_/]|(?i:www\.)|\.[a-z]|{_PICTURE}|{_BULLETS}")
 _POSITIONAL = re.compile(rf"%{_CONVERSION}|\{{(?:[:!][^{{}}]*)?\}}")
 _BETWEEN_WORDS = re.compile(r"[\s\"'«».,:\u2010-\u2027]+")  # as &nbsp; and &quot; are
-_VOID = frozenset(["br", "hr", "img", "input", "wbr"])
+VOID = re.findall(r"\w+", "area base br col embed hr img input link meta param source track wbr")
 
 
 def marker(kind: Kind, number: int, name: str) -> str:
@@ -150,7 +153,7 @@ def _span(found: re.Match[str]) -> Span:
         kind = Kind.POINT if _BETWEEN_WORDS.fullmatch(html.unescape(found[0])) else Kind.WORD
     elif found["target"] or found["slash"]:
         kind = Kind.CLOSING
-    elif found["link"] or (name and name not in _VOID and not found[0].endswith("/>")):
+    elif found["link"] or (name and name not in VOID and not found[0].endswith("/>")):
         kind = Kind.OPENING
     else:
         kind = Kind.POINT

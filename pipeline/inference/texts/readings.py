@@ -5,22 +5,21 @@ import unicodedata
 from typing import NamedTuple
 
 from heedful.pipeline.inference.texts.number_check import NUMBER_WORD, lacking_numbers
-from heedful.pipeline.inference.texts.protected import UNSPACED, Kind, Span
+from heedful.pipeline.inference.texts.protected import LETTER, Kind, Span
 from heedful.pipeline.inference.texts.sentences import Sentence
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 
 # Stand-ins, which a model reads as a number or a name, and is likely to copy or to translate.
 _NUMBERS, _NAMES = "456789", "XYZQJK"
 _COUNTS = re.compile(
-    r"%[^A-Za-z]*l*[diuf]|(?i:count|num|total|amount)|\{n\}|:[^}]*[df]\}|^[-−$€£]*\d"
+    r"%[^A-Za-z]*l*[diuf]|(?i:count|num|total|amount)|\{n\}|:[^}]*[df]\}|^[-+−$€£]*\d"
 )
 _SMALL_WORDS = re.compile("..?.?|from|into|near|onto|over|upon|with")  # lower case in a headline
 _IN_CAPITALS = re.compile(r"\b[A-ZÀ-ÞΑ-ΩЁА-Я]{2,}\b")
 _ARGUMENT = re.compile(r"\$\d\b(?![.,]\d)")  # or a price, which may stay as it is
 _WORD = re.compile(r"[^\W\d_]+")
 _BEFORE_NO_SPACE = re.compile(r"[.,;:!?)…]+(\s|$)")
-_IN_A_WORD = rf"[^\W{UNSPACED}]"
-_ENDS_IN_A_WORD = re.compile(rf"{_IN_A_WORD}$")
+_ENDS_IN_A_WORD = re.compile(rf"{LETTER}$")
 
 
 class Mark(NamedTuple):
@@ -140,7 +139,7 @@ def reading_of(sentence: Sentence, parts: list[str], words: dict[Span, str]) -> 
                 marks[last:] = [mark._replace(at=len(text)) for mark in marks[last:]]
             marks.append(Mark(span, len(text), spaced))
         parts_words = span.kind in (Kind.WORD, Kind.POINT)  # as <br> does, and <b> does not
-        if parts_words and _ENDS_IN_A_WORD.search(text[-1:]) and re.match(_IN_A_WORD, after):
+        if parts_words and _ENDS_IN_A_WORD.search(text[-1:]) and re.match(LETTER, after):
             text += " "
         text += after
     return Reading(text, marks, stand_ins, as_written=text)
@@ -157,7 +156,7 @@ def _stand_ins(spans: list[Span], text: str) -> dict[Span, str]:
 
 
 def _as_words(*words: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!{_IN_A_WORD})(?:{'|'.join(words)})(?!{_IN_A_WORD})")
+    return re.compile(rf"(?<!{LETTER})(?:{'|'.join(words)})(?!{LETTER})")
 
 
 def _in_ordinary_case(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from heedful.pipeline.inference.texts.protected import (
     BLOCK,
-    UNSPACED,
+    NO_SPACE,
     WIDE_MARKS,
     Kind,
     Span,
@@ -30,7 +30,6 @@ _RUN_ON = re.compile(
 )
 _SPACE = re.compile(r"\s")
 _ENDS_UNSPACED = re.compile(f"[{WIDE_MARKS}\u3040-\u9fff][”’]?$")
-_STARTS_UNSPACED = re.compile(f"[{UNSPACED}{WIDE_MARKS}]")
 _BLOCKS = """
     address article aside blockquote body button caption dd details div dl dt fieldset figcaption
     figure footer form h1 h2 h3 h4 h5 h6 head header hr html label legend li main nav ol option p
@@ -58,10 +57,6 @@ class Sentence(NamedTuple):
     def parts(self) -> list[str]:
         return [self.text[start:end] for start, end in self.stretches]
 
-    @property
-    def has_letters(self) -> bool:
-        return any(map(has_letters, self.parts))
-
     def copied(self) -> str:
         spans = [*(span.text for span in self.spans), ""]
         return "".join(map(str.__add__, self.parts, spans)).strip()
@@ -84,7 +79,7 @@ class Passage(NamedTuple):
             if not _BREAK.search(gap):
                 spaced = gap or _ENDS_UNSPACED.search(source.text[-2:])
                 unspaced = _ENDS_UNSPACED.search(before[-2:]) and (
-                    not gap or not before[-1].isalpha() or _STARTS_UNSPACED.match(after)
+                    not gap or not before[-1].isalpha() or NO_SPACE.match(after)
                 )
                 gap = " " if spaced and not unspaced else ""
             pieces += gap, after

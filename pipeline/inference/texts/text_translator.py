@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import islice
+from textwrap import shorten
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ from heedful.pipeline.inference.search.engine import (
 from heedful.pipeline.inference.texts.glossary import Glossary
 from heedful.pipeline.inference.texts.icu import COUNT, icu_parts
 from heedful.pipeline.inference.texts.number_check import lacking_numbers
-from heedful.pipeline.inference.texts.placement import written_out
+from heedful.pipeline.inference.texts.placement import LONGEST_WORD, written_out
 from heedful.pipeline.inference.texts.protected import ICU, Kind, marker
 from heedful.pipeline.inference.texts.readings import (
     Reading,
@@ -33,6 +34,7 @@ from heedful.pipeline.inference.texts.readings import (
 from heedful.pipeline.inference.texts.sentences import (
     Passage,
     Sentence,
+    has_letters,
     in_parts,
     padded_like,
     passage_of,
@@ -46,8 +48,6 @@ T = TypeVar("T")
 
 # How much less likely a token may be, in nats, in a translation that copies its stand-ins.
 STAND_IN_MARGIN = 0.2
-LONGEST_WORD = 30  # characters; more are a sentence with no spaces
-NAMED_NUMBERS = 5  # in one warning
 
 _COUNT = marker(Kind.WORD, 0, "icu count")
 
@@ -92,6 +92,7 @@ class _Answer(NamedTuple):
 class TextTranslator:
     def __init__(self, engine: TranslationEngine, handling: Handling) -> None:
         self.engine, self.handling, model = engine, handling, engine.model
+        self._may_split = handling.split or handling.protect
         source, target = languages_in(model.info) or (None, None)
         self.target = code_of(target or "")  # its language, if known
         stored: str | None = model.settings.get("language") or source
@@ -134,10 +135,6 @@ class TextTranslator:
             weights[:, :, row : row + rows, column : column + columns] = part.weights
             row, column = row + rows, column + columns
         return Alignment(read, written, weights)
-
-    @property
-    def _may_split(self) -> bool:
-        return self.handling.split or self.handling.protect
 
     def _passage(self, text: str) -> Passage:
         split, protect = self.handling.split, self.handling.protect
@@ -220,7 +217,7 @@ class TextTranslator:
 
     def _readings(self, sentence: Sentence) -> list[Reading]:
         """None for a sentence that is copied."""
-        if not sentence.has_letters and (self.handling.protect or sentence.spans):
+        if not has_letters("".join(sentence.parts)) and (self.handling.protect or sentence.spans):
             return []
         if not self.handling.protect:
             return [reading_of(sentence, sentence.parts, {})]
@@ -236,7 +233,8 @@ class TextTranslator:
         def merit(answer: _Answer) -> tuple[bool, float]:
             reading, best = answer.reading, answer.found[0]
             copied = 0 < len(reading.copies_in(best.text)) == len(reading.stand_ins)
-            return reading.needs_stand_ins, _per_token(best, search) + STAND_IN_MARGIN * copied
+            per_token = best.score * (len(best.ids) - 1) ** (search.length_penalty - 1)
+            return reading.needs_stand_ins, per_token + STAND_IN_MARGIN * copied
 
         for reading, source, found in sorted(answers, key=merit)[::-1]:
             write = partial(written_out, self.engine, self.handling.glossary, reading, sentence.tag)
@@ -268,10 +266,6 @@ class TextTranslator:
         if is_cut and job.origin:
             log.warning(f"{job.origin}: the translation is cut off at the length limit.")
         return None
-
-
-def _per_token(found: Translation, search: Search) -> float:
-    return float(found.score * (len(found.ids) - 1) ** (search.length_penalty - 1))
 
 
 def _pairs(outputs: list[Output]) -> list[tuple[list[int], list[int]]]:
@@ -308,8 +302,6 @@ def _combinations(options: list[list[Output]], search: Search) -> list[tuple[flo
 
 def _warn_of_numbers(source: str, translation: str, origin: Origin | None) -> None:
     if origin and (lacking := lacking_numbers(source, translation)):
-        named = ", ".join(number[:30] for number in lacking[:NAMED_NUMBERS])
-        if len(lacking) > NAMED_NUMBERS:
-            named += f" and {len(lacking) - NAMED_NUMBERS:,} more"
+        named = shorten(", ".join(number[:30] for number in lacking), 80, placeholder=" ...")
         noun = "numbers" if len(lacking) > 1 else "number"
         log.warning(f"{origin}: the translation lacks or changes the {noun} {named}.")

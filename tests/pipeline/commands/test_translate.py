@@ -180,6 +180,8 @@ def test_a_document_is_the_same_from_a_file_a_pipe_and_python(
         ("a.csv", "id,en\n1,A dog.\n", "beam=2", "text=. Found 0: 'id', 1: 'en'"),
         ("a.md", "A dog.", "n_best=2", "n_best="),
         ("a.txt", "A dog.", "text=en", "format="),
+        ("a.txt", "<!doctype html>\n<p>A dog.", "beam=2", "format=jsonl, html"),
+        ("a.txt", "WEBVTT\n\n", "beam=2", "format=vtt"),
         ("a.json", '[{"en": "A dog."}]', "beam=2", "none of the formats"),
         ("a.xlf", "<xliff>\n<file>\n</xliff>", "beam=2", "a.xlf, line 3"),
     ],

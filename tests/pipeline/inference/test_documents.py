@@ -19,7 +19,7 @@ from lxml import etree
 from markdown_it import MarkdownIt
 
 from heedful.pipeline.inference.documents.formats import format_of, translated
-from heedful.pipeline.inference.texts.protected import MARKER
+from heedful.pipeline.inference.texts.protected import MARKER, find_spans
 from heedful.preprocessing.errors import InputError
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -128,6 +128,26 @@ a dog
     assert translate("a.md", page) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("a.md", "---\n---\n\ndog\n\n---\n"),
+        ("a.md", "dog <code> x\n\ndog\n: dog\n"),
+        ("a.html", "<p>{% if a > b %}dog{{ a && b }} &lt;"),
+    ],
+)
+def test_what_is_no_prose_hides_none_and_keeps_its_bytes(translate, name, source):
+    assert translate(name, source) == source.replace("dog", "DOG")
+
+
+def test_another_encoding_is_declared_as_utf_8(translate):
+    page = '<?xml version="1.0" encoding="{}"?><p>{}'
+    source = page.format("latin1", "é").encode("latin1")
+    assert translate("a.xhtml", source, encoding="latin1") == page.format("utf-8", "É")
+    written = translate("a.csv", "é".encode("utf-16"), encoding="utf-16", column="0")
+    assert written == "\ufeffé,É"
+
+
 def test_emphasis_that_marks_cannot_spell_gets_tags(translate):
     glued = in_prose(lambda text: text.replace(" ", ""))
     assert translate("a.md", "a _red_ dog", glued) == "a<em>red</em>dog"
@@ -173,6 +193,8 @@ def test_a_catalogue_keeps_what_is_finished_and_gets_the_rest(translate, message
 def test_a_catalogue_keeps_rare_escapes_and_breaks(translate):
     entry = 'msgid "\\033[1m \\\\a\\a"\nmsgstr "a\u2028b"\n'
     assert translate("a.po", entry).endswith(entry)
+    written = translate("a.po", 'msgid "\\033[1mdog\\a"\nmsgstr ""\n')
+    assert written.endswith('msgstr "\\033[1mDOG\\a"\n')
 
 
 @pytest.mark.parametrize(("language", "forms"), [("de", "01"), ("ar", "101111"), ("ja", "1")])
@@ -211,13 +233,24 @@ def test_a_target_has_the_inline_elements_of_its_source(translate, text):
 
 def test_only_unfinished_targets_are_filled(translate):
     targets = ["<target/>", "<target state='new'>dog</target>", "<target state='new'>Hund</target>"]
-    targets.append("<target>dog</target>")
+    targets += "<target>dog</target>", "<target><g><mrk/></g></target>"
     units = [f"<trans-unit><source>dog</source>{each}</trans-unit>" for each in targets]
     written = translate(
         "a.xlf", XLIFF_1.format(f"{''.join(units)}<group translate='no'>{units[0]}</group>")
     )
     found = [each.text for each in etree.fromstring(written.encode()).iter("{*}target")]
-    assert found == ["DOG", "DOG", "Hund", "dog", None]
+    assert found == ["DOG", "DOG", "Hund", "dog", "DOG", None]
+
+
+@pytest.mark.parametrize(("space", "gap"), [("default", " "), ("preserve", "\n  ")])
+def test_a_translator_gets_a_source_unwrapped_and_its_elements_whole(translate, space, gap):
+    def checked(text):
+        assert [span.text for span in find_spans(text)] == [MARKER.search(text)[0]]
+        return text
+
+    source = '<source>a\n  dog <x equiv-text="{n, plural, other { # }}"/></source>'
+    unit = XLIFF_1.format(f"<trans-unit xml:space='{space}'>{source}</trans-unit>")
+    assert f'suggestion">a{gap}dog <x' in translate("a.xlf", unit, checked)
 
 
 def test_xliff_2_gets_its_state_and_language(translate):
@@ -286,6 +319,9 @@ def test_csv_gains_a_column(translate, cells, separator):
             "\ufeffTitle\nid;en\n\n1;=a\n",
             "\ufeffTitle\nid;en;translation\n\n1;=a;'=A\n",
         ),
+        ("a.csv", "en", "sep=|\nen\na,b\n", 'sep=|\nen|translation\na,b|"A,B"\n'),
+        ("a.csv", "en", "id,en\n1,a,\n2,b", "id,en,,translation\n1,a,,A\n2,b,,B"),
+        ("a.csv", "en", "id,en\n\n", "id,en,translation\n\n"),
         ("a.tsv", "1", '007\ta "dog"\n8\t', '007\ta "dog"\tA "DOG"\n8\t\t'),
         ("a.tsv", "en", "en\ttranslation\na\tb\n", "en\ttranslation\ttranslation_2\na\tb\tA\n"),
         (
@@ -298,6 +334,20 @@ def test_csv_gains_a_column(translate, cells, separator):
 )
 def test_other_cells_keep_their_bytes(translate, name, column, source, expected):
     assert translate(name, source, column=column) == expected
+
+
+def test_a_late_records_own_translation_stays(translate):
+    lines = '{"en": "a"}\n' * 60 + '{"en": "a", "translation": "b"}'
+    assert translate("a.jsonl", lines, column="en").endswith('"b", "translation_2": "A"}')
+
+
+def test_the_new_column_lies_beside_merged_cells(translate):
+    sheet = (book := openpyxl.Workbook()).active
+    sheet["A1"], sheet["A2"] = "en", "dog"
+    sheet.merge_cells("A2:B2")
+    book.save(file := io.BytesIO())
+    written = openpyxl.load_workbook(io.BytesIO(translate("a.xlsx", file.getvalue(), column="en")))
+    assert [cell.value for cell in written.active["C"]] == ["translation", "DOG"]
 
 
 @settings(quick, max_examples=5)
@@ -324,6 +374,8 @@ def test_other_cells_keep_their_types_and_sheets(translate, cells):
     [
         ("a.html", "<p>a\n<p>b\n<!-- c"),
         ("a.po", 'msgid "a"\nmsgstr ""\nnonsense\n'),
+        ("a.po", '# a\r\n\r\nmsgid "dog\r\nmsgstr ""\r\n'),
+        ("a.jsonl", '\n\n[{"en": "a"}]'),
         ("a.srt", "\n\n1\n00:00:01,000 -> 00:00:02,000\nA dog."),
         ("a.vtt", "WEBVTT\n\n00:01.000 --> soon\nA dog."),
         ("a.csv", 'id,en\n1,a\n2,"b\n'),

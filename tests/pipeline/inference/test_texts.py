@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from heedful.pipeline.inference.search.engine import Origin, Search, Translation
 from heedful.pipeline.inference.texts.glossary import Glossary
-from heedful.pipeline.inference.texts.number_check import lacking_numbers
+from heedful.pipeline.inference.texts.number_check import NUMBER_WORD, lacking_numbers
 from heedful.pipeline.inference.texts.protected import find_spans
 from heedful.pipeline.inference.texts.text_translator import Handling, TextTranslator
 from heedful.preprocessing.errors import InputError
@@ -181,6 +181,7 @@ def test_the_language_is_the_models_unless_given():
     [
         *[":name", "%user%", "$user$", "%<name>s", "%{name}", "{{{x}}}", "$t(key)", "__name__"],
         *["[[name]]", "%-5.2f", "%2$lu", "%dpx", "%%", "%<PRIu64>", "%.*s", "{0:>10}", r"C:\a.b"],
+        *["example.com", "a.co.org/x", "docs/read_me.md", "/usr/bin/dog", "~/.config/app/"],
         *["<%= name %>", "{% if a and b %}", "{{ a | b }}", '<code class="x">a b</code>'],
     ],
 )
@@ -193,6 +194,7 @@ def test_a_placeholder_is_one_whole_span(span):
     [
         *["50% of 100%sure", "a < b > c", "R&D costs $5 @ home", "I <3 [sic] (a) →", ">>fr<< a"],
         *["It`s a dog and that`s it", "A woman <wearing a hat>", "age<limit and the speed>3"],
+        *["and/or/not", "a / b", "It ran.completely", "e.g. 3.5"],
         *["{A man is sitting.}", "10 %faster", "a 100 %silk shirt", "Note: a b:c", "-5 or 2 * 3"],
     ],
 )
@@ -263,6 +265,7 @@ def test_the_n_best_of_a_paragraph_are_the_best_of_all_combinations(penalty):
         ("12 and 5", "١٢ و ５", []),
         ("0.125 mg, -5 C, v1.10", "125 mg, 5 C, v1.1", ["0.125", "-5", "v1.10"]),
         ("pages 3-5 at -0.50", "Seiten 3 bis 5 bei −0,5", []),
+        ("1/20 or 3/4", "1/2 oder 3 von 4", ["1/20"]),
         ("3.5 and 12 and 12", "35 und 12 und 120", ["3.5", "12"]),
     ],
 )
@@ -361,6 +364,20 @@ def test_a_glossary_is_read_in_the_models_direction(tmp_path, name, content):
     model = SimpleNamespace(info={"layout": {"languages": ["en", "de"]}})
     terms = Glossary.read(str(path), model).terms("source en Rex cat", "")
     assert [term.target for term in terms] == ["Rex", "Katze"]
+
+
+def test_a_restored_number_keeps_its_sign_and_its_hyphens():
+    text = "+49, 2024-03-01, 3–5 or 3-5pm"
+    assert NUMBER_WORD.findall(text) == ["+49", "2024-03-01", "3–5"]
+
+
+@pytest.mark.parametrize("content", [b"dog,K\xf6ter\n", b"Rex,\nBello,\n"])
+def test_a_glossary_that_cannot_be_read_gets_advice_that_works(tmp_path, content):
+    (path := tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(InputError, match=r"^[^=]*glossary= UTF-8[^=]*$"):
+        Glossary.read(str(path), None)
+    path.write_text("source,target\nRex,\nBello,\n")
+    assert Glossary.read(str(path), None).terms("Rex", "")
 
 
 def test_a_term_with_two_targets_is_refused(tmp_path):

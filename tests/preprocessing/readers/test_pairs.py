@@ -265,8 +265,8 @@ def test_format_text_keeps_markup(write):
     "content, message",
     [
         ("<srcset>\n<seg>a\n<seg>b</seg>\n", "line 2: <seg> and </seg> do not pair up"),
-        ('<?xml version="1.0"?>\n<xliff version="1.2">', "XLIFF as input="),
-        ('# A catalogue\nmsgid "Yes"\nmsgstr "Ja"\n', "gettext.*input="),
+        ('<?xml version="1.0"?>\n<xliff version="1.2">', "format=xliff.*XLIFF as input="),
+        ('# A catalogue\nmsgid "Yes"\nmsgstr "Ja"\n', "gettext.*format=po.*input="),
         ('<?xml version="1.0"?>\n<book>', "is XML.*format=text"),
     ],
 )
