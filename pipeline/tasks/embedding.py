@@ -88,7 +88,7 @@ class EmbeddingTask(ContrastiveTask):
 
     @classmethod
     def learning_rates(cls, data: PreparedFolder) -> tuple[float, ...]:
-        return 5e-4, 3e-5, 2e-5
+        return 3e-4, 3e-5, 2e-5
 
     def eval_step(self, batch: list[Labelled], final: bool) -> list[Any]:
         """Each record with its texts' vectors. It takes all records to search."""
