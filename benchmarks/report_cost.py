@@ -40,7 +40,7 @@ def main() -> None:
     options = parser.parse_args()
     settings: dict[str, Any] = dict(each.split("=", 1) for each in options.settings)
     shape = options.records, options.header, "\n\n" if options.conll else "\n"
-    scoring, scored = evaluate._evaluation, []
+    scoring, scored = evaluate.with_uncertainty, []  # the last that is done without report=
 
     def timed(*arguments: Any) -> Any:
         evaluation = scoring(*arguments)
@@ -48,7 +48,7 @@ def main() -> None:
         return evaluation
 
     # One run gives both times, so the machine's noise cancels.
-    with patch.object(evaluate, "_evaluation", timed), tempfile.TemporaryDirectory() as work:
+    with patch.object(evaluate, "with_uncertainty", timed), tempfile.TemporaryDirectory() as work:
         for key in settings.keys() & FILES:
             if Path(settings[key]).is_file():
                 suffix = Path(settings[key].removesuffix(".gz")).suffix
