@@ -25,7 +25,7 @@ _NO_SETTINGS = ("data", "out", "overwrite", "task._target_")
 _FORGOTTEN = 0.1  # of a mixed folder's score, to be warned of
 _GREEDY = (
     " The curves use greedy search, which is quicker. The scores above and step 0 use beam search, "
-    "so they differ from the curves."
+    "so they may differ from the curves."
 )
 _NO_VALIDATION = "There is no validation data, so nothing says how the model does on unseen text."
 
