@@ -61,7 +61,7 @@ _RULES = {
 
 def render_page(folder: PreparedFolder, report: dict[str, Any]) -> str:
     given = [(k, scalar_text(value)) for k, value in folder.settings.items() if value is not None]
-    warnings = list(dict.fromkeys(report["warnings"]))
+    warnings = list(dict.fromkeys(report.get("warnings", ())))
     if (more := len(warnings) - _MOST_WARNINGS) > 0:
         warnings[_MOST_WARNINGS:] = [f"There were {more:,} more warnings."]
     sections = [
@@ -163,7 +163,8 @@ def _coverage(name: str, vocabulary: dict[str, Any]) -> Table:
         for rank, share in vocabulary["share_covered_by_top"].items()
     }
     shares["unknown tokens"] = vocabulary["unknown_share"]
-    shares["unknown characters"] = vocabulary["unknown_character_share"]
+    if vocabulary["unknown_character_share"] is not None:  # the first format did not measure it
+        shares["unknown characters"] = vocabulary["unknown_character_share"]
     caption = (
         f"{name}: {vocabulary['size']:,} entries, of which the training split uses "
         f"{vocabulary['entries_used']:,}"

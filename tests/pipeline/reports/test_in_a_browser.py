@@ -424,7 +424,7 @@ def test_filtered_pairs_are_listed_by_their_score(tab, pairs, tmp_path):
     edges = np.arange(-8, 2.5, 0.5)
     counts = np.histogram([-7.5, -1.25, -3, 0.5, 0.7, 1.9], edges)[0].tolist()
     figures = {"alignment": {"threshold": -1, "edges": edges.tolist(), "counts": counts}}
-    figures |= {"dropped": {"misaligned": 3}, "warnings": []}
+    figures |= {"dropped": {"misaligned": 3}}
     (tmp_path / "a.html").write_text(render_prepared(folder, folder.report | figures), "utf-8")
     tab.goto((tmp_path / "a.html").as_uri())
     tab.get_by_role("link", name="misaligned").click()
