@@ -71,4 +71,6 @@ def translated(translate: Translate, name: str, **about: object) -> str | bytes:
     content = document.written()
     with open_bytes(split_sheet(document.path)[0]) as file:  # without a mark, Excel misreads CSV
         has_mark = file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE))
+    if document.format in ("csv", "comma", "semicolon") and document.encoding:
+        has_mark |= not codecs.lookup(document.encoding).name.startswith("utf-8")
     return f"\ufeff{content}" if has_mark and isinstance(content, str) else content

@@ -56,6 +56,14 @@ class _Tokens(HTMLParser):
     def handle_comment(self, data: str) -> None:
         self.handle_starttag("!/")
 
+    def parse_pi(self, i: int) -> int:
+        """PHP goes on past a > in its code."""
+        if not self.rawdata.startswith(("<?php", "<?="), i):
+            return super().parse_pi(i)
+        self.handle_comment("")
+        end = self.rawdata.find("?>", i)
+        return len(self.rawdata) if end < 0 else end + 2
+
     handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
 
 

@@ -146,6 +146,12 @@ def test_another_encoding_is_declared_as_utf_8(translate):
     assert translate("a.xhtml", source, encoding="latin1") == page.format("utf-8", "É")
     written = translate("a.csv", "é".encode("utf-16"), encoding="utf-16", column="0")
     assert written == "\ufeffé,É"
+    assert translate("a.csv", "é".encode("cp1252"), encoding="cp1252", column="0") == written
+
+
+def test_php_in_a_page_stays_code(translate):
+    page = "<p>{}</p><?php echo $dog->name; ?><p>{}</p><?= $a > $b"
+    assert translate("a.html", page.format("a", "b")) == page.format("A", "B")
 
 
 def test_emphasis_that_marks_cannot_spell_gets_tags(translate):
