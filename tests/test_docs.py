@@ -72,6 +72,8 @@ def run_commands(heedful, python, block, monkeypatch):
             continue
         if arguments[0] == "train":
             arguments += BRIEFLY
+        if {"source=more.en", "target=taught.de"} & {*arguments}:
+            arguments.append("max_ratio=1000")  # a model of two steps writes on to its limit
         if before or "trainer.devices=2" in arguments:
             with monkeypatch.context() as patch:
                 for name, value in assigned.items():

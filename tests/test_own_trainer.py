@@ -20,7 +20,8 @@ from hydra.core import global_hydra, hydra_config
 from pytorch_lightning import Trainer
 
 newton_schulz.has_fast_bf16 = lambda device: False
-module, data = heedful.lightning_modules(sys.argv[1], init=sys.argv[2], dropout=0, batch_tokens=900)
+given = {"init": sys.argv[2], "dropout": 0, "batch_tokens": 900, "lr": 0.001}
+module, data = heedful.lightning_modules(sys.argv[1], **given)
 assert not (hydra_config.HydraConfig.initialized() or global_hydra.GlobalHydra().is_initialized())
 quiet = {"logger": False, "enable_checkpointing": False}
 Trainer(accelerator="cpu", devices=2, max_epochs=2, **quiet).fit(module, datamodule=data)
@@ -34,10 +35,13 @@ def test_a_plain_trainer_gives_the_weights_of_the_command(
 ):
     init = trained("transformer")
     settings = "trainer.max_epochs=2", "average=0", "model.dropout=0", "batch_tokens=900"
+    settings += ("optimizer.lr=0.001",)  # which else follows the length
     settings += ("monitor=loss",)  # so that the last weights are kept: a BLEU this low is chance
     plain = "trainer.accelerator=cpu", "trainer.precision=32-true", "trainer.gradient_clip_val=0"
     heedful("train", f"data={pair_data}", f"init={init}", f"out={tmp_path}/run", *settings, *plain)
-    module, data = public.lightning_modules(pair_data, init=init, dropout=0, batch_tokens=900)
+    module, data = public.lightning_modules(
+        pair_data, init=init, dropout=0, batch_tokens=900, lr=0.001
+    )
     trainer = Trainer(max_epochs=2, accumulate_grad_batches=2, logger=False, **QUIET)
     trainer.fit(module, datamodule=data)
     module.save(tmp_path / "one")

@@ -18,7 +18,7 @@ TRANSLATORS = {
     "transformer": "model=transformer_tiny model.width=64 model.feed_forward=128 "
     "model.encoder_layers=2 model.decoder_layers=2",
 }
-QUICKLY = "trainer.max_steps=160 batch_tokens=384 optimizer.lr=0.01 model.dropout=0"
+QUICKLY = "trainer.max_steps=200 batch_tokens=384 optimizer.lr=0.01 model.dropout=0"
 
 
 @dataclass

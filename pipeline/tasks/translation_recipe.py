@@ -15,7 +15,7 @@ SIZES = {
     "transformer_big": 1e8,
 }
 SHORTEST_RUN, SHORT_RUN, LONG_RUN = 5e5, 2e6, 15e6  # target tokens, over all epochs
-HARMLESS_EXPOSURE, NARROWEST_WITH_DROPOUT = 0.65, 512
+HARMLESS_EXPOSURE, WIDE = 0.65, 512
 WEIGHT_DECAY = 0.1
 FARTHEST_MOVE = 14  # of a trained model, in steps at the usual rate
 
@@ -27,8 +27,8 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
     # A model learns pairs by heart sooner if it is wide, they are few, and it meets them often.
     exposure = epochs * config.width / tokens**0.5
     dropout = min(_between(exposure, (0.9, 5.3), (0.1, 0.3)), _between(epochs, (5, 30), (0.1, 0.3)))
-    if exposure <= HARMLESS_EXPOSURE and config.width < NARROWEST_WITH_DROPOUT:
-        dropout = 0
+    if config.width < WIDE:
+        dropout = min(dropout, 0.25) if exposure > HARMLESS_EXPOSURE else 0
     word_dropout = _between(exposure, (20, 50), (0, 0.1))
     suggestion = Suggestion(
         # Below the least, Muon's work on the matrices would take longer than the batch.
@@ -36,7 +36,7 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
             max(6.6 * (epochs * tokens) ** 0.4, 4 * config.width), 512, 32_768
         ),
         epochs=suggested,
-        dropout=round(dropout - word_dropout / 2, 2),
+        dropout=dropout,
         lr=_usual_lr(config),
         weight_decay=WEIGHT_DECAY,
         task={"consistency": 0.0, "word_dropout": word_dropout},

@@ -17,6 +17,7 @@ from heedful.preprocessing.readers.account import Account
 from heedful.preprocessing.readers.columns import is_position, listing
 from heedful.preprocessing.readers.files import find_files
 from heedful.preprocessing.readers.formats import detect_format
+from heedful.preprocessing.readers.queries import QuerySource, read_asked
 from heedful.preprocessing.readers.squad import read_questions
 from heedful.preprocessing.readers.tables import Table, open_table, read_table
 from heedful.preprocessing.stages.classification import ClassificationStage, Labelled, value_of
@@ -94,6 +95,11 @@ class EmbeddingStage(LabelledStage):
             return replace(self, negative=None)._read(pattern, account)
         return self._read(pattern, account)
 
+    def to_exclude(self, source: QuerySource, info: Info) -> Iterator[list[str]]:
+        if self._is_squad(self.exclude or ""):
+            return (query.texts for query in read_asked(source))
+        return super().to_exclude(source, info)
+
     def lacks(self, pattern: str, column: str | None) -> bool:
         if column is None:
             return False
@@ -157,14 +163,16 @@ class EmbeddingStage(LabelledStage):
         layout = detect_format(path, self.format, self.encoding)
         return open_table(path, layout, self.encoding, [self.text, self.text_pair])
 
+    def _is_squad(self, pattern: str) -> bool:
+        is_asked = [*self._columns.values()] == ["question", "context"]
+        return is_asked and "paragraphs" in self._table(pattern).names
+
     def _read(self, pattern: str, account: Account) -> Iterator[Labelled]:
         reading: dict[str, Any] = {"format": self.format, "encoding": self.encoding}
         if self.label is not None:
             values = ClassificationStage(header=self.header, **reading | self._columns)
             records = values.to_score(pattern, {"labels": None}, account)
-        elif [*self._columns.values()] == ["question", "context"] and (
-            "paragraphs" in self._table(pattern).names
-        ):
+        elif self._is_squad(pattern):
             asked = read_questions(pattern, account=account, **reading)
             records = (Labelled([x.question, x.context], "", x.file, x.line) for x in asked)
         else:

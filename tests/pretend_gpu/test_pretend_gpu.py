@@ -37,14 +37,15 @@ def masked(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def decided(heedful, pair_data, trained, tmp_path_factory):
-    """As `trained`, but its Transformer tells the nouns apart, which begin as near ties."""
-    out = tmp_path_factory.mktemp("decided")
+    """As `trained`, but its translators tell the nouns apart, which begin as near ties."""
+    runs = {model: tmp_path_factory.mktemp("decided") for model in TRANSLATORS}
     settings = "trainer.max_steps=300 batch_tokens=400 optimizer.lr=0.02 model.dropout=0"
     settings += " validate_every=300"
-    heedful(
-        "train", f"data={pair_data}", f"out={out}", *heedful.small("transformer"), *settings.split()
-    )
-    return lambda model: out if model == "transformer" else trained(model)
+    for model, out in runs.items():
+        heedful(
+            "train", f"data={pair_data}", f"out={out}", *heedful.small(model), *settings.split()
+        )
+    return lambda model: runs.get(model) or trained(model)
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,7 @@ class Embedder(TaskPredictor):
         super().__init__(model.as_embedder(pooling, normalize))
         assert isinstance(self.model.network, EmbeddingHead)
         self.head, self.prompt = self.model.network, prompt
+        self._is_plain = model.task != self.task and "embedding" not in model.settings
         self._learnt_from_pairs = model.task == self.task and "text_pair" in model.settings
         names = dict.fromkeys([QUERY, DOCUMENT, *self.head.config.embedding.prompts, "none"])
         if prompt not in (None, *names):
@@ -43,6 +44,8 @@ class Embedder(TaskPredictor):
         return read_texts(source.or_columns_of(alone), pairs=False)
 
     def encode(self, queries: Sequence[Query]) -> list[list[int]]:
+        if self._is_plain:  # its texts keep their white space, as in transformers
+            return super().encode(queries)
         written = self.head.config.embedding.written
         prompts = self.prompt, "none", "none"  # a third text is refused further on
         return super().encode(

@@ -16,8 +16,8 @@ def test_a_sound_machine_passes_and_trains_each_model(heedful):
 
 
 def test_an_op_that_is_slightly_wrong_is_named(heedful, monkeypatch):
-    right = cross_entropy._softmax_minus_target
-    monkeypatch.setattr(cross_entropy, "_softmax_minus_target", lambda x, y, _: right(x, y, 0.09))
+    right = cross_entropy._minus_target
+    monkeypatch.setattr(cross_entropy, "_minus_target", lambda x, y, _: right(x, y, 0.09))
     result = heedful.attempt("check", "device=cpu", "steps=0", "trainer.precision=32-true")
     assert (result.status, failures(result)) == (1, ["cross-entropy"])
 

@@ -290,3 +290,14 @@ def test_squads_own_file_gives_questions_and_paragraphs(run, tmp_path):
     columns = {"checkpoint": run, "text": "question", "text_pair": "context"}
     nested, flat = (public.evaluate(input=file, **columns) for file in files)
     assert nested == flat
+    more = table(tmp_path / "all.tsv", [row[:2] for row in rows_of(60)], "question context")
+    settings = {"task": "embedding", "input": more, "text": "question", "text_pair": "context"}
+    kept = [
+        len(
+            PreparedFolder.open(
+                public.prepare(**settings, exclude=file, valid_size=0, out=out)
+            ).train
+        )
+        for file, out in zip(files, (tmp_path / "a", tmp_path / "b"), strict=True)
+    ]
+    assert 0 < kept[0] == kept[1] < 60

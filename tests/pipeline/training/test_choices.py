@@ -20,7 +20,7 @@ LARGER = {"transformer_micro": 0, "transformer_tiny": 1_000, "transformer_big": 
 @pytest.fixture
 def train(heedful, pair_data, tmp_path):
     def run(*settings, data=pair_data, out="run", steps=1):
-        folders = f"data={data}", f"out={tmp_path / out}", "+trainer.limit_val_batches=0"
+        folders = f"data={data}", f"out={tmp_path / out}", "++trainer.limit_val_batches=0"
         length = [f"trainer.max_steps={steps}"] if steps else []
         result = heedful.attempt("train", *folders, *QUICKLY, *length, *settings)
         assert result.status == 0, result.err
