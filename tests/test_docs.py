@@ -17,7 +17,7 @@ from heedful.pipeline.demo.grammar import pairs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-IN_ORDER = "translation adapting pretraining bert-tasks inputs sweeps scaling python"
+IN_ORDER = "translation adapting pretraining bert-tasks embedders inputs sweeps scaling python"
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 BRIEFLY = "trainer.max_steps=2", "trainer.accelerator=cpu"
 
@@ -47,9 +47,13 @@ def users_folder(tmp_path, monkeypatch, their_bert, tuned):
     for name in "reviews", "test", "new":
         rows = (f'"{next(made)[0]}",{("bad", "good")[n % 2]},{n % 2}' for n in range(20))
         write(f"{name}.csv", ["review,verdict,stars", *rows])
+    for name in "pairs", "held-out":
+        write(f"{name}.tsv", ["query\tpassage", *map("\t".join, islice(made, 20))])
+    write("passages.txt", (german for _, german in islice(made, 5)))
     write("my-conf/experiment/mine.yaml", ["# @package _global_", "seed: 1"])
     on_hub = {
         "google-bert/bert-base-uncased": "BertForPreTraining",
+        "sentence-transformers/all-MiniLM-L6-v2": "BertModel",
         "dslim/bert-base-NER": "BertForTokenClassification",
     }
     for name, kind in on_hub.items():

@@ -116,6 +116,7 @@ class Task(LightningModule, ABC):
     scoring_options: ClassVar[tuple[str, ...]] = ()  # settings of `evaluate` that name no input
     # The settings of `prepare` that mixed folders must share. None refuses `mix.NAME=`.
     same_in_a_mix: ClassVar[tuple[str, ...] | None] = None
+    rehearses: ClassVar[bool] = False  # whether the data of a run in `init=` is mixed in by default
     # The presets that a run with no `model=` chooses from, each with the fewest tokens it suits.
     sizes: ClassVar[Mapping[str, float]] = {}
     slowness_untrained: ClassVar[float] = 1  # of scoring, against a trained model's

@@ -84,6 +84,7 @@ class TeacherForcing(Task):
     stage = TranslationStage
     config_type = TranslationConfig
     same_in_a_mix = ()
+    rehearses = True
     sizes = SIZES
     config: TranslationConfig
     network: Seq2Seq[Any]

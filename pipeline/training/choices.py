@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heedful.pipeline.tasks.base import Task
-from heedful.pipeline.tasks.teacher_forcing import TeacherForcing
 from heedful.pipeline.training.data.mixing import vocabularies_of
 from heedful.pipeline.training.saving.checkpoints import read_checkpoint
 from heedful.pipeline.training.saving.run_folder import RunFolder
@@ -56,7 +55,7 @@ def sizes_for(
 
 def with_earlier_data(given: Settings, task: type[Task], data: PreparedFolder) -> Settings:
     """Mixes in what the run of `init=` trained on, so that the model does not forget it."""
-    if given.init is None or not issubclass(task, TeacherForcing):
+    if given.init is None or not task.rehearses:
         return given
     if path := RunFolder(given.out).checkpoint_for(given.resume, given.overwrite):
         return _with_stored_mix(given, path)

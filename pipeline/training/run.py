@@ -22,6 +22,7 @@ from heedful.pipeline.ops.threads import sharing_cores
 from heedful.pipeline.reports.page import is_page
 from heedful.pipeline.schema import as_dict, flattened
 from heedful.pipeline.tasks.base import Task
+from heedful.pipeline.tasks.contrastive import ContrastiveTask
 from heedful.pipeline.training.build import RunBuilder
 from heedful.pipeline.training.choices import Size
 from heedful.pipeline.training.data.loaders import RunData
@@ -89,8 +90,9 @@ class Run:
             self.monitor = stored["monitor"] or self.task.monitor
 
     def _place(self, recipe: Recipe) -> None:
-        given = self.settings
-        self.placement = Placement.of(given, recipe.batch_tokens, recipe.architecture.config)
+        given, contrastive = self.settings, issubclass(self.builder.task_type, ContrastiveTask)
+        network = recipe.architecture.config
+        self.placement = Placement.of(given, recipe.batch_tokens, network, contrastive)
         if self.earlier is None and given.cuda_graphs != self.placement.recorded:
             self.builder.given = replace(given, cuda_graphs=self.placement.recorded)
             recipe = self.builder.recipe()  # whose validations follow that

@@ -1,14 +1,12 @@
 """Deciding the settings that were left null, from the machine."""
 
 from dataclasses import dataclass
-from pkgutil import resolve_name
 
 import torch
 
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.ops.hardware import default_device, default_precision, require_usable
 from heedful.pipeline.schema import Precision
-from heedful.pipeline.tasks.contrastive import ContrastiveTask
 from heedful.pipeline.training.devices.launch import TOKENS_FOR_A_GPU, Launch, plan_launch
 from heedful.pipeline.training.settings import Settings
 
@@ -28,7 +26,9 @@ class Placement:
     recorded: bool  # as CUDA graphs
 
     @classmethod
-    def of(cls, given: Settings, batch_tokens: int, network: NetworkConfig) -> "Placement":
+    def of(
+        cls, given: Settings, batch_tokens: int, network: NetworkConfig, contrastive: bool = False
+    ) -> "Placement":
         kind, trainer = given.trainer.accelerator, given.trainer
         if kind == "gpu":
             kind = "mps" if torch.backends.mps.is_available() else "cuda"
@@ -46,8 +46,7 @@ class Placement:
         if given.compile and trainer.activation_checkpointing:
             recordable = False  # compiled recomputation has generators that no graph of ours knows
         static, on_a_cpu = network.takes_static_batches, CPU_MICRO_BATCH
-        task = given.task.get("_target_", "")
-        if task.startswith("heedful.") and issubclass(resolve_name(task), ContrastiveTask):
+        if contrastive:
             static = False  # the distinct texts of a step differ in number
             on_a_cpu = max(on_a_cpu, CPU_ACTIVATION_BYTES // network.activation_bytes)
         recorded = recordable and static and given.cuda_graphs is not False
