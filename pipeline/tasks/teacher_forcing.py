@@ -27,7 +27,7 @@ from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 
-FEWEST_FOR_BLEU, FEWEST_FOR_CHRF = 500, 50  # validation pairs
+FEWEST_FOR_BLEU, FEWEST_FOR_CHRF = 500, 100  # validation pairs
 
 
 class Pairs(NamedTuple):

@@ -2,6 +2,7 @@
 
 import logging
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -35,7 +36,7 @@ class Answered(NamedTuple):
     question: str
     context: str
     answers: list[str]  # training takes the first, and scoring the one that fits best; maybe none
-    start: int = 0  # of the first, in characters
+    start: int = 0  # in characters: of the first, or in a file to score of the commonest
     file: str = ""
     line: int = 0
 
@@ -106,7 +107,8 @@ class SquadStage(LabelledStage):
             if question.answers or question.unanswerable or (question.has_empty_cell and abstains):
                 unanswerable += not question.answers
                 texts = [answer.text for answer in question.answers]
-                yield Answered(*question[:3], texts, file=question.file, line=question.line)
+                start = _commonest_start(question)
+                yield Answered(*question[:3], texts, start, question.file, question.line)
             else:
                 account.drop("no_answer", question.file, question.line, id=question.id)
         if unanswerable and isinstance(account, Draft):
@@ -156,6 +158,13 @@ class SquadStage(LabelledStage):
 
     def _read(self, pattern: str, account: Account) -> Iterator[Question]:
         return read_questions(pattern, format=self.format, encoding=self.encoding, account=account)
+
+
+def _commonest_start(question: Question) -> int:
+    """As it is stated, for the page to mark. 0 if there is none within the context."""
+    votes = Counter(answer.text for answer in question.answers)
+    start = max(question.answers, key=lambda answer: votes[answer.text])[1] if votes else None
+    return start if start and 0 < start < len(question.context) else 0
 
 
 def _answer_start(question: Question, draft: Draft) -> int:

@@ -224,3 +224,10 @@ def test_inspect_shows_each_label_at_its_token(heedful, instance_data):
     record, tokens = json.loads(heedful(*command, "format=jsonl")), heedful(*command).split()[4:]
     for at, label in zip(record["masked_lm_positions"], record["masked_lm_labels"], strict=True):
         assert tokens[at] == f"{record['tokens'][at]}→{label}"
+
+
+def test_an_answer_that_recurs_is_marked_at_its_offset(report_of):
+    entry = {"question": "Which way?", "context": "My cat. The dog. Route 7. The dog"}
+    answers = [{"text": "cat", "answer_start": 3}] + [{"text": "dog", "answer_start": 12}] * 2
+    page, _ = report_of("squad", "a.jsonl", [json.dumps(entry | {"answers": answers})])
+    assert page.examples("mistakes")[0]["Context"].startswith("My cat. The <mark class=missed>dog")
