@@ -21,11 +21,11 @@ from heedful.preprocessing.reporting.blocks import (
     Table,
     clipped,
     plain,
-    short,
     spread,
 )
 from heedful.preprocessing.stages.squad import Answered
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import short
 
 _KEYS = ("exact_match", "f1")
 _AROUND = 140  # characters of context on each side of an answer

@@ -16,11 +16,11 @@ from heedful.preprocessing.reporting.blocks import (
     AttentionMap,
     Example,
     Section,
-    short,
 )
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 from heedful.preprocessing.tokenization.vocabulary import Vocabulary
 from heedful.preprocessing.tokenization.windows import start_of
+from heedful.preprocessing.utils.text import short
 
 EXAMPLES = 3
 WEIGHTS = 600_000  # of all examples, at a byte each

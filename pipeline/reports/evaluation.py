@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heedful.pipeline.model import Model
-from heedful.preprocessing.reporting.blocks import Example, ExampleList, Section, short
+from heedful.preprocessing.reporting.blocks import Example, ExampleList, Section
 from heedful.preprocessing.utils.arrays import Array
-from heedful.preprocessing.utils.text import printable
+from heedful.preprocessing.utils.text import printable, short
 
 Scores = dict[str, Any]
 

@@ -21,11 +21,11 @@ from heedful.preprocessing.reporting.blocks import (
     Marked,
     Piece,
     Section,
-    short,
     spread,
 )
 from heedful.preprocessing.storage.split import Split
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import short
 
 INSTANCES = 12
 _MASKS_OF_EACH = 4

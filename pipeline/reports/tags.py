@@ -23,11 +23,11 @@ from heedful.preprocessing.reporting.blocks import (
     Section,
     Table,
     distinct,
-    short,
     spread,
 )
 from heedful.preprocessing.tokenization.training import CJK_CHARACTER
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import short
 
 _WORDS_SHOWN = 80
 _ERRORS = "missed", "wrong bounds", "wrong type", "made up"

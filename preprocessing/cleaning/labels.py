@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.readers.cells import Number
-from heedful.preprocessing.utils.text import printable, some_of
+from heedful.preprocessing.utils.text import printable, short, some_of
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -103,7 +103,7 @@ def may_be_codes(values: Collection[float], rows: int) -> bool:
 
 def counted(labels: list[str], counts: Counter[str]) -> str:
     """For the summary."""
-    return some_of([f"{label[:40]} ({counts[label]:,})" for label in labels], _COUNTS_SHOWN)
+    return some_of([f"{short(label)} ({counts[label]:,})" for label in labels], _COUNTS_SHOWN)
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
@@ -133,7 +133,7 @@ def is_imbalanced(counts: Iterable[int]) -> bool:
 
 
 def listed(labels: Sequence[str]) -> str:
-    return some_of([printable(label[:_SHOWN]) for label in labels], _SHOWN)
+    return some_of([printable(short(label)) for label in labels], _SHOWN)
 
 
 def unknown_label(where: str, label: str, known: Sequence[str]) -> InputError:

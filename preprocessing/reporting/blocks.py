@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import short
 
 MOST_EXAMPLES = 2_000  # in a list
 LIST_BYTES = 1_500_000
 MOST_ROWS = 500  # of a table
 LONGEST_TEXT = 1_200  # characters
-LONGEST_NAME = 60
 OTHERS = "(others)"  # the classes that a matrix does not name
 
 _EXAMPLE_BYTES, _FIELD_BYTES, _MARK_BYTES = 300, 70, 60  # the most that their markup takes
@@ -197,11 +197,6 @@ def plain(text: str) -> Marked:
 def clipped(text: str, longest: int = LONGEST_TEXT) -> str:
     more = len(text) - longest
     return text if more <= 0 else f"{text[:longest]}… ({more:,} more characters)"
-
-
-def short(name: str) -> str:
-    half = LONGEST_NAME // 2
-    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -39,6 +39,7 @@ from heedful.preprocessing.stages.texts import TextStage
 from heedful.preprocessing.storage.draft import Draft
 from heedful.preprocessing.storage.split import named_field
 from heedful.preprocessing.utils.arrays import Array
+from heedful.preprocessing.utils.text import short
 
 log = logging.getLogger(__name__)
 
@@ -251,8 +252,8 @@ class ClassificationStage(TextStage):
         if is_imbalanced(counts.values()):
             (common, most), *_, (rare, fewest) = counts.most_common()
             log.warning(
-                f"The classes are imbalanced: {most:,} rows are {common[:40]!r}, and {fewest:,} "
-                f"{rare[:40]!r}. Accuracy would hide the rare ones, so judge a model by its "
+                f"The classes are imbalanced: {most:,} rows are {short(common)!r}, and {fewest:,} "
+                f"{short(rare)!r}. Accuracy would hide the rare ones, so judge a model by its "
                 "macro_f1 and the scores of each class."
             )
         self.labels = "classes"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 # Thai, Lao, Burmese and Khmer, which have no spaces between words, as ranges for a regex.
 THAI_TO_KHMER = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+LONGEST_NAME = 60
 
 
 def with_single_spaces(text: str) -> str:
@@ -21,3 +22,8 @@ def some_of(items: Sequence[str], most: int) -> str:
     """The first, and a count of the rest."""
     shown = ", ".join(items[:most])
     return shown if len(items) <= most else f"{shown}, and {len(items) - most:,} more"
+
+
+def short(name: str) -> str:
+    half = LONGEST_NAME // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
