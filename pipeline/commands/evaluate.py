@@ -34,6 +34,7 @@ from heedful.pipeline.tasks.translation import TranslationTask, evaluate_hypothe
 from heedful.pipeline.training.saving.checkpoints import read_checkpoint
 from heedful.pipeline.training.saving.run_folder import RunFolder
 from heedful.preprocessing.errors import InputError
+from heedful.preprocessing.stages.embedding import EmbeddingStage
 from heedful.preprocessing.stages.labelled import LabelledStage
 from heedful.preprocessing.stages.translation import TranslationStage
 from heedful.preprocessing.storage.joined import JoinedSplit
@@ -166,11 +167,11 @@ def _seen_in_training(settings: Settings, evaluation: Evaluation) -> Array | Non
     return seen
 
 
-def _loaded(checkpoint: str, settings: Settings) -> Model:
+def _loaded(checkpoint: str, settings: Settings, for_pairs: bool) -> Model:
     """An encoder that was never fine-tuned can do one thing with pairs: embed them."""
     model = load_on_device(checkpoint, settings.device, settings.precision)
     is_plain = isinstance(model.network, Headless | PretrainingHead)
-    return model.as_embedder() if is_plain and vars(settings)["text_pair"] else model
+    return model.as_embedder() if is_plain and for_pairs else model
 
 
 def _evaluation(settings: Settings) -> Evaluation:
@@ -180,7 +181,7 @@ def _evaluation(settings: Settings) -> Evaluation:
     }
     model, task = None, None
     if settings.checkpoint is not None:
-        model = _loaded(settings.checkpoint, settings)
+        model = _loaded(settings.checkpoint, settings, for_pairs="text_pair" in options)
         model.require_task()
         model.set_max_length(options.pop("max_length", None))
         task = task_class("task", model.task)(model)
@@ -193,9 +194,11 @@ def _evaluation(settings: Settings) -> Evaluation:
     wanted = model.task if model else TranslationTask.stage.task
     is_translation = wanted == TranslationTask.stage.task
     if settings.baseline and not (is_translation and names_translations(settings.baseline)):
-        baseline = _loaded(settings.baseline, settings)
+        baseline = _loaded(settings.baseline, settings, for_pairs=wanted == EmbeddingStage.task)
         if baseline.task != wanted:
-            raise InputError(f"baseline= is a {baseline.task} model, and must be one for {wanted}.")
+            raise InputError(
+                f"The model of baseline= is for {baseline.task}. Give one for {wanted}."
+            )
         baseline.set_max_length(settings.max_length)
         options["baseline"] = baseline
     data = None if settings.data is None else PreparedFolder.open(settings.data)

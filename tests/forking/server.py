@@ -65,7 +65,8 @@ def start(client):
         with suppress(OSError):
             while number := client.recv(1):
                 os.kill(worker, number[0])
-        os.killpg(worker, signal.SIGKILL)  # the client was killed
+        with suppress(ProcessLookupError):
+            os.killpg(worker, signal.SIGKILL)  # the client was killed
 
     threading.Thread(target=pass_on_signals, daemon=True).start()
     with suppress(OSError):
