@@ -244,6 +244,14 @@ def test_any_encoder_is_scored_on_labelled_pairs_and_against_a_baseline(their_be
         assert scores[f"{prefix}spearman"] == pytest.approx(100 * stats.spearmanr(*compared)[0])
 
 
+def test_a_plain_baseline_embeds_the_columns_that_the_run_remembers(their_bert, run, tmp_path):
+    plain, file = their_bert("BertForMaskedLM")[1], table(tmp_path / "test.tsv", rows_of(30))
+    alone = public.evaluate(checkpoint=plain, input=file, text="query", text_pair="passage")
+    beside = public.evaluate(checkpoint=run, baseline=plain, input=file)
+    assert beside["baseline_recall_at_1"] == alone["recall_at_1"]
+    assert beside["recall_at_1"] != alone["recall_at_1"]
+
+
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_a_pair_classifier_reranks(their_bert, tmp_path, outputs):
     folder = their_bert("BertForSequenceClassification", num_labels=outputs)[1]
