@@ -54,11 +54,13 @@ class Embedder(TaskPredictor):
 
     @inferring
     def embed(self, queries: Sequence[Query]) -> Tensor:
-        """(N, width), on the CPU."""
-        vectors = torch.empty(len(queries), self.head.width)
-        for chosen, inputs in self.batches(self.encode(queries)):
+        """(N, width), on the CPU. Equal texts are read once, as rounding differs between rows."""
+        distinct: dict[tuple[int, ...], int] = {}
+        rows = [distinct.setdefault(tuple(ids), len(distinct)) for ids in self.encode(queries)]
+        vectors = torch.empty(len(distinct), self.head.width)
+        for chosen, inputs in self.batches([list(ids) for ids in distinct]):
             vectors[chosen] = self.head(inputs).cpu()
-        return vectors
+        return vectors[torch.tensor(rows, dtype=torch.long)]
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         return [{"embedding": vector} for vector in self.embed(queries).tolist()]
