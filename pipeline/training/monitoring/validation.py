@@ -62,12 +62,13 @@ class Validation(Callback):
         if not (self.scores_step_zero and trainer.limit_val_batches and self.data.valid):
             return
         self.task.to(trainer.strategy.root_device)
+        # To compete, it is also scored as the validations are. The later calibration is kept.
+        competing = self._scored(self.data.valid, final=False) if self.step_zero_competes else {}
         self.init_scores = self._scored(self.data.valid, final=True)
         if mixed := self.data.mixed_valid.items():
             self.init_scores["mix"] = {name: self._scored(each, final=True) for name, each in mixed}
-        shown = numbers_among(self.init_scores)
-        if self.step_zero_competes:  # and so is also scored as the validations are
-            shown = numbers_among(self._scored(self.data.valid, final=False))
+        shown = numbers_among(competing or self.init_scores)
+        if self.step_zero_competes:
             self.best.start_from(shown)
         log.info(f"Step 0: validation {', '.join(f'{k} {v:.2f}' for k, v in shown.items())}")
 
