@@ -2,7 +2,8 @@
 
     python -m tests.formats.store N
 
-Run it once, when a format gets a new version. A stored archive never changes.
+Run it once, when a format gets a new version. A stored archive never changes, so a later kind of
+the same version gets a name of its own in ARCHIVES.
 """
 
 import json
@@ -41,9 +42,14 @@ KINDS = {  # the settings of prepare and of train
         "model=modern_mini model.width=8 model.heads=2 model.feed_forward=8 "
         "model.layers=2 model.window=8",
     ),
+    "embedder": (
+        "task=embedding input=regression.txt text=first text_pair=second vocab_size=90",
+        BERT,
+    ),
 }
-VERSIONS = dict.fromkeys(KINDS, 1) | {"unanswerable": 2, "marian": 3}  # that each is written in
-ARCHIVES = VERSIONS | {"modern": 3}  # a new network needs no new version
+# The version that each is written in.
+VERSIONS = dict.fromkeys(KINDS, 1) | {"unanswerable": 2, "marian": 3, "embedder": 3}
+ARCHIVES = VERSIONS | {"modern": 3, "embedder": "3_embedder"}  # a new network needs no new version
 EXACT = "trainer.accelerator=cpu trainer.precision=32-true model.dropout=0 batch_tokens=200"
 EXACT += " optimizer.lr=0.03"  # far enough from the start for the scores to rise above rounding
 
@@ -85,10 +91,10 @@ def store(archive, version):
     heedful, expected = Heedful(), {}
     newton_schulz.has_fast_bf16 = lambda device: False  # as the test's muon_in_fp32
     write_texts()
-    if version == VERSIONS["marian"]:
+    if version == str(VERSIONS["marian"]):
         write_marian(Path("opus"))
     for name, (_, training) in KINDS.items():
-        if ARCHIVES[name] != version:
+        if str(ARCHIVES[name]) != version:
             continue
         heedful("prepare", *preparing(name), f"out=data/{name}")
         train = ["train", f"data=data/{name}", *training.split(), *EXACT.split()]
@@ -114,4 +120,4 @@ if __name__ == "__main__":
     if archive.with_suffix(".zip").exists():
         sys.exit(f"{archive.name}.zip exists, and must not change.")
     with TemporaryDirectory() as folder, chdir(folder):
-        store(archive, int(sys.argv[1]))
+        store(archive, sys.argv[1])
