@@ -234,6 +234,7 @@ class Run:
             larger = planned(self.builder, self.recipe, self._try_out)
             if tokens(larger) < size.shortest_run:
                 self.size, self.settings, self.builder, self.placement = smaller
+                recipe = planned(self.builder, recipe, self._try_out)  # in the time that is left
                 break
             recipe = larger
         self._build(recipe)

@@ -53,7 +53,7 @@ def test_a_model_that_the_user_names_stays(train, tmp_path, way):
     assert train(*settings[way])[0]["model"]["encoder_layers"] == 4
 
 
-@pytest.mark.parametrize("steps, layers", [((59,), 2), ((99, 59), 2), ((99, 60), 4)])
+@pytest.mark.parametrize("steps, layers", [((59,), 2), ((99, 59, 90), 2), ((99, 60), 4)])
 def test_minutes_takes_the_largest_size_whose_run_is_long_enough(train, monkeypatch, steps, layers):
     fitting = iter(steps)  # of 100 tokens, where the larger size needs 6,000
     monkeypatch.setattr(TranslationTask, "sizes", LARGER)

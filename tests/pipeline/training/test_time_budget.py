@@ -81,3 +81,23 @@ def test_the_batch_follows_the_length_that_fits(heedful, pair_data, clock, monke
     heedful("train", f"data={pair_data}", f"out={tmp_path}", *sizes, "minutes=2")
     assert "batch_tokens: 256\n" in (tmp_path / "config.yaml").read_text()
     assert 0.9 * 120 < clock.passed <= 120
+
+
+def test_the_trial_of_a_size_that_is_too_slow_counts(
+    heedful, pair_data, clock, monkeypatch, tmp_path
+):
+    losses, tried = TranslationTask.losses, set()
+
+    def slow(task, batch):
+        tried.add(layers := len(task.network.encoder))
+        clock.passed += {2: 3, 4: 10}[layers]
+        return losses(task, batch)
+
+    sizes = {"transformer_micro": 0, "transformer_tiny": 1_000}
+    monkeypatch.setattr(TranslationTask, "sizes", sizes)
+    monkeypatch.setattr(TranslationTask, "losses", slow)
+    clock.start = time.monotonic()
+    heedful("train", f"data={pair_data}", f"out={tmp_path}", "batch_tokens=200", "minutes=3")
+    assert tried == {2, 4}
+    assert "encoder_layers: 2\n" in (tmp_path / "config.yaml").read_text()
+    assert 0.9 * 180 < clock.passed <= 180
