@@ -31,6 +31,7 @@ RUNS = {
     "transformer_3.2": Run("multi30k", "model=transformer_tiny trainer.max_epochs=3.2"),
     "gru_4": Run("multi30k", "model=gru trainer.max_epochs=4"),
     "multi30k_transformer": Run("multi30k", experiment="multi30k_transformer"),
+    "multi30k_consistency": Run("multi30k", experiment="multi30k_consistency"),
     "multi30k_gru": Run("multi30k", experiment="multi30k_gru"),
     "iwslt": Run("iwslt"),
     "iwslt_tiny_4": Run("iwslt", "model=transformer_tiny trainer.max_epochs=4"),

@@ -8,12 +8,10 @@ prepare:
   vocab_size: 8000
 batch_tokens: 4096
 model:
-  dropout: 0.2
-task:
-  consistency: 2.0
+  dropout: 0.25
 optimizer:
   lr: 0.005
 schedule:
   warmup: 0.05
 trainer:
-  max_epochs: 30
+  max_epochs: 36

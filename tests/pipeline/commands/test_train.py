@@ -93,6 +93,7 @@ def test_init_continues_a_translator_and_needs_its_vocabulary(heedful, trained, 
     "recipe",
     [
         "multi30k_transformer",
+        "multi30k_consistency",
         "multi30k_gru",
         "tatoeba_spa",
         "tatoeba_cmn",

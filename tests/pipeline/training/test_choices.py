@@ -39,7 +39,7 @@ def test_the_size_follows_the_corpus_and_a_stored_run_keeps_its_own(train, pair_
     assert len(lightning_modules(pair_data)[0].network.encoder) == 4
 
 
-@pytest.mark.parametrize("way", ["typed", "key", "experiment", "root", "copy"])
+@pytest.mark.parametrize("way", ["typed", "key", "experiment", "nested", "root", "copy"])
 def test_a_model_that_the_user_names_stays(train, tmp_path, way):
     (tmp_path / "mine.yaml").write_text("defaults:\n  - override /model: transformer_tiny\n")
     shutil.copy(CONF / "train.yaml", tmp_path)
@@ -48,6 +48,7 @@ def test_a_model_that_the_user_names_stays(train, tmp_path, way):
         "typed": ["model=transformer_tiny"],
         "key": ["model.heads=2"],
         "experiment": ["experiment=tatoeba_spa"],
+        "nested": ["experiment=multi30k_consistency"],
         "root": [f"--config-dir={tmp_path}", "--config-name=mine"],
     }
     assert train(*settings[way])[0]["model"]["encoder_layers"] == 4
