@@ -1,9 +1,10 @@
-"""Train a translator on a few thousand pairs with no settings, and score 500 validation pairs.
+"""Train a translator on a few thousand pairs with no settings, and score held-out pairs.
 
     python benchmarks/small_corpora.py DATA WORK de|spa|cmn PAIRS
 
 DATA holds multi30k/, tatoeba-spa/ and tatoeba-cmn/. To compare with an earlier release, run it
-again where that one is installed, with another WORK.
+again where that one is installed, with another WORK. Compare the test scores: a release that keeps
+the training pairs that overlap with validation has too high a validation score.
 """
 
 import argparse
@@ -38,6 +39,15 @@ def corpus(data: Path, language: str) -> tuple[Pairs, Pairs]:
     return pairs[HELD_OUT:], pairs[:HELD_OUT]
 
 
+def sides(pairs: Pairs, folder: Path, split: str = "") -> list[str]:
+    """Writes the two files, and gives the settings that name them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return [
+        f"{split}{side}={written(folder / (split + side), [pair[column] for pair in pairs])}"
+        for column, side in enumerate(("source", "target"))
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
@@ -46,17 +56,16 @@ def main() -> None:
     parser.add_argument("pairs", type=int)
     parser.add_argument("--train", default="", help="further settings of `heedful train`")
     given = parser.parse_args()
-    (work := given.work / f"{given.language}{given.pairs}").mkdir(parents=True, exist_ok=True)
+    work = given.work / f"{given.language}{given.pairs}"
     train, valid = corpus(given.data, given.language)
-    files = [
-        f"{split}{side}={written(work / (split + side), [pair[column] for pair in pairs])}"
-        for split, pairs in (("", train[: given.pairs]), ("valid_", valid[:VALID_PAIRS]))
-        for column, side in enumerate(("source", "target"))
-    ]
+    files = sides(train[: given.pairs], work) + sides(valid[:VALID_PAIRS], work, "valid_")
     heedful("prepare", "task=translation", *files, f"out={work}/data")
     before, folders = processor_seconds(), (f"data={work}/data", f"out={work}/run")
     scores = json.loads(heedful("train", *folders, *given.train.split()))
-    print(json.dumps(scores | {"processor_seconds": round(processor_seconds() - before)}))
+    scores["processor_seconds"] = round(processor_seconds() - before)
+    test = sides(valid[VALID_PAIRS:], work / "test")
+    scores["test"] = json.loads(heedful("evaluate", f"checkpoint={work}/run", *test))
+    print(json.dumps(scores))
 
 
 if __name__ == "__main__":

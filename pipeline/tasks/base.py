@@ -53,6 +53,7 @@ class Suggestion(NamedTuple):
     weight_decay: float
     muon_factor: float = 1  # on `lr`, where Muon gains from a higher one
     muon_momentum: float = MUON_MOMENTUM
+    decay_epochs: float | None = None  # in which Muon's decay is to shrink a weight to 1/e
     task: Mapping[str, Any] = {}  # settings of `task.`
 
 

@@ -16,7 +16,7 @@ SIZES = {
 }
 SHORTEST_RUN, SHORT_RUN, LONG_RUN = 5e5, 2e6, 15e6  # target tokens, over all epochs
 HARMLESS_EXPOSURE, WIDE = 0.65, 512
-WEIGHT_DECAY = 0.1
+WEIGHT_DECAY, DECAY_EPOCHS = 0.1, 5
 FARTHEST_MOVE = 14  # of a trained model, in steps at the usual rate
 
 
@@ -47,6 +47,7 @@ def from_scratch(tokens: int, config: NetworkConfig, epochs: float | None) -> Su
     return suggestion._replace(  # in a short run it gains from long steps that turn quickly
         muon_factor=_between(epochs * tokens, (SHORT_RUN, LONG_RUN), (2, 1)),
         muon_momentum=_between(epochs * tokens, (SHORTEST_RUN, LONG_RUN), (0.8, MUON_MOMENTUM)),
+        decay_epochs=DECAY_EPOCHS if dropout and has_pre_norm else None,
     )
 
 

@@ -34,6 +34,7 @@ FEWEST_RECORDED_STEPS = 1_000  # from scratch; a small model replays hundreds in
 SMALL_BATCH = 16  # tokens for each channel; up to there five iterations take a sixth of a step
 TINY_BATCH = 8  # up to there, strips save more time than they lose in each step
 STRIP, NARROWEST_IN_STRIPS = 64, 256
+MOST_WEIGHT_DECAY = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +81,11 @@ class Recipe:
         steps = math.ceil(min(max_steps or math.inf, (epochs or math.inf) * steps_per_epoch))
         if not open_ended:
             suggestion = task.suggest(data, architecture, pretrained, steps / steps_per_epoch)
+        if given.dropout is not None:  # who sets it has chosen the regularisers
+            suggestion = suggestion._replace(
+                task=dict.fromkeys(suggestion.task, 0.0), decay_epochs=None
+            )
+        all_tokens = sum(int(each.train.lengths.sum(dtype=np.int64)) for each in folders)
         optimizer = _with_orthogonalisation(
             given.optimizer, architecture.config, batch_tokens, pretrained
         )
@@ -91,7 +97,7 @@ class Recipe:
             steps=steps,
             steps_a_minute=steps_a_minute,
             epochs=epochs,
-            optimizer=_optimizer(optimizer, suggestion, open_ended),
+            optimizer=_optimizer(optimizer, suggestion, all_tokens / batch_tokens, open_ended),
             schedule=replace(given.schedule, warmup=given.schedule.warmup_steps(steps)),
             validate_every=validation_interval(given, steps, steps_per_epoch),
             log_every=given.log_every or min(50, math.ceil(steps / 50)),
@@ -138,11 +144,7 @@ def validation_interval(given: Settings, steps: int, steps_per_epoch: int) -> in
 
 
 def _task_settings(given: Settings, suggestion: Suggestion) -> dict[str, Any]:
-    """The suggested ones are regularisers. Who sets the dropout has chosen those."""
-    suggested = (
-        dict(suggestion.task) if given.dropout is None else dict.fromkeys(suggestion.task, 0.0)
-    )
-    return given.task | {key: _first(given.task.get(key), each) for key, each in suggested.items()}
+    return given.task | {key: _first(given.task.get(key), x) for key, x in suggestion.task.items()}
 
 
 def _with_orthogonalisation(
@@ -163,15 +165,19 @@ def _with_orthogonalisation(
 
 
 def _optimizer(
-    given: OptimizerSettings, suggestion: Suggestion, open_ended: bool
+    given: OptimizerSettings, suggestion: Suggestion, steps_per_epoch: float, open_ended: bool
 ) -> OptimizerSettings:
     lr, momentum = suggestion.lr, MUON_MOMENTUM if given.name == "muon" else 0.0
+    weight_decay = suggestion.weight_decay
     if given.name == "muon" and not open_ended:
         lr, momentum = round(lr * suggestion.muon_factor, 12), suggestion.muon_momentum
+        if suggestion.decay_epochs:  # a step shrinks a weight by the rate times the decay
+            needed = 1 / ((given.lr or lr) * steps_per_epoch * suggestion.decay_epochs)
+            weight_decay = min(max(weight_decay, round(needed, 1)), MOST_WEIGHT_DECAY)
     return replace(
         given,
         lr=_first(given.lr, lr),
-        weight_decay=_first(given.weight_decay, suggestion.weight_decay),
+        weight_decay=_first(given.weight_decay, weight_decay),
         momentum=_first(given.momentum, momentum),
     )
 

@@ -81,6 +81,28 @@ def test_muon_follows_the_length_and_the_batch(train, tmp_path, settings, moment
 
 
 @pytest.mark.parametrize(
+    "settings, weight_decay",
+    [
+        ("optimizer.lr=0.02", 0.5),  # 1 / (0.02 * 20 steps * 5 epochs)
+        ("optimizer.lr=0.001", 1),
+        ("optimizer.lr=0.5", 0.1),
+        ("optimizer.weight_decay=0", 0),
+        ("model.dropout=0.2", 0.1),
+        ("optimizer=adamw", 0.1),
+        ("trainer.max_steps=1", 0.1),  # too short to learn a pair by heart
+    ],
+)
+def test_weight_decay_rises_where_an_epoch_has_few_steps(
+    train, pair_data, monkeypatch, settings, weight_decay
+):
+    monkeypatch.setattr("heedful.pipeline.tasks.translation_recipe.HARMLESS_EXPOSURE", 0.03)
+    batch_tokens = PreparedFolder.open(pair_data).train.lengths.sum() // 20
+    length = [] if "max_steps" in settings else ["trainer.max_steps=4"]
+    _, config = train(f"batch_tokens={batch_tokens}", *length, settings)
+    assert config["optimizer"]["weight_decay"] == weight_decay
+
+
+@pytest.mark.parametrize(
     "width, batch_tokens, block", [(256, 2_048, 64), (256, 2_049, 0), (128, 256, 0)]
 )
 def test_a_wide_model_at_a_small_batch_gets_muon_in_strips(pair_data, width, batch_tokens, block):
