@@ -1,13 +1,15 @@
 """Training and scoring embedders, beside sentence-transformers.
 
     python benchmarks/embedders.py DATA training --rates 1e-4 3e-4 1e-3 --trial-pairs 2000
+    python benchmarks/embedders.py DATA defaults
     python benchmarks/embedders.py DATA scoring --model sentence-transformers/all-MiniLM-L6-v2
 
 DATA holds squad-v1.1/ and stsb/. A pair is a question and its paragraph. In `training`, each side
 tries every rate for one epoch, and is scored on held-out training articles. Its best rate then
 trains on --pairs, and only that model is scored on dev. Without --trial-pairs, the best trial is
 that model. The peer gets as many pairs in a step as heedful chooses, no duplicates in a batch,
-and our settings of the allocator. Seconds are the processor's, from raw pairs to a saved model.
+our precision and our settings of the allocator. Seconds are the processor's, from raw pairs to a
+saved model. `defaults` trains heedful alone, with no settings but the columns.
 """
 
 import argparse
@@ -22,12 +24,13 @@ from random import Random
 
 import datasets
 import sentence_transformers as st
+import torch
 from common import lines_of, written
 from sentence_transformers.sentence_transformer import evaluation, losses
 from xopen import xopen
 
 import heedful
-from heedful.pipeline.ops.hardware import tune_process
+from heedful.pipeline.ops.hardware import has_fast_bf16, tune_process
 
 COLUMNS = {"text": "question", "text_pair": "paragraph"}
 SCORES = {"recall_at_1": "recall@1", "recall_at_10": "recall@10"}
@@ -82,6 +85,8 @@ def train_peer(
         weight_decay=0.01,
         batch_sampler="no_duplicates",
         seed=options.seed,
+        use_cpu=True,
+        bf16=has_fast_bf16(torch.device("cpu")),
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
@@ -135,6 +140,16 @@ def training(options: argparse.Namespace, dev: Pairs, work: Path) -> None:
     show(scored="dev", side="untrained", **our_scores(options.model, dev, length))
 
 
+def defaults(options: argparse.Namespace, dev: Pairs, work: Path) -> None:
+    articles = articles_of(options.data / "squad-v1.1/train-subset-v1.1.json.gz")
+    file = written(work / "pairs.jsonl", map(json.dumps, joined(articles, options.pairs)))
+    began, data, run = time.process_time(), work / "data", work / "run"
+    heedful.prepare(task="embedding", input=file, out=data, vocabulary=options.model, **COLUMNS)
+    steps = heedful.train(f"seed={options.seed}", *options.set, data=data, out=run)["steps"]
+    seconds = time.process_time() - began
+    show(scored="dev", steps=steps, seconds=seconds, **our_scores(run, dev, options.max_length))
+
+
 def scoring(options: argparse.Namespace, dev: Pairs, work: Path) -> None:
     model = st.SentenceTransformer(options.model)
     model.max_seq_length = options.max_length
@@ -158,11 +173,12 @@ def scoring(options: argparse.Namespace, dev: Pairs, work: Path) -> None:
 
 
 def main() -> None:
+    trials = {each.__name__: each for each in (training, defaults, scoring)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=lambda path: Path(path).absolute())
-    parser.add_argument("what", choices=["training", "scoring"])
+    parser.add_argument("what", choices=trials)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--rates", type=float, nargs="+", default=[1e-4, 3e-4, 1e-3])
     parser.add_argument("--pairs", type=int, help="a fixed sample to train on; by default all")
@@ -176,7 +192,7 @@ def main() -> None:
     tune_process()
     dev = joined(articles_of(options.data / "squad-v1.1/dev-v1.1.json.gz")[: options.dev_articles])
     with tempfile.TemporaryDirectory() as work:
-        {"training": training, "scoring": scoring}[options.what](options, dev, Path(work))
+        trials[options.what](options, dev, Path(work))
 
 
 if __name__ == "__main__":
