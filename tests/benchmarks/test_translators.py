@@ -52,10 +52,11 @@ def test_adapting_scores_both_kinds_of_text(module, printed, data, trained):
 
 @pytest.mark.parametrize("language", ["de", "spa"])
 def test_a_small_corpus_is_trained_and_scored(heedful, module, printed, data, language):
-    main = module("small_corpora", VALID_PAIRS=2, HELD_OUT=2).main
+    main = module("small_corpora", VALID_PAIRS=1, HELD_OUT=2).main
     brief = " ".join([*heedful.small("transformer"), "trainer.max_steps=1"])
     (figures,) = printed(main, data, "work", language, 9, "--train", brief)
     assert figures["steps"] == 1 and figures.keys() >= {"bleu", "processor_seconds"}
+    assert figures["test"].keys() >= SCORES
 
 
 def test_whole_texts_prints_each_row_of_its_table(module, printed, trained, tmp_path):
