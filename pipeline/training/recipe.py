@@ -72,7 +72,7 @@ class Recipe:
         suggestion = task.suggest(data, architecture, pretrained, None if max_steps else epochs)
         folders = [data, *(each.folder for each in mix)]
         batch_tokens = _batch_tokens(folders, given.batch_tokens, suggestion.batch_tokens)
-        tokens = int(data.train.lengths.sum(dtype=np.int64))
+        tokens, *mixed_tokens = (int(each.train.lengths.sum(dtype=np.int64)) for each in folders)
         steps_per_epoch = math.ceil(tokens / own_tokens(batch_tokens, mix))
         if given.minutes and steps_a_minute:
             max_steps = min(max_steps or math.inf, max(1, round(given.minutes * steps_a_minute)))
@@ -85,7 +85,7 @@ class Recipe:
             suggestion = suggestion._replace(
                 task=dict.fromkeys(suggestion.task, 0.0), decay_epochs=None
             )
-        all_tokens = sum(int(each.train.lengths.sum(dtype=np.int64)) for each in folders)
+        steps_for_all = (tokens + sum(mixed_tokens)) / batch_tokens
         optimizer = _with_orthogonalisation(
             given.optimizer, architecture.config, batch_tokens, pretrained
         )
@@ -97,7 +97,7 @@ class Recipe:
             steps=steps,
             steps_a_minute=steps_a_minute,
             epochs=epochs,
-            optimizer=_optimizer(optimizer, suggestion, all_tokens / batch_tokens, open_ended),
+            optimizer=_optimizer(optimizer, suggestion, steps_for_all, open_ended),
             schedule=replace(given.schedule, warmup=given.schedule.warmup_steps(steps)),
             validate_every=validation_interval(given, steps, steps_per_epoch),
             log_every=given.log_every or min(50, math.ceil(steps / 50)),
