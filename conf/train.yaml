@@ -45,6 +45,6 @@ log_every: null           # steps between rows of metrics.csv
 workers: null             # processes of each rank that build batches
 one_batch: false          # repeat the first batch and skip validation, as experiment=overfit does
 compile: false            # fuse the kernels of each block with torch.compile
-cuda_graphs: false        # record the step once, and replay it; null does so wherever that works
+cuda_graphs: null         # on a GPU, record the step and replay it; null does so wherever that is safe
 callbacks: {}             # +callbacks.NAME._target_=CLASS adds a Lightning callback
 loggers: {}               # +loggers.NAME._target_=CLASS adds a Lightning logger

@@ -34,4 +34,4 @@ format: null         # text, markdown, html, po, xliff, srt, vtt, csv, tsv, json
 encoding: null       # of the input; null is UTF-8
 device: auto         # or cpu, cuda, cuda:1
 precision: 32-true   # bf16-mixed or 16-mixed is faster on a GPU
-cuda_graphs: false   # on a GPU, record a small batch's step of beam search, and replay it
+cuda_graphs: true    # on a GPU, record a small batch's step of beam search, and replay it

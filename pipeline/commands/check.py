@@ -104,7 +104,7 @@ def _trainings(settings: Settings, device: torch.device, launch: Launch) -> Iter
     ways = {"": "cuda_graphs=false"}
     if can_record(device.type, trainer.strategy, trainer.precision):
         ways[", as CUDA graphs"] = "cuda_graphs=true"  # last, since a failure may spoil the GPU
-    logging.getLogger("heedful").setLevel(logging.WARNING)  # the command's end puts it back
+    logging.getLogger("heedful").setLevel(logging.ERROR)  # the command's end puts it back
     with tempfile.TemporaryDirectory() as name:
         work = _with_data(Path(name))
         for (way, setting), (model, task) in product(ways.items(), MODELS.items()):

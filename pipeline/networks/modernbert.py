@@ -11,6 +11,7 @@ from heedful.pipeline.networks.local_init import LOCAL_CHANNEL, init_rotary_loca
 from heedful.pipeline.ops.attention import EncoderLayout
 from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.encoder_input import EncoderInput, Rows
+from heedful.pipeline.ops.norm import normed_for_matmuls
 from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls, in_parts
 from heedful.pipeline.schema import Count, NotNegative, Range
 
@@ -121,9 +122,9 @@ class ModernBlock(nn.Module):
         self, x: Tensor, rotate: Rotation, layout: EncoderLayout, rows: Rows | None
     ) -> Tensor:
         """Map (T, D) to (T, D). With `rows`, compute only those rows: the rest serve as keys."""
-        attended = self.attention(for_matmuls(self.attention_norm(x)), rotate, layout, rows)
+        attended = self.attention(normed_for_matmuls(self.attention_norm, x), rotate, layout, rows)
         x = self.dropout.added(x if rows is None else x.index_select(0, rows.ascending), attended)
-        return torch.add(x, self.feed_forward(for_matmuls(self.feed_forward_norm(x))))
+        return torch.add(x, self.feed_forward(normed_for_matmuls(self.feed_forward_norm, x)))
 
 
 class ModernBert(Encoder):

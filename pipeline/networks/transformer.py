@@ -13,6 +13,7 @@ from heedful.pipeline.networks.seq2seq import Seq2Seq, TranslatorConfig
 from heedful.pipeline.ops.attention import Layout, PackedLayout
 from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.kv_cache import Ancestors, BeamLayout, KVCache, SourceLayout
+from heedful.pipeline.ops.norm import added_and_normed, normed_for_matmuls, sum_for_matmuls
 from heedful.pipeline.ops.packed import Packed, map_tensors
 from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls, side_by_side
 from heedful.pipeline.schema import Count
@@ -123,11 +124,12 @@ class Residual(nn.Module):
 
     def before(self, x: Tensor) -> Tensor:
         """The sublayer's input."""
-        return for_matmuls(self.norm(x) if self.pre_norm else x)
+        return normed_for_matmuls(self.norm, x) if self.pre_norm else sum_for_matmuls(x)
 
     def after(self, x: Tensor, sublayer_output: Tensor) -> Tensor:
-        x = self.dropout.added(x, sublayer_output)
-        return x if self.pre_norm else self.norm(x)
+        if self.pre_norm:
+            return self.dropout.added(x, sublayer_output)
+        return added_and_normed(self.norm, x, sublayer_output, self.dropout)
 
 
 class EncoderBlock(nn.Module):

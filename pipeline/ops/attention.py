@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from heedful.pipeline.ops.banded import attend_banded
 from heedful.pipeline.ops.buckets import Buckets, PaddingIndex
 from heedful.pipeline.ops.dropout import Dropout
-from heedful.pipeline.ops.flash import attend_flash, flash_applies
+from heedful.pipeline.ops.flash import flash_applies, flash_kernel
 from heedful.pipeline.ops.packed import Bounds, Movable, pad, unpad
 from heedful.pipeline.ops.precision import is_cpu_bf16
 
@@ -75,16 +75,8 @@ class PackedLayout(Movable):
         if self.record is not None:
             return attend_plainly(query, key, value, self, dropout)
         if flash_applies(query):
-            return attend_flash(
-                query,
-                key,
-                value,
-                self.queries,
-                self.keys,
-                self.causal,
-                dropout.active_p,
-                self.reach,
-            )
+            how = self.queries, self.keys, self.causal, dropout.active_p, self.reach
+            return flash_kernel(key, self.keys)(query, key, value, *how)
         static = self.keys.static
         # A band gives each query 3 * reach keys, which is more than a short sequence has.
         if self.reach is not None and (

@@ -114,14 +114,14 @@ def _logits(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _with_column(matrix: Tensor, column: Tensor, dtype: torch.dtype, spare: int = 0) -> Tensor:
-    """[matrix | column | zeros]. In `spare` further rows the column is -inf."""
+    """[matrix | column | zeros]. In `spare` further rows the column is as good as -inf."""
     rows, width = matrix.shape
     joined = matrix.new_empty(rows + spare, width + ALIGNMENT, dtype=dtype)
     joined[:, width:].zero_()
     joined[:rows, :width], joined[:rows, width] = matrix, column
-    if spare:
+    if spare:  # TF32 would round the least number to -inf, which times a filler's 0 is NaN
         joined[rows:].zero_()
-        joined[rows:, width].fill_(torch.finfo(dtype).min)
+        joined[rows:, width].fill_(torch.finfo(dtype).min / 2)
     return joined
 
 

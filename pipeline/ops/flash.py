@@ -1,5 +1,6 @@
 """Flash attention on a packed batch. The public `varlen_attn` has no dropout, so it is private."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -7,11 +8,25 @@ import torch
 from torch import Tensor
 from torch.backends import cuda
 
+from heedful.pipeline.ops.kernels.available import kernels_apply
 from heedful.pipeline.ops.packed import Bounds
+
+LONGEST_FOR_OURS = 160  # tokens of a sequence, on average
+HEAD_WIDTHS = (16, 32, 64)  # that ours takes
 
 
 def flash_applies(query: Tensor) -> bool:
     return query.is_cuda and bool(_enabled_and_working(query.device, query.dtype, query.size(-1)))
+
+
+def flash_kernel(key: Tensor, keys: Bounds) -> Callable[..., Tensor]:
+    """Ours for short sequences, and else torch's."""
+    is_short = len(key) <= LONGEST_FOR_OURS * (len(keys.offsets) - 1)
+    if not (kernels_apply(key) and is_short and key.size(-1) in HEAD_WIDTHS):
+        return attend_flash
+    from heedful.pipeline.ops.kernels.attention import Attend
+
+    return Attend.apply
 
 
 def attend_flash(

@@ -124,7 +124,10 @@ class PaddedMemory(NamedTuple):
     @classmethod
     def of(cls, keys: Tensor, values: Tensor, pairs: PairIndex) -> "PaddedMemory":
         rows, padding = pad(pairs.rows, pairs.bounds)
-        keys, values = (for_matmuls(each)[rows] for each in (keys, values))
+        keys, values = (
+            for_matmuls(each).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+            for each in (keys, values)
+        )
         return cls(
             keys, values, torch.zeros_like(rows, dtype=keys.dtype).masked_fill_(padding, -torch.inf)
         )

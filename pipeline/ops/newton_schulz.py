@@ -25,15 +25,13 @@ def orthogonalised(matrices: Tensor, iterations: int, block: int = 0) -> Tensor:
     shape = x.shape
     if block and shape[1] % block == 0:
         x = x.reshape(-1, block, shape[2])
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    if has_fast_bf16(x.device):
-        x = plain_iterations(x.bfloat16(), iterations)
-    elif x.is_cuda:  # the norm is 1, so fp16 has the range
-        x = plain_iterations(x.half(), iterations)
-    else:
-        x = (gram_iterations if x.size(2) >= 2 * x.size(1) else plain_iterations)(x, iterations)
-    x = x.view(shape)
-    return (x.mT if tall else x).to(matrices.dtype).contiguous()
+    # The norm becomes 1, so fp16 has the range.
+    dtype = torch.bfloat16 if has_fast_bf16(x.device) else torch.half if x.is_cuda else x.dtype
+    norms = x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    x = torch.div(x, norms, out=torch.empty_like(x, dtype=dtype))
+    by_gram = dtype == matrices.dtype and x.size(2) >= 2 * x.size(1)
+    x = (gram_iterations if by_gram else plain_iterations)(x, iterations).view(shape)
+    return matrices.new_empty(matrices.shape).copy_(x.mT if tall else x)
 
 
 def plain_iterations(x: Tensor, iterations: int) -> Tensor:

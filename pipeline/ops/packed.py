@@ -115,7 +115,8 @@ def pad(rows: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
     """Map (T, D) rows to (B, S, D) and a (B, S) mask that is True at padding."""
     index = bounds.offsets[:-1, None] + torch.arange(bounds.max_length, device=rows.device)
     padding = index >= bounds.offsets[1:, None]
-    padded = rows.index_select(0, index.masked_fill(padding, 0).flatten())
+    # Padding reads whatever follows. A GPU would add the gradients of one shared row in turn.
+    padded = rows.index_select(0, index.flatten() % len(rows))
     return padded.unflatten(0, index.shape), padding
 
 

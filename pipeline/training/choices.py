@@ -1,4 +1,4 @@
-"""What a run takes where the user names nothing: the network's size, and the old data to keep.
+"""What a run takes where the user names nothing: the network's size, old data, and CUDA graphs.
 
 A run that is there goes on with what it began with.
 """
@@ -51,6 +51,16 @@ def sizes_for(
         names = [name for name in task.sizes if read_preset(name) | {"dropout": None} == model]
     dropout = {} if given.dropout is None else {"dropout": given.dropout}
     return [Size(n, read_preset(n) | dropout, FEWEST_EPOCHS * task.sizes[n]) for n in names]
+
+
+def with_safe_recording(
+    given: Settings, task: type[Task], earlier: dict[str, Any] | None
+) -> Settings:
+    """A graph would freeze what a user's own code changes between steps, so it has to ask."""
+    began_without = earlier and earlier["run"]["given"].get("cuda_graphs", False) is False
+    has_own_code = given.callbacks or not task.__module__.startswith("heedful.")
+    stays_eager = given.cuda_graphs is None and (began_without or has_own_code)
+    return replace(given, cuda_graphs=False) if stays_eager else given
 
 
 def with_earlier_data(given: Settings, task: type[Task], data: PreparedFolder) -> Settings:

@@ -24,7 +24,7 @@ from heedful.pipeline.schema import as_dict, flattened
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.tasks.contrastive import ContrastiveTask
 from heedful.pipeline.training.build import RunBuilder
-from heedful.pipeline.training.choices import Size
+from heedful.pipeline.training.choices import Size, with_safe_recording
 from heedful.pipeline.training.data.loaders import RunData
 from heedful.pipeline.training.data.mixing import Plan, leaks_of, open_mix, require_direction
 from heedful.pipeline.training.devices.micro_batch_size import tokens_that_fit
@@ -75,6 +75,7 @@ class Run:
         self.earlier = self.folder.earlier_checkpoint(
             as_dict(given), task_type.config_type, prepared.fingerprint, self._mix_fingerprints
         )
+        self.settings = self.builder.given = with_safe_recording(given, task_type, self.earlier)
         self.start = self.folder.checkpoint_for(given.resume, given.overwrite)
         self.branches = self.start not in (None, self.folder.checkpoint)
         if self.earlier is None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
@@ -73,6 +74,8 @@ def build_trainer(
     plugins: list[Any] = [SafeCheckpointIO()]
     if launch.slurm:
         plugins.append(SlurmRanks(launch.slurm))
+    elif launch.alone and settings.trainer.strategy == "auto":
+        plugins.append(LightningEnvironment())  # to look for a cluster, Lightning would start MPI
     devices = None
     if launch.slurm and launch.slurm.own_gpu:
         devices, arguments["devices"] = [torch.device("cuda", 0)] * launch.devices, 1

@@ -1,6 +1,7 @@
 """python on_pretend_gpu.py CAPABILITY COMMANDS: run each, and print what it did as JSON.
 
-The capability `real` takes the machine's own GPU, on which nothing is counted.
+The capability `real` takes the machine's own GPU, on which nothing is counted. Ranks share it
+through gloo, since NCCL wants one for each.
 """
 
 import json
@@ -15,7 +16,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
-from pretend_cuda import pretend_cuda
+from pretend_cuda import over_gloo, pretend_cuda
 from pytorch_lightning import Callback
 
 from heedful.pipeline.commands.main import main
@@ -88,6 +89,7 @@ def counting_top_k(totals, *arguments, top_k=search_steps.top_k):
 
 def card():
     if sys.argv[1] == "real":
+        patches.enter_context(patch("torch.distributed.init_process_group", over_gloo))
         names = "calls", "syncs", "uploads", "misaligned"
         return nullcontext(SimpleNamespace(**{name: Counter() for name in names}))
     patches.enter_context(patch.object(torch, "compile", lambda f, **_: f))  # Dynamo cannot trace

@@ -156,7 +156,10 @@ def test_dropout_differs_between_replays_and_repeats_after_a_resume(runs):
     assert runs.results["stopped again"]["status"] == 143 and runs.losses("repeated") == losses
 
 
-def test_two_ranks_reduce_each_bucket_as_soon_as_the_replay_has_filled_it(train, run_on, tmp_path):
+@pytest.mark.parametrize("card", CARDS)
+def test_two_ranks_reduce_each_bucket_as_soon_as_the_replay_has_filled_it(
+    train, run_on, tmp_path, card, monkeypatch
+):
     """One rank may replay while the other records, or runs an oversized batch."""
     settings = "sgd, fp32", "model.dropout=0", "trainer.max_steps=10", "batch_tokens=200"
     twists = twisted("small buckets", "oversized")
@@ -164,10 +167,13 @@ def test_two_ranks_reduce_each_bucket_as_soon_as_the_replay_has_filled_it(train,
         "two": train(tmp_path / "two", *settings, twists),
         "alone": train(tmp_path / "alone", *settings),
     }
-    results = run_on("9.0", {"two": commands["two"]}, ranks=2)
-    runs = Runs(tmp_path, results | run_on("9.0", {"alone": commands["alone"]}))
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    results = run_on(card, {"two": commands["two"]}, ranks=2)
+    runs = Runs(tmp_path, results | run_on(card, {"alone": commands["alone"]}))
     assert "on 2 x cuda" in runs["two"]["err"]
     torch.testing.assert_close(runs.weights("two"), runs.weights("alone"), atol=1e-5, rtol=0)
+    if card == "real":
+        return  # which counts no calls
     replayed = [step for step in runs["two"]["steps"][2:-1] if step["calls"].get("graph") == 2]
     assert replayed and all(step["early"] for step in replayed)
     assert all(step["calls"]["all_reduce"] == step["calls"]["wait_event"] > 1 for step in replayed)

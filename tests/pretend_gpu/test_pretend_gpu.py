@@ -96,7 +96,7 @@ def card(request, commands, run_on, tmp_path_factory):
     for task in TASKS:
         wanted[f"in half {task}"] = [*wanted[f"use {task}"], precision]
     for task in TRANSLATORS:
-        wanted[f"recorded {task}"] = [*wanted[f"use {task}"], "cuda_graphs=true"]
+        wanted[f"eager {task}"] = [*wanted[f"use {task}"], "cuda_graphs=false"]
     wanted["in bf16"] = [*wanted["use gru"], "precision=bf16-mixed"]
     wanted["check"] = ["check", "steps=0"]
     return {"name": name, "out": out} | run_on(CARDS[name][0], wanted)
@@ -150,12 +150,12 @@ def test_inference_gives_the_results_of_a_cpu(card, on_cpu, task):
 
 @pytest.mark.parametrize("task", TRANSLATORS)
 def test_a_beam_step_waits_once(card, task):
-    assert set(card[f"use {task}"]["beam_steps"]) == {1}
+    assert set(card[f"eager {task}"]["beam_steps"]) == {1}
 
 
 @pytest.mark.parametrize("task", TRANSLATORS)
 def test_a_recorded_search_finds_the_same_translations(card, task):
-    recorded, eager = succeeded(card[f"recorded {task}"]), card[f"use {task}"]
+    recorded, eager = card[f"use {task}"], succeeded(card[f"eager {task}"])
     assert recorded["out"] == eager["out"] and recorded["calls"]["graph"] > 3
     assert "graph" not in eager["calls"]
 

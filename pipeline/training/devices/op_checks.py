@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from heedful.pipeline.inference.search.beam import beam_search
 from heedful.pipeline.networks.recurrent import Recurrent, RecurrentConfig
 from heedful.pipeline.networks.transformer import Transformer, TransformerConfig
-from heedful.pipeline.ops import attention, cross_entropy, memory, newton_schulz, rnn, top_k
+from heedful.pipeline.ops import attention, cross_entropy, memory, newton_schulz, norm, rnn, top_k
 from heedful.pipeline.ops.dropout import Dropout
+from heedful.pipeline.ops.filler import IGNORED
 from heedful.pipeline.ops.flat_batch import FlatBatch
 from heedful.pipeline.ops.graphs import Graphs
 from heedful.pipeline.ops.hardware import HALVES, evaluating, seeded
@@ -25,6 +26,7 @@ from heedful.pipeline.schema import Precision
 
 EXACT, TF32, HALF = 1e-4, 5e-3, 4e-2  # of the error's norm, as a share of the result's
 SHORT, LONG, UNEVEN = [7, 1, 12, 5], [70, 130, 45], [200, *[2] * 12]
+MANY_SHORT, MANY_LONG = [7, 1, 70] * 28, LONG * 9  # enough for our own kernels
 HEADS, WIDTH, VOCABULARY = 4, 128, 1_002
 DELAYING_SIZE = 1 << 22  # of work that outlasts the host's next calls
 
@@ -40,7 +42,7 @@ class CheckResult(NamedTuple):
 def check_ops(device: torch.device, precision: Precision) -> Iterator[CheckResult]:
     half = HALVES.get(precision)
     usual = HALF if half else TF32 if device.type == "cuda" else EXACT
-    checks = _CHECKS | _GRAPH_CHECKS if device.type == "cuda" else _CHECKS
+    checks = _CHECKS | _GPU_CHECKS if device.type == "cuda" else _CHECKS
     for op, (check, own_tolerance) in checks.items():
         try:
             with seeded(0):
@@ -79,12 +81,12 @@ def _attention(
     return _with_gradients(attention.attend_plainly(q, k, v, layout, Dropout(0)), inputs)
 
 
-def _attention_dropout(device: torch.device, fast: bool) -> list[Tensor]:
+def _attention_dropout(head_width: int, device: torch.device, fast: bool) -> list[Tensor]:
     """Over two keys of equal weight and value 1, an output is 0, 1 or 2: mean 1, variance 1 / 2."""
     if not fast:
         return [torch.tensor(1.0), torch.tensor(0.5)]
     bounds = Bounds.of(np.full(4_000, 2), device)
-    ones = for_matmuls(torch.ones(8_000, HEADS, 8, device=device))
+    ones = for_matmuls(torch.ones(8_000, HEADS, head_width, device=device))
     output = attention.PackedLayout(bounds, bounds).attend(ones, ones, ones, Dropout(0.5)).float()
     return [output.mean(), output.var()]
 
@@ -95,9 +97,17 @@ def _dropout(device: torch.device, fast: bool) -> list[Tensor]:
     return [output.mean(), output.var()]
 
 
+def _sum_and_norm(device: torch.device, fast: bool) -> list[Tensor]:
+    layer = nn.LayerNorm(WIDTH).to(device)
+    x, update = _inputs(device, *[(sum(MANY_LONG), WIDTH)] * 2)
+    y = norm.added_and_normed(layer, x, for_matmuls(update), Dropout(0))
+    output = y + norm.sum_for_matmuls(y) + norm.normed_for_matmuls(layer, x)
+    return _with_gradients(output, [x, update, *layer.parameters()])
+
+
 def _loss(device: torch.device, fast: bool) -> list[Tensor]:
     states, weight, bias = _inputs(device, (300, WIDTH), (VOCABULARY, WIDTH), (VOCABULARY,))
-    labels = torch.randint(VOCABULARY, (300,)).to(device)
+    labels = torch.randint(VOCABULARY, (300,)).index_fill(0, torch.tensor(0), IGNORED).to(device)
     loss = cross_entropy.linear_cross_entropy if fast else cross_entropy.plain_cross_entropy
     return _with_gradients(loss(states, weight / 8, bias, labels, 0.1)[0], [states, weight, bias])
 
@@ -227,7 +237,7 @@ _CHECKS: dict[str, tuple[Check, float | None]] = {
     "cross-attention": (partial(_attention, LONG, LONG[::-1]), None),
     "cross-attention, uneven": (partial(_attention, UNEVEN, [*UNEVEN]), None),
     "local attention": (partial(_attention, LONG, [*LONG], reach=16), None),
-    "attention dropout": (_attention_dropout, HALF),
+    "attention dropout": (partial(_attention_dropout, 8), HALF),
     "dropout": (_dropout, HALF),
     "cross-entropy": (_loss, None),
     "Transformer blocks": (_blocks, None),
@@ -241,7 +251,11 @@ _CHECKS: dict[str, tuple[Check, float | None]] = {
     "top k": (_top_k, None),
     "Muon's orthogonalisation": (_orthogonalisation, 0.3),
 }
-_GRAPH_CHECKS: dict[str, tuple[Check, float | None]] = {
+_GPU_CHECKS: dict[str, tuple[Check, float | None]] = {
+    "causal attention, many short": (partial(_attention, MANY_SHORT, MANY_SHORT), None),
+    "cross-attention, many long": (partial(_attention, MANY_LONG, MANY_LONG[::-1]), None),
+    "attention dropout, many short": (partial(_attention_dropout, 16), HALF),
+    "sum and norm": (_sum_and_norm, None),
     "recorded search, Transformer": (partial(_recorded_search, False), None),
     "recorded search, GRU": (partial(_recorded_search, True), None),
     "event in a CUDA graph": (_event_in_a_graph, EXACT),

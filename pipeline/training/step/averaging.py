@@ -27,19 +27,11 @@ class WeightAverage:
             averages = list(map(laid_out_like, weights, loaded)) or weights
             self.tensors = [each.detach().clone() for each in averages]
 
-    def fraction_at(self, step: int) -> float:
-        return 1 / (1 + self.share * step)
-
     @torch.no_grad()
-    def update(self, fraction: float | Tensor) -> None:
-        if not self.share:
-            return
-        if isinstance(fraction, Tensor):  # which lerp would read on the host
-            moves = torch._foreach_sub(self._weights, self.tensors)
-            torch._foreach_mul_(moves, fraction)
-            torch._foreach_add_(self.tensors, moves)
-        else:
-            torch._foreach_lerp_(self.tensors, self._weights, fraction)
+    def update(self, step: int) -> None:
+        """After `step`, counted from 0."""
+        if self.share:
+            torch._foreach_lerp_(self.tensors, self._weights, 1 / (1 + self.share * step))
 
     def swap(self) -> None:
         if self._weights:  # Lightning's sanity check comes before the start

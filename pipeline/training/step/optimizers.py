@@ -117,7 +117,8 @@ class Muon(AdamW):
         if overflow is not None:  # which leaves the momentum as it is
             gradients = torch.where(overflow == 0, gradients, torch.stack(buffers))
         torch._foreach_lerp_(buffers, gradients.unbind(), 1 - momentum)
-        return whole_stack(gradients.lerp_(torch.stack(buffers), momentum), weights[0])
+        torch._foreach_lerp_(gradients.unbind(), buffers, momentum)
+        return whole_stack(gradients, weights[0])
 
 
 def orthogonalised_by_ranks(matrices: Tensor, iterations: int, block: int) -> Tensor:

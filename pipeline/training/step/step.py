@@ -21,6 +21,8 @@ from heedful.pipeline.training.step.averaging import WeightAverage
 from heedful.pipeline.training.step.gradients import FlatGradients, Gradients, ShardedGradients
 from heedful.pipeline.training.step.optimizers import Muon, choose_kernels
 
+FIRST_LOSS_SCALE = 2.0**13  # from torch's 2 ** 16, the first steps overflow and are skipped
+
 
 class Step(Callback):
     """Lightning calls `sum_gradients` and then `update`. It is a callback to be started and stored.
@@ -58,15 +60,17 @@ class Step(Callback):
 
     def update(self) -> None:
         trainer = self.task.trainer
+        step = trainer.global_step
         if self._scaler is not None:
             self._scaler.unscale_(self._optimizer)
-        self._set_rates(trainer.global_step)
+        self._set_rate(step)
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             callback.on_before_optimizer_step(trainer, self.task, self._optimizer)
         if self._update_needs_other_ranks:
             self._apply_gradients(None)
         else:
             self._run(self._apply_gradients, NO_INPUT, self._state)
+        self.average.update(step)
 
     def _one_by_one(self, batch: StepBatch) -> None:
         for micro_batch, seed in zip(batch.micro_batches, batch.seeds, strict=True):
@@ -106,16 +110,11 @@ class Step(Callback):
         else:  # it skips a step whose gradients have overflowed
             self._scaler.step(self._optimizer)
             self._scaler.update()
-        self.average.update(self._fraction)
         self._gradients.clear()
 
-    def _set_rates(self, step: int) -> None:
-        """A graph would freeze a number, so it gets tensors."""
-        lr: float | Tensor = self.lr_at(step)
-        self._fraction: float | Tensor = self.average.fraction_at(step)
-        if self.recorded:
-            lr = self._lr_on_device.fill_(lr)
-            self._fraction = self._fraction_on_device.fill_(self._fraction)
+    def _set_rate(self, step: int) -> None:
+        """A graph would freeze a number, so it gets a tensor."""
+        lr = self._lr_on_device.fill_(self.lr_at(step)) if self.recorded else self.lr_at(step)
         for group in self._optimizer.param_groups:
             group["lr"] = lr
 
@@ -131,7 +130,7 @@ class Step(Callback):
 
     def _state(self) -> list[Tensor]:
         moments = [each for state in self._optimizer.state.values() for each in state.values()]
-        tensors = [*self._weights, *moments, *self.average.tensors, *self._sums()]
+        tensors = [*self._weights, *moments, *self._sums()]
         return [each for each in tensors if each.device == self._loss.device]
 
     @contextmanager
@@ -153,6 +152,8 @@ class Step(Callback):
         device, strategy = trainer.strategy.root_device, trainer.strategy
         self._optimizer = optimizer = trainer.optimizers[0]
         self._scaler = getattr(trainer.precision_plugin, "scaler", None)  # in fp16
+        if self._scaler is not None and not trainer.global_step:
+            self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": FIRST_LOSS_SCALE})
         self._weights = [weight for weight in self.task.parameters() if weight.requires_grad]
         self._gradients = Gradients(self._weights)
         if isinstance(strategy, ShardedStrategy):
@@ -160,9 +161,7 @@ class Step(Callback):
         elif trainer.world_size > 1 or device.type != "cpu":
             self._gradients = FlatGradients(self._weights, trainer.world_size)
         self.average.start(self._weights)
-        self._loss, self._lr_on_device, self._fraction_on_device = (
-            torch.zeros((), device=device) for _ in range(3)
-        )
+        self._loss, self._lr_on_device = (torch.zeros((), device=device) for _ in range(2))
         self._graphs = Graphs(torch.cuda.Stream(device)) if self.recorded else None
         choose_kernels(optimizer, capturable=self.recorded)
         # A GPU computes a matrix about as fast as it would receive it, but unlike ones round apart.

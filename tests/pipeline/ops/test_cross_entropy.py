@@ -83,3 +83,16 @@ def test_the_consistency_loss_equals_both_kl_divergences_of_torch(tokens, loss, 
     found, expected = ([y, *torch.autograd.grad(0.3 * y, inputs)] for y in (ours, right))
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(reported, cross_entropy(logits, labels, reduction="sum").detach())
+
+
+def test_an_ignored_row_stays_finite_where_a_gpu_rounds_the_factors_to_tf32(monkeypatch):
+    def in_tf32(*factors, out, mm=torch.mm):
+        bits = (each.view(torch.int32) + (1 << 12) & -(1 << 13) for each in factors)
+        return mm(*(each.view(torch.float32) for each in bits), out=out)
+
+    monkeypatch.setattr(torch, "mm", in_tf32)
+    inputs, labels = [*map(torch.randn, ((2, 6), (50, 6), (50,)))], torch.tensor([3, -100])
+    plain = cross_entropy(torch.nn.functional.linear(*inputs), labels)
+    assert losses.linear_cross_entropy(*inputs, labels)[0].item() == pytest.approx(
+        plain.item(), abs=0.02
+    )

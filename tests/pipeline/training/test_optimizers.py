@@ -44,13 +44,12 @@ def test_schedules_warm_up_and_decay(name, expected):
     assert [lr_factor(schedule, step, 110) for step in (0, 9, 35, 60)] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("kind", [float, torch.tensor])
-def test_the_average_weights_late_steps_and_leaves_the_weights_as_they_were(kind):
+def test_the_average_weights_late_steps_and_leaves_the_weights_as_they_were():
     task, average = nn.Linear(1, 1), WeightAverage(0.5)
     average.start([*task.parameters()])
     for step in 1, 2, 3, 4:
         task.bias.data.fill_(step**2)
-        average.update(kind(average.fraction_at(step - 1)))
+        average.update(step - 1)
     with average.applied():  # a share of one half weights step t by t
         assert task.bias.item() == pytest.approx((1 + 8 + 27 + 64) / 10)
     assert task.bias.item() == 16

@@ -8,7 +8,9 @@ from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.own import OwnConfig
 from heedful.pipeline.ops import hardware, rnn
 from heedful.pipeline.schema import checked
+from heedful.pipeline.tasks.translation import TranslationTask
 from heedful.pipeline.training import lightning_internals
+from heedful.pipeline.training.choices import with_safe_recording
 from heedful.pipeline.training.devices.placement import Placement
 from heedful.pipeline.training.recipe import validation_interval
 from heedful.pipeline.training.settings import Settings
@@ -72,3 +74,19 @@ def test_torch_has_its_private_names_and_we_can_do_without(monkeypatch):
     assert "window_size_left" in str(torch.ops.aten._flash_attention_forward.default._schema)
     monkeypatch.delattr("torch.cpu._is_avx512_bf16_supported")
     assert hardware.default_precision([torch.device("cpu")]) == "32-true"
+
+
+def test_null_leaves_a_users_own_code_and_a_run_that_began_eagerly_unrecorded():
+    def decided(task=TranslationTask, began_with=None, **settings):
+        given = checked(Settings, REQUIRED | {"cuda_graphs": None} | settings)
+        earlier = None if began_with is None else {"run": {"given": began_with}}
+        return with_safe_recording(given, task, earlier).cuda_graphs
+
+    class Own(TranslationTask):
+        pass
+
+    callbacks = {"mine": {"_target_": "mine.Thawing"}}
+    assert decided() is decided(began_with={"cuda_graphs": None}) is None
+    assert decided(Own) is decided(callbacks=callbacks) is False
+    assert decided(began_with={"cuda_graphs": False}) is decided(began_with={}) is False
+    assert decided(Own, {"cuda_graphs": False}, callbacks=callbacks, cuda_graphs=True) is True

@@ -1,0 +1,1 @@
+"""Our own GPU kernels, in Triton. Only `available` may be imported where that is missing."""
