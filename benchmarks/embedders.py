@@ -8,8 +8,8 @@ DATA holds squad-v1.1/ and stsb/. A pair is a question and its paragraph. In `tr
 tries every rate for one epoch, and is scored on held-out training articles. Its best rate then
 trains on --pairs, and only that model is scored on dev. Without --trial-pairs, the best trial is
 that model. The peer gets as many pairs in a step as heedful chooses, no duplicates in a batch,
-our precision and our settings of the allocator. Seconds are the processor's, from raw pairs to a
-saved model. `defaults` trains heedful alone, with no settings but the columns.
+our precision and our settings of the allocator. Seconds run from raw pairs to a saved model: the
+processor's, or with a GPU the clock's. `defaults` trains heedful alone, with no settings.
 """
 
 import argparse
@@ -30,11 +30,13 @@ from sentence_transformers.sentence_transformer import evaluation, losses
 from xopen import xopen
 
 import heedful
-from heedful.pipeline.ops.hardware import has_fast_bf16, tune_process
+from heedful.pipeline.ops.hardware import default_device, has_fast_bf16, tune_process
 
 COLUMNS = {"text": "question", "text_pair": "paragraph"}
 SCORES = {"recall_at_1": "recall@1", "recall_at_10": "recall@10"}
 SCORES |= {"mrr_at_10": "mrr@10", "ndcg_at_10": "ndcg@10"}
+ON_GPU = torch.cuda.is_available()
+clock = time.perf_counter if ON_GPU else time.process_time
 
 Pairs = list[dict[str, str]]
 
@@ -85,12 +87,12 @@ def train_peer(
         weight_decay=0.01,
         batch_sampler="no_duplicates",
         seed=options.seed,
-        use_cpu=True,
-        bf16=has_fast_bf16(torch.device("cpu")),
+        use_cpu=not ON_GPU,
+        bf16=has_fast_bf16(default_device()),
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
-        dataloader_pin_memory=False,
+        dataloader_pin_memory=ON_GPU,
     )
     loss, table = losses.MultipleNegativesRankingLoss(model), datasets.Dataset.from_list(pairs)
     trainer = st.SentenceTransformerTrainer(model, arguments, table, loss=loss)
@@ -111,12 +113,12 @@ def training(options: argparse.Namespace, dev: Pairs, work: Path) -> None:
     steps: dict[int, int] = {}  # ours, by the number of pairs
 
     def trained(side: str, pairs: Pairs, rate: float) -> tuple[Path, dict[str, object]]:
-        out, began = Path(tempfile.mkdtemp(dir=work), "model"), time.process_time()
+        out, began = Path(tempfile.mkdtemp(dir=work), "model"), clock()
         if side == "heedful":
             taken = steps[len(pairs)] = train_ours(options, pairs, rate, out)
         else:
             taken = train_peer(options, pairs, rate, out, steps[len(pairs)])
-        seconds = time.process_time() - began
+        seconds = clock() - began
         return out, {
             "side": side,
             "rate": rate,
@@ -143,10 +145,10 @@ def training(options: argparse.Namespace, dev: Pairs, work: Path) -> None:
 def defaults(options: argparse.Namespace, dev: Pairs, work: Path) -> None:
     articles = articles_of(options.data / "squad-v1.1/train-subset-v1.1.json.gz")
     file = written(work / "pairs.jsonl", map(json.dumps, joined(articles, options.pairs)))
-    began, data, run = time.process_time(), work / "data", work / "run"
+    began, data, run = clock(), work / "data", work / "run"
     heedful.prepare(task="embedding", input=file, out=data, vocabulary=options.model, **COLUMNS)
     steps = heedful.train(f"seed={options.seed}", *options.set, data=data, out=run)["steps"]
-    seconds = time.process_time() - began
+    seconds = clock() - began
     show(scored="dev", steps=steps, seconds=seconds, **our_scores(run, dev, options.max_length))
 
 

@@ -13,6 +13,7 @@ from heedful.pipeline.ops.dropout import Dropout
 from heedful.pipeline.ops.encoder_input import EncoderInput, Rows
 from heedful.pipeline.ops.norm import normed_for_matmuls
 from heedful.pipeline.ops.precision import casts_weights_together, for_matmuls, in_parts
+from heedful.pipeline.ops.rotary import rotated
 from heedful.pipeline.schema import Count, NotNegative, Range
 
 
@@ -50,9 +51,7 @@ class Rotation(NamedTuple):
         return cls(for_matmuls(torch.cat([cos, cos], -1)), for_matmuls(torch.cat([-sin, sin], -1)))
 
     def __call__(self, x: Tensor) -> Tensor:
-        partners = x.roll(x.size(-1) // 2, -1)
-        # Not fused: the published weights magnify a difference in rounding.
-        return (x * self.cos + partners * self.signed_sin).to(x.dtype)
+        return rotated(x, self.cos, self.signed_sin)
 
 
 def frequencies(head_width: int, theta: float, device: torch.device | None = None) -> Tensor:

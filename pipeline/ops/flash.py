@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.backends import cuda
 
-from heedful.pipeline.ops.kernels.available import kernels_apply
+from heedful.pipeline.ops.kernels.available import HEAD_WIDTHS, kernels_apply
 from heedful.pipeline.ops.packed import Bounds
 
 LONGEST_FOR_OURS = 160  # tokens of a sequence, on average
-HEAD_WIDTHS = (16, 32, 64)  # that ours takes
 
 
 def flash_applies(query: Tensor) -> bool:
@@ -24,9 +23,9 @@ def flash_kernel(key: Tensor, keys: Bounds) -> Callable[..., Tensor]:
     is_short = len(key) <= LONGEST_FOR_OURS * (len(keys.offsets) - 1)
     if not (kernels_apply(key) and is_short and key.size(-1) in HEAD_WIDTHS):
         return attend_flash
-    from heedful.pipeline.ops.kernels.attention import Attend
+    from heedful.pipeline.ops.kernels.attention import attend
 
-    return Attend.apply
+    return attend
 
 
 def attend_flash(

@@ -12,14 +12,14 @@ WIDEST = 4_096  # row that the kernel holds in registers
 
 def normed_for_matmuls(norm: nn.Module, x: Tensor) -> Tensor:
     """for_matmuls(norm(x))"""
-    if not isinstance(norm, nn.LayerNorm) or not _fuses(x):
+    if not (isinstance(norm, nn.LayerNorm) and _fuses(norm, x)):
         return for_matmuls(norm(x))
     return _fused(norm, x, None, 0.0)[1]
 
 
 def added_and_normed(norm: nn.LayerNorm, x: Tensor, update: Tensor, dropout: Dropout) -> Tensor:
     """norm(x + dropout(update)). The kernel also leaves it cast, for `sum_for_matmuls`."""
-    if not _fuses(x):
+    if not _fuses(norm, x):
         normed: Tensor = norm(dropout.added(x, update))
         return normed
     full, cast = _fused(norm, x, update, dropout.active_p)
@@ -36,8 +36,10 @@ def sum_for_matmuls(x: Tensor) -> Tensor:
     return for_matmuls(cast if version == x._version else x)
 
 
-def _fuses(x: Tensor) -> bool:
-    return kernels_apply(x) and x.ndim == 2 and x.size(1) <= WIDEST
+def _fuses(norm: nn.LayerNorm, x: Tensor) -> bool:
+    """The kernel does not call the module, and so would pass by its hooks, such as FSDP's."""
+    is_large = kernels_apply(x) and x.ndim == 2 and x.size(1) <= WIDEST
+    return is_large and not (norm._forward_pre_hooks or norm._forward_hooks)
 
 
 def _fused(norm: nn.LayerNorm, x: Tensor, update: Tensor | None, p: float) -> tuple[Tensor, Tensor]:

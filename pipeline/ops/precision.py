@@ -43,8 +43,8 @@ def side_by_side(x: Tensor, *layers: nn.Linear) -> Sequence[Tensor]:
 
 
 def in_parts(x: Tensor, layer: nn.Linear, *widths: int) -> Sequence[Tensor]:
-    """layer(x).split(widths, -1), with no bias. A CPU works far faster on contiguous parts."""
-    if x.is_cpu and not torch.compiler.is_compiling():
+    """layer(x).split(widths, -1), with no bias. Kernels are far faster on contiguous parts."""
+    if not torch.compiler.is_compiling():
         return [nn.functional.linear(x, part) for part in layer.weight.split(widths)]
     return torch.split(layer(x), list(widths), -1)
 

@@ -4,6 +4,7 @@ torch's kernel gives each sequence a tile of 128 by 128, of which a sentence fil
 sums the queries' gradient in a buffer. Here the tile fits, and that gradient is a second loop.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,42 +22,68 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 HIDDEN = tl.constexpr(-1e30)  # a score; with -inf a tile without a visible key would give NaN
 
 
-class Attend(torch.autograd.Function):
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    queries: Bounds,
+    keys: Bounds,
+    causal: bool,
+    p: float,
+    reach: int | None,
+) -> Tensor:
     """(T, H, d) each. A query sees the keys up to `reach` from it, and with `causal` none later."""
+    parts = query, key, value
+    owners, views = zip(*(_with_owner(part, parts) for part in parts), strict=True)
+    left = NO_LIMIT if reach is None else reach
+    numbers = *(each.stride(0) for each in views), left, 0 if causal else left, p
+    output: Tensor = _Attend.apply(*owners, views, (queries.offsets, keys.offsets), numbers)
+    return output
 
+
+def _with_owner(part: Tensor, parts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Columns that make up one projection get one gradient, which autograd need not join."""
+    base = part._base
+    if base is not None and base.requires_grad == part.requires_grad and base.is_contiguous():
+        siblings = [each for each in parts if each._base is base and each[0].is_contiguous()]
+        size, offsets = sum(map(Tensor.numel, siblings)), {x.storage_offset() for x in siblings}
+        if part[0].is_contiguous() and size == base.numel() and len(offsets) == len(siblings):
+            return base, part.detach()
+    own = part.contiguous().view_as(part)  # another object, even where two parts are one
+    return own, own.detach()
+
+
+class _Attend(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        queries: Bounds,
-        keys: Bounds,
-        causal: bool,
-        p: float,
-        reach: int | None,
-    ) -> Tensor:
-        q, k, v = (x if x[0].is_contiguous() else x.contiguous() for x in (query, key, value))
-        (_, heads, width), sequences = q.shape, len(keys.offsets) - 1
-        output, log_sums = q.new_empty(q.shape), q.new_empty(q.shape[:2], dtype=torch.float32)
-        left = NO_LIMIT if reach is None else reach
-        tensors = q, k, v, output, log_sums, queries.offsets, keys.offsets
-        seed = dropout.new_seed(p, q.device)
-        ctx.numbers = q.stride(0), k.stride(0), v.stride(0), left, 0 if causal else left, p
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        *owners, (q, k, v), offsets, ctx.numbers = arguments
+        (_, heads, width), sequences = q.shape, len(offsets[0]) - 1
+        output: Tensor = q.new_empty(q.shape)
+        log_sums = q.new_empty(q.shape[:2], dtype=torch.float32)
+        tensors = q, k, v, output, log_sums, *offsets, dropout.new_seed(ctx.numbers[-1], q.device)
         ctx.grid = (sequences * heads * PROGRAMS,)
         ctx.sizes = {"HEADS": heads, "WIDTH": width, "PROGRAMS": PROGRAMS}
         ctx.sizes |= _tiles(len(k) / sequences)
-        _forward[ctx.grid](*tensors, seed, *ctx.numbers, **ctx.sizes)
-        ctx.save_for_backward(*tensors, seed)
+        _forward[ctx.grid](*tensors, *ctx.numbers, **ctx.sizes)
+        ctx.save_for_backward(*tensors)
+        ctx.places = [
+            (owner.shape, view.storage_offset() - owner.storage_offset(), _first(owner, owners))
+            for owner, view in zip(owners, (q, k, v), strict=True)
+        ]
         return output
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        grads = [each.new_empty(each.shape) for each in saved[:3]]
-        _backward[ctx.grid](grad.contiguous(), *grads, *saved, *ctx.numbers, **ctx.sizes)
-        return *grads, None, None, None, None, None
+        grads = {first: grad.new_empty(shape) for shape, _, first in ctx.places}
+        starts = [grads[first].view(-1)[offset:] for _, offset, first in ctx.places]
+        _backward[ctx.grid](grad.contiguous(), *starts, *saved, *ctx.numbers, **ctx.sizes)
+        return tuple(map(grads.get, range(6)))
+
+
+def _first(owner: Tensor, owners: Sequence[Tensor]) -> int:
+    return next(number for number, each in enumerate(owners) if each is owner)
 
 
 def _tiles(mean_length: float) -> dict[str, int]:
@@ -179,7 +206,10 @@ def _backward(
     sequence, head = tl.program_id(0) // (PROGRAMS * HEADS), tl.program_id(0) // PROGRAMS % HEADS
     first_query, queries = _span(query_offsets, sequence)
     first_key, keys = _span(key_offsets, sequence)
-    row, key_row = first_query * HEADS + head, first_key * HEADS + head
+    row = first_query * HEADS + head
+    of_query += first_query * query_stride + head * WIDTH
+    of_key += first_key * key_stride + head * WIDTH
+    of_value += first_key * value_stride + head * WIDTH
     query += first_query * query_stride + head * WIDTH
     key += first_key * key_stride + head * WIDTH
     value += first_key * value_stride + head * WIDTH
@@ -204,8 +234,8 @@ def _backward(
             of_v = tl.dot(kept.to(g.dtype), g, of_v)
             of_scores = kept * tl.dot(v, tl.trans(g)) - weights * means[None, :]
             of_k = tl.dot(of_scores.to(q.dtype), q, of_k)
-        _store(of_key + key_row * WIDTH, HEADS * WIDTH, j, keys, of_k * WIDTH**-0.5)
-        _store(of_value + key_row * WIDTH, HEADS * WIDTH, j, keys, of_v)
+        _store(of_key, key_stride, j, keys, of_k * WIDTH**-0.5)
+        _store(of_value, value_stride, j, keys, of_v)
     for start in range(tl.program_id(0) % PROGRAMS * TILE, queries, PROGRAMS * TILE):
         i = start + tl.arange(0, TILE)
         q = _load(query, query_stride, i, queries, WIDTH)
@@ -224,4 +254,4 @@ def _backward(
             scores = _scores(q, k, i[:, None], j[None, :], keys, left, right)
             of_scores = tl.exp2(scores - log_sum[:, None]) * (of_weights - means[:, None])
             of_q = tl.dot(of_scores.to(k.dtype), k, of_q)
-        _store(of_query + row * WIDTH, HEADS * WIDTH, i, queries, of_q * WIDTH**-0.5)
+        _store(of_query, query_stride, i, queries, of_q * WIDTH**-0.5)

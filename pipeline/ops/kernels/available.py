@@ -9,6 +9,7 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 FEWEST_NUMBERS = 1 << 18  # in a tensor; with fewer, a launch takes longer than the work
+HEAD_WIDTHS = (16, 32, 64)  # that the kernels take
 
 
 def kernels_apply(x: Tensor) -> bool:

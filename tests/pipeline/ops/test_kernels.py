@@ -12,13 +12,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import layer_norm
 
+from heedful.pipeline.networks.modernbert import Rotation
 from heedful.pipeline.ops.packed import Bounds
 
 triton = pytest.importorskip("triton")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from heedful.pipeline.ops.kernels import attention, norm  # noqa: E402
+from heedful.pipeline.ops.kernels import attention, norm, rotary  # noqa: E402
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton reads it as it is imported
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -39,7 +40,7 @@ def assert_alike(outputs, plain, inputs, half):
     """The results and their gradients, to a few roundings."""
     directions = [torch.randn_like(each).to(half).to(each.dtype) for each in outputs]
     found, expected = (
-        [*results, *torch.autograd.grad(results, inputs, directions)]
+        [*results, *torch.autograd.grad(results, inputs, directions, retain_graph=True)]
         for results in (outputs, plain)
     )
     for ours, theirs in zip(found, expected, strict=True):
@@ -49,7 +50,7 @@ def assert_alike(outputs, plain, inputs, half):
 def attended(inputs, queries, keys, causal=False, p=0.0, reach=None):
     torch.manual_seed(1)
     bounds = [Bounds.of(np.array(lengths), DEVICE) for lengths in (queries, keys)]
-    return attention.Attend.apply(*inputs, *bounds, causal, p, reach)
+    return attention.attend(*inputs, *bounds, causal, p, reach)
 
 
 def plain_weights(query, key, queries, keys, causal=False, reach=None):
@@ -106,6 +107,42 @@ def test_attention_drops_the_same_weights_both_ways(lengths):
     assert not torch.equal(kept[0], kept[1])
     plain = torch.einsum("hqk,khd->qhd", weights * kept / 0.75, value.double())
     assert_alike([attended(inputs, lengths, lengths, p=0.25)], [plain], inputs, HALVES[-1])
+
+
+@runs_kernels
+@pytest.mark.parametrize(
+    "parts_of",
+    [
+        lambda x: x.chunk(3, 1),
+        lambda x: x.chunk(3, 1)[::-1],
+        lambda x: x.chunk(6, 1)[1:4],
+        lambda x: [x] * 3,
+        lambda x: [*x.chunk(2, 1), x.chunk(2, 1)[0]],
+        lambda x: x.chunk(3, 0),
+        lambda x: [each.transpose(0, 1) for each in x.view(3, -1, 7, WIDTH)],
+    ],
+    ids=["whole", "reversed", "half", "the same", "one twice", "rows", "by head"],
+)
+def test_attention_gives_the_gradient_of_whatever_its_inputs_are_views_of(parts_of):
+    torch.manual_seed(0)
+    x = torch.randn(21, 6, WIDTH).to(DEVICE, HALVES[-1]).requires_grad_()
+    query, key, value = parts = parts_of(x * 1)
+    lengths = [len(query)]
+    plain = torch.einsum(
+        "hqk,khd->qhd", plain_weights(query, key, lengths, lengths), value.double()
+    )
+    assert_alike([attended(parts, lengths, lengths)], [plain], [x], HALVES[-1])
+
+
+@runs_kernels
+def test_the_rotation_is_a_product_of_complex_numbers():
+    torch.manual_seed(0)
+    x = torch.randn(45, HEADS, 32).to(DEVICE, HALVES[-1]).requires_grad_()
+    turn = Rotation.of(torch.arange(45, device=DEVICE), 32, 100)
+    factors = torch.complex(turn.cos, turn.signed_sin)[..., 16:]
+    product = torch.complex(*x.double().chunk(2, 2)) * factors
+    ours = rotary.Rotate.apply(x, *(each.to(x.dtype) for each in turn))
+    assert_alike([ours], [torch.cat([product.real, product.imag], 2)], [x], x.dtype)
 
 
 def normed(x, update, weight, bias, p=0.0, half=HALVES[-1], seed=1):
@@ -174,6 +211,7 @@ def test_they_compile_for_an_a100_and_an_h100(capability, monkeypatch, tmp_path)
     monkeypatch.setattr(triton.JITFunction, "run", without_launching)
     x, bounds = torch.zeros(64, 64, requires_grad=True), Bounds.of(np.array([64]))
     heads = x.bfloat16()[:, None]
-    attention.Attend.apply(heads, heads, heads, bounds, bounds, False, 0.1, None).sum().backward()
+    attention.attend(heads, heads, heads, bounds, bounds, False, 0.1, None).sum().backward()
     sum(normed(x, x.bfloat16(), x[0], x[1], 0.1)).sum().backward()
-    assert [len(each.asm["cubin"]) > 0 for each in compiled] == [True] * 4
+    rotary.Rotate.apply(heads, heads, heads)
+    assert [len(each.asm["cubin"]) > 0 for each in compiled] == [True] * 5
