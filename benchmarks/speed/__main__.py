@@ -59,9 +59,7 @@ parser.add_argument("--adamw", action="store_true", help="also time us with the 
 parser.add_argument("--earlier", type=absolute, help="also time this checkout of heedful")
 parser.add_argument("--no-peers", action="store_true", help="time only the sides that are named")
 parser.add_argument("--set", nargs="+", default=[], help="further settings of our training")
-parser.add_argument(
-    "--compile", action="store_true", help="also time transformers compiled, and on a GPU us"
-)
+parser.add_argument("--compile", action="store_true", help="also time transformers compiled")
 parser.add_argument("--epochs", nargs="*", type=float, default=[1.25], help="ours, in to_30_bleu")
 parser.add_argument(
     "--trials",

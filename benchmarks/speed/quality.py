@@ -6,7 +6,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from timing import RECORDED, heedful, run
+from timing import heedful, run
 from translation import corpus_of
 
 EPOCHS = {"transformer_tiny": 3.2, "gru": 4, "bert_tiny": 6}
@@ -22,7 +22,7 @@ def trained(options: Namespace, name: str, reading: list[str], model: str, epoch
     """The seconds are the clock's, from the start of `prepare` to the end of `train`."""
     data, out = options.work / f"{name}_data", options.work / name
     length = f"max_steps={SMALL_STEPS}" if options.small else f"max_epochs={epochs}"
-    settings = f"model={model}", f"trainer.{length}", "trainer.devices=1", *RECORDED, *options.set
+    settings = f"model={model}", f"trainer.{length}", "trainer.devices=1", *options.set
     shutil.rmtree(data, ignore_errors=True)
     began = time.perf_counter()
     run(heedful("prepare", *reading, f"out={data}"))

@@ -25,7 +25,7 @@ ON_GPU = torch.cuda.is_available()
 WARM_UP = 10 if ON_GPU else 2  # steps; the heap still grows in the first with an optimizer state
 PEAK_SIZE = 8_192 if ON_GPU else 2_048  # of the square matmul that shows the device's speed
 THREADS = {} if ON_GPU else {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-RECORDED = ["cuda_graphs=true"] if ON_GPU else []
+RECORDED = ["cuda_graphs=true"] if ON_GPU else []  # the default, but for our marking callback
 # What `heedful` sets for itself, so the peers get it too.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
@@ -61,8 +61,6 @@ def our_sides(options: Namespace, data: Path, *settings: str) -> dict[str, Side]
     """With the default optimizer, and the further sides that the options ask for."""
     ours = training(data, options.work / "run", options.steps, *settings, *RECORDED, *options.set)
     sides = {"heedful": ours}
-    if options.compile and ON_GPU:
-        sides["heedful_compiled"] = ours._replace(command=[*ours.command, "compile=true"])
     if options.adamw:
         sides["heedful_adamw"] = ours._replace(command=[*ours.command, "optimizer=adamw"])
     if options.earlier:

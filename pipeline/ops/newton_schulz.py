@@ -36,9 +36,9 @@ def orthogonalised(matrices: Tensor, iterations: int, block: int = 0) -> Tensor:
 
 def plain_iterations(x: Tensor, iterations: int) -> Tensor:
     x, gram = _start(x, iterations)
-    for done, (a, b, c) in enumerate(POLYNOMIALS[iterations]):
+    for done, coefficients in enumerate(POLYNOMIALS[iterations]):
         gram = x @ x.mT if done else gram
-        x = torch.baddbmm(x, _polynomial(gram, b, c), x, beta=a)
+        x = _multiplier(gram, *coefficients) @ x
     return x
 
 
@@ -68,10 +68,6 @@ def _start(x: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
 
 
 def _multiplier(gram: Tensor, a: float, b: float, c: float) -> Tensor:
-    z = _polynomial(gram, b, c)
+    z = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
     z.diagonal(dim1=1, dim2=2).add_(a)
     return z
-
-
-def _polynomial(gram: Tensor, b: float, c: float) -> Tensor:
-    return torch.baddbmm(gram, gram, gram, beta=b, alpha=c)

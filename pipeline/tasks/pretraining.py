@@ -34,6 +34,7 @@ from heedful.preprocessing.storage.prepared import PreparedFolder
 from heedful.preprocessing.storage.split import Split
 
 MOST_MASKED = 0.9
+FROM_TEXT_GAIN = 2  # times the paper's deviation, so that they outlast the first steps
 SIZES = {"bert_tiny": 0, "bert_mini": 1e7, "bert_small": 5e7, "bert_base": 5e8, "bert_large": 3e10}
 
 
@@ -119,6 +120,10 @@ class PretrainingTask(Task):
     config: PretrainingConfig
     network: PretrainingHead
 
+    def monitor_for(self, data: PreparedFolder) -> str:
+        """The next-sentence head grows too sure of itself while the encoder still gains."""
+        return "mlm_loss"
+
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:
         pairs = data.settings["next_sentence"]
@@ -174,9 +179,12 @@ class PretrainingTask(Task):
     @torch.no_grad()
     def start_embeddings(self, data: PreparedFolder) -> None:
         encoder, norm = self.network.bert, self.network.transform_norm
-        if isinstance(encoder, ModernBert) and encoder.config.start == "local":
+        if encoder.config.start == "local":
             tokens, _ = Masker.of(data).unmasked(data.train, records_to_count(data.train))
-            start_from_neighbours(encoder.words.weight[:, 1:], tokens)  # channel 0 is a constant
+            if isinstance(encoder, ModernBert):  # whose channel 0 is a constant
+                start_from_neighbours(encoder.words.weight[:, 1:], tokens)
+            else:
+                start_from_neighbours(encoder.words.weight.mul_(FROM_TEXT_GAIN), tokens)
             # They are also the output layer, whose first guess should be the frequencies.
             norm.weight.fill_(INIT_STD / encoder.words.weight.std())
 
