@@ -78,6 +78,9 @@ def train_peer(
 ) -> int:
     model = st.SentenceTransformer(options.model)
     model.max_seq_length = options.max_length
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Dropout) and options.peer_dropout is not None:
+            layer.p = options.peer_dropout
     arguments = st.SentenceTransformerTrainingArguments(
         output_dir=str(out),
         num_train_epochs=1,
@@ -188,6 +191,7 @@ def main() -> None:
     parser.add_argument("--held-out", type=int, default=4, help="the last training articles")
     parser.add_argument("--dev-articles", type=int, help="the first so many; by default all")
     parser.add_argument("--max-length", type=int, default=256)
+    parser.add_argument("--peer-dropout", type=float, help="by default the model's own")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--set", nargs="+", default=[], help="further settings of heedful train")
     options = parser.parse_args()

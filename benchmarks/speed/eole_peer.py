@@ -33,6 +33,9 @@ MODELS = {
         "embeddings": {"word_vec_size": 256},
     },
 }
+BASE = {"layers": 6, "hidden_size": 512, "heads": 8, "transformer_ff": 2_048}
+BASE |= {"embeddings": MODELS["transformer"]["embeddings"] | {"word_vec_size": 512}}
+MODELS["base"] = MODELS["transformer"] | BASE
 RENAMED = {  # from our names of weights to Eole's, in this order
     r"^(en|de)coder\.": r"\1coder.transformer_layers.",
     r"coder_norm": "coder.layer_norm",
@@ -72,7 +75,7 @@ def training(environment: Path, work: Path, model: str, name: str, **settings: A
             "normalization": "tokens",
             "param_init_method": "xavier_uniform",
             "bucket_size": 29_000,
-            "num_workers": 0,
+            "num_workers": 2 if ON_GPU else 0,
             "compute_dtype": "bf16" if ON_GPU else "fp32",
             "gpu_ranks": [0] if ON_GPU else [],
             "self_attn_backend": "pytorch",

@@ -38,6 +38,7 @@ STEP_PAIRS, SMALL_LINES = 256, 20
 GRU = "model=gru", "model.width=256", "model.attention=concat"
 MODELS = {
     "transformer": (("model=transformer_tiny",), ("eole", "joeynmt", "torch")),
+    "base_transformer": (("model=transformer_base",), ("eole",)),
     "gru_one_way": ((*GRU, "model.bidirectional=false"), ("eole",)),
     "gru_two_way": (GRU, ("joeynmt", "torch")),
 }
@@ -115,7 +116,7 @@ def train(options: Namespace, model: str) -> dict[str, Any]:
     corpus = corpus_of(options.data, options.work, options.small)
     work, steps = options.work, options.steps
     ours, peers = MODELS[model]
-    model = model.partition("_")[0]
+    model = model.partition("_")[0]  # as the peers' files name it
     tokens = f"batch_tokens={round(STEP_PAIRS * corpus.pair_tokens)}"
     sides = our_sides(options, corpus.prepared, *ours, "model.dropout=0.1", tokens)
     eole, joey = AT_ONCE["eole"], AT_ONCE["joeynmt"]

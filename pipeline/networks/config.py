@@ -12,6 +12,7 @@ class NetworkConfig:
 
     # Whether its work on a batch with static `Bounds` follows from the batch's shapes alone.
     takes_static_batches: ClassVar[bool] = True
+    static_expansion: ClassVar[float] = 1  # of `activation_bytes` in such a batch
 
     vocab_size: Count
     width: Count

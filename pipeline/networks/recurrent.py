@@ -7,7 +7,7 @@ c_i its contexts. N is the number of target sentences or hypotheses, and Q the w
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,8 @@ from heedful.pipeline.schema import Count, DropoutP
 
 @dataclass(frozen=True, kw_only=True)
 class RecurrentConfig(TranslatorConfig):
+    static_expansion: ClassVar[float] = 3  # every sentence runs as long as the longest
+
     state_width: Count
     cell: Literal["gru", "lstm"] = "gru"
     layers: Count = 1

@@ -14,13 +14,15 @@ from heedful.pipeline.ops.packed import Ints, Packed, as_indices, positions_in
 IGNORED = -100  # the label of a filler's row, as torch's losses know it
 CPU_MULTIPLE, STATIC_MULTIPLE = 32, 8
 MARGIN = 2  # standard deviations past the largest size of a sample
+WIDEST_MARGIN = 256  # and a sixteenth of that size; sizes that grow through a run deviate far
+CHEAP_TOKENS = 4_096  # more filler than this can take longer than the launches that it saves
 
 # What a batch has a number of. The tokens of each side are counted under that side's name.
 SEQUENCES, MARKED, LONGEST = "sequences", "marked", "longest"
 
 
 class DoesNotFit(Exception):
-    """The batch is larger than the static shape, so it has to run eagerly."""
+    """The batch is larger than the static shape, or far smaller, so it has to run eagerly."""
 
 
 class Filler:
@@ -75,6 +77,8 @@ class StaticFiller(Filler):
         tokens, longest = self.sizes[side] - len(batch.tokens), self.sizes[LONGEST]
         if not 0 < sequences <= tokens <= sequences * longest or batch.bounds.max_length > longest:
             raise DoesNotFit
+        if tokens > max(CHEAP_TOKENS, len(batch.tokens) // 4):
+            raise DoesNotFit
         filled = _extended(batch, (tokens + np.arange(sequences)) // sequences)
         filled.bounds = filled.bounds._replace(max_length=longest, static=True)
         return filled
@@ -110,7 +114,7 @@ class MeasuringFiller(Filler):
         """For the batches seen, and nearly all others like them."""
         most, fewest = {}, {}
         for name, counts in self.seen.items():
-            margin = math.ceil(MARGIN * np.std(counts))
+            margin = min(math.ceil(MARGIN * np.std(counts)), max(counts) // 16 + WIDEST_MARGIN)
             most[name], fewest[name] = max(counts) + margin, max(1, min(counts) - margin)
         longest = min(most[LONGEST], max_length)
         sides = most.keys() - {SEQUENCES, MARKED, LONGEST}

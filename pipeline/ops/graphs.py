@@ -16,6 +16,7 @@ from heedful.pipeline.ops.flat_batch import FlatBatch
 
 # Of the norm of a tensor's change. Some kernels add in no fixed order, and bf16 magnifies that.
 TOLERANCE = 0.05
+MOST_COMPARED_BYTES = 2**31  # they are copied, for which a large model may leave no room
 
 Work = Callable[[Any], object]  # on a batch
 Changed = Callable[[], Sequence[Tensor]]  # the tensors that it writes to
@@ -65,11 +66,12 @@ class Graphs:
             return
         if len(batch.buffer):
             recording.inputs.buffer.copy_(batch.buffer, non_blocking=True)
-        if changed is None or recording.compared:
-            recording.graph.replay()
+        tensors = [] if changed is None or recording.compared else changed()
+        recording.compared = True
+        if 0 < sum(each.nbytes for each in tensors) <= MOST_COMPARED_BYTES:
+            self._replay_and_compare(work, recording, tensors)
         else:
-            self._replay_and_compare(work, recording, changed())
-            recording.compared = True
+            recording.graph.replay()
 
     def _recorded(self, work: Work, inputs: FlatBatch) -> _Recording:
         graph = torch.cuda.CUDAGraph()

@@ -29,7 +29,7 @@ def orthogonalised(matrices: Tensor, iterations: int, block: int = 0) -> Tensor:
     dtype = torch.bfloat16 if has_fast_bf16(x.device) else torch.half if x.is_cuda else x.dtype
     norms = x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     x = torch.div(x, norms, out=torch.empty_like(x, dtype=dtype))
-    by_gram = dtype == matrices.dtype and x.size(2) >= 2 * x.size(1)
+    by_gram = dtype.itemsize > 2 and x.size(2) >= 2 * x.size(1)
     x = (gram_iterations if by_gram else plain_iterations)(x, iterations).view(shape)
     return matrices.new_empty(matrices.shape).copy_(x.mT if tall else x)
 

@@ -23,23 +23,24 @@ def added_and_normed(norm: nn.LayerNorm, x: Tensor, update: Tensor, dropout: Dro
         normed: Tensor = norm(dropout.added(x, update))
         return normed
     full, cast = _fused(norm, x, update, dropout.active_p)
-    if not torch.is_inference(full):
-        vars(full)["cast"] = full._version, cast
+    vars(full)["cast"] = full._version, cast
     return full
 
 
 def sum_for_matmuls(x: Tensor) -> Tensor:
-    """for_matmuls(x), with no work if `added_and_normed` made x and nothing has changed it."""
+    """for_matmuls(x), with no work if `added_and_normed` made x and no hook has touched it."""
     if torch.compiler.is_compiling() or "cast" not in vars(x):
         return for_matmuls(x)
     version, cast = vars(x)["cast"]
-    return for_matmuls(cast if version == x._version else x)
+    is_touched = version != x._version or x.retains_grad or x._backward_hooks
+    return for_matmuls(x if is_touched else cast)
 
 
 def _fuses(norm: nn.LayerNorm, x: Tensor) -> bool:
     """The kernel does not call the module, and so would pass by its hooks, such as FSDP's."""
-    is_large = kernels_apply(x) and x.ndim == 2 and x.size(1) <= WIDEST
-    return is_large and not (norm._forward_pre_hooks or norm._forward_hooks)
+    if not (kernels_apply(x) and x.ndim == 2 and x.size(1) <= WIDEST):
+        return False
+    return type(norm) is nn.LayerNorm and not (norm._forward_pre_hooks or norm._forward_hooks)
 
 
 def _fused(norm: nn.LayerNorm, x: Tensor, update: Tensor | None, p: float) -> tuple[Tensor, Tensor]:

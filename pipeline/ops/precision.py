@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
+from heedful.pipeline.ops.kernels.available import kernels_apply
+
 Forward = TypeVar("Forward", bound=Callable[..., Any])
 
 
@@ -44,7 +46,7 @@ def side_by_side(x: Tensor, *layers: nn.Linear) -> Sequence[Tensor]:
 
 def in_parts(x: Tensor, layer: nn.Linear, *widths: int) -> Sequence[Tensor]:
     """layer(x).split(widths, -1), with no bias. Kernels are far faster on contiguous parts."""
-    if not torch.compiler.is_compiling():
+    if kernels_apply(x) or (x.is_cpu and not torch.compiler.is_compiling()):
         return [nn.functional.linear(x, part) for part in layer.weight.split(widths)]
     return torch.split(layer(x), list(widths), -1)
 

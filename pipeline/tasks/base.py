@@ -120,6 +120,7 @@ class Task(LightningModule, ABC):
     rehearses: ClassVar[bool] = False  # whether the data of a run in `init=` is mixed in by default
     # The presets that a run with no `model=` chooses from, each with the fewest tokens it suits.
     sizes: ClassVar[Mapping[str, float]] = {}
+    validates_by_search: ClassVar[bool] = False
     slowness_untrained: ClassVar[float] = 1  # of scoring, against a trained model's
 
     def __init__(self, model: Model, config: TaskConfig | None = None) -> None:

@@ -122,7 +122,8 @@ class PretrainingTask(Task):
 
     def monitor_for(self, data: PreparedFolder) -> str:
         """The next-sentence head grows too sure of itself while the encoder still gains."""
-        return "mlm_loss"
+        has_two_losses = self.monitor == "loss" and self.network.config.next_sentence
+        return "mlm_loss" if has_two_losses else self.monitor
 
     @classmethod
     def architecture(cls, data: PreparedFolder, base: Architecture) -> Architecture:

@@ -60,6 +60,7 @@ class TranslationTask(TeacherForcing):
         "baseline",
     )
     monitor = "bleu"
+    validates_by_search = True
     slowness_untrained = 2  # its search goes on to the length limit
 
     def eval_step(self, batch: TextPairs, final: bool) -> list[TranslatedPair]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.training.data.mixing import vocabularies_of
@@ -56,11 +57,12 @@ def sizes_for(
 def with_safe_recording(
     given: Settings, task: type[Task], earlier: dict[str, Any] | None
 ) -> Settings:
-    """A graph would freeze what a user's own code changes between steps, so it has to ask."""
+    """A graph would freeze what a user's own code changes between steps, and it takes memory."""
     began_without = earlier and earlier["run"]["given"].get("cuda_graphs", False) is False
     has_own_code = given.callbacks or not task.__module__.startswith("heedful.")
-    stays_eager = given.cuda_graphs is None and (began_without or has_own_code)
-    return replace(given, cuda_graphs=False) if stays_eager else given
+    saves_memory = given.micro_batch_tokens or given.trainer.activation_checkpointing
+    is_unsafe = began_without or has_own_code or saves_memory or torch.version.hip
+    return replace(given, cuda_graphs=False) if given.cuda_graphs is None and is_unsafe else given
 
 
 def with_earlier_data(given: Settings, task: type[Task], data: PreparedFolder) -> Settings:

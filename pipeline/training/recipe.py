@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 VALIDATIONS = 10  # in a run of many epochs
 FEWEST_STEPS_UNVALIDATED, MOST_STEPS_UNVALIDATED = 50, 5_000
-FEWEST_RECORDED_STEPS = 1_000  # from scratch; a small model replays hundreds in a validation's time
+FEWEST_RECORDED_STEPS = 1_000  # from scratch; a small model replays hundreds in a search's time
 SMALL_BATCH = 16  # tokens for each channel; up to there five iterations take a sixth of a step
 TINY_BATCH = 8  # up to there, strips save more time than they lose in each step
 STRIP, NARROWEST_IN_STRIPS = 64, 256
@@ -132,13 +132,13 @@ def filled_in(given: Settings, recipe: Recipe, placement: Placement) -> dict[str
         "workers": placement.workers,
         "micro_batch_tokens": placement.micro_batch_tokens,
         "compile": placement.compiled,
-        "cuda_graphs": placement.recorded,
+        "cuda_graphs": placement.recorded and given.cuda_graphs,  # a null still has to be safe
     }
 
 
 def validation_interval(given: Settings, steps: int, steps_per_epoch: int) -> int:
     between = math.ceil(steps / steps_per_epoch / VALIDATIONS) * steps_per_epoch
-    replays = given.cuda_graphs and given.init is None
+    replays = given.cuda_graphs and given.init is None and given.patience is None
     fewest = FEWEST_RECORDED_STEPS if replays else FEWEST_STEPS_UNVALIDATED
     return given.validate_every or min(max(between, fewest), MOST_STEPS_UNVALIDATED)
 

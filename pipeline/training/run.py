@@ -94,8 +94,9 @@ class Run:
         given, contrastive = self.settings, issubclass(self.builder.task_type, ContrastiveTask)
         network = recipe.architecture.config
         self.placement = Placement.of(given, recipe.batch_tokens, network, contrastive)
-        if self.earlier is None and given.cuda_graphs != self.placement.recorded:
-            self.builder.given = replace(given, cuda_graphs=self.placement.recorded)
+        seldom = self.placement.recorded and self.builder.task_type.validates_by_search
+        if self.earlier is None and given.cuda_graphs != seldom:
+            self.builder.given = replace(given, cuda_graphs=seldom)
             recipe = self.builder.recipe()  # whose validations follow that
         self._build(recipe)
 

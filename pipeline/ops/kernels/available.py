@@ -1,6 +1,8 @@
 """Where our kernels take the place of torch's."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -11,12 +13,26 @@ log = logging.getLogger(__name__)
 FEWEST_NUMBERS = 1 << 18  # in a tensor; with fewer, a launch takes longer than the work
 HEAD_WIDTHS = (16, 32, 64)  # that the kernels take
 
+_in_a_step = False  # for all threads, since autograd's own recomputes activations
+
+
+@contextmanager
+def with_our_kernels() -> Iterator[None]:
+    """For our training step. A user's own loop may want the modules and values that they skip."""
+    global _in_a_step
+    before, _in_a_step = _in_a_step, True
+    try:
+        yield
+    finally:
+        _in_a_step = before
+
 
 def kernels_apply(x: Tensor) -> bool:
     """Not by whether gradients are taken, since a pass without them may be repeated with."""
-    if not x.is_cuda or torch.compiler.is_compiling() or not torch.is_autocast_enabled("cuda"):
+    if torch.compiler.is_compiling() or not (_in_a_step and x.is_cuda):
         return False
-    return x.numel() >= FEWEST_NUMBERS and has_triton(x.device)
+    is_large = x.numel() >= FEWEST_NUMBERS
+    return is_large and torch.is_autocast_enabled("cuda") and has_triton(x.device)
 
 
 @cache

@@ -13,8 +13,9 @@ def tokens_that_fit(model: Model, device: torch.device, expansion: float, record
     """A cautious estimate."""
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     free = torch.cuda.mem_get_info(device)[0] + unused
-    if recorded:  # graphs keep their memory, beside which eager work and its comparison must fit
-        free //= 2
     parameters = sum(weight.numel() for weight in model.network.parameters())
     free -= RESERVED_BYTES + BYTES_FOR_A_PARAMETER * parameters
-    return max(FEWEST_TOKENS, int(free / model.architecture.config.activation_bytes / expansion))
+    config = model.architecture.config
+    if recorded:  # graphs keep their activations, beside which an eager pass must fit
+        expansion *= 2 * config.static_expansion
+    return max(FEWEST_TOKENS, int(free / config.activation_bytes / expansion))

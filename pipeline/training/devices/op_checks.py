@@ -20,6 +20,7 @@ from heedful.pipeline.ops.filler import IGNORED
 from heedful.pipeline.ops.flat_batch import FlatBatch
 from heedful.pipeline.ops.graphs import Graphs
 from heedful.pipeline.ops.hardware import HALVES, evaluating, seeded
+from heedful.pipeline.ops.kernels.available import with_our_kernels
 from heedful.pipeline.ops.packed import Bounds, Packed, to_device
 from heedful.pipeline.ops.precision import for_matmuls
 from heedful.pipeline.schema import Precision
@@ -47,7 +48,7 @@ def check_ops(device: torch.device, precision: Precision) -> Iterator[CheckResul
         try:
             with seeded(0):
                 plain = check(torch.device("cpu"), False)
-            with evaluating(device, precision), seeded(0, device):
+            with evaluating(device, precision), seeded(0, device), with_our_kernels():
                 fast = [each.float().cpu() for each in check(device, True)]
             errors = [(a - b).norm() / b.norm() for a, b in zip(fast, plain, strict=True)]
         except Exception as error:  # which is what the check is there to find

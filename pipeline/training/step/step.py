@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from heedful.pipeline.ops.flat_batch import NO_INPUT, FlatBatch
 from heedful.pipeline.ops.graphs import Changed, Graphs, Work
 from heedful.pipeline.ops.hardware import seeded
+from heedful.pipeline.ops.kernels.available import with_our_kernels
 from heedful.pipeline.ops.threads import fit_threads
 from heedful.pipeline.tasks.base import Task
 from heedful.pipeline.tasks.contrastive import ContrastiveTask
@@ -50,7 +51,7 @@ class Step(Callback):
         """Gives this rank's share of the step's loss. Nothing here waits for the device."""
         fit_threads()
         self._loss.zero_()
-        with torch.autocast(self._loss.device.type, enabled=False):
+        with torch.autocast(self._loss.device.type, enabled=False), with_our_kernels():
             if isinstance(self.task, ContrastiveTask):
                 self._with_cached_gradients(self.task, batch)
             else:

@@ -42,3 +42,11 @@ def test_every_measured_batch_gets_one_shape_and_keeps_its_own_rows(all_lengths)
 def test_a_batch_with_more_tokens_or_sequences_or_a_longer_one_does_not_fit(lengths):
     with pytest.raises(DoesNotFit):
         filler_from([batch_of([5, 5])]).added(batch_of(lengths))
+
+
+def test_batches_that_grow_through_a_run_are_not_filled_to_many_times_their_size():
+    batches = [batch_of([2 + step // 2] * 700) for step in range(48)]
+    filler = filler_from(batches)
+    assert len(filler.added(batches[-1]).tokens) < 1.15 * len(batches[-1].tokens)
+    with pytest.raises(DoesNotFit):
+        filler.added(batches[24])

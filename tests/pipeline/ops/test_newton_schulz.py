@@ -48,3 +48,9 @@ def test_strips_along_the_shorter_side_are_taken_apart(shape, side):
     apart = torch.cat([orthogonalised(strip, 3) for strip in matrices.split(4, side)], side)
     torch.testing.assert_close(orthogonalised(matrices, 3, block=4), apart, atol=1e-4, rtol=0)
     assert torch.equal(orthogonalised(matrices, 3, block=3), orthogonalised(matrices, 3))
+
+
+def test_a_gradient_in_bf16_of_low_rank_stays_bounded():
+    torch.manual_seed(0)
+    gradient = (torch.randn(1, 64, 2) @ torch.randn(1, 2, 256)).bfloat16()
+    assert torch.linalg.matrix_norm(orthogonalised(gradient, 5).float(), 2) < 1.3

@@ -60,6 +60,7 @@ def test_a_recorded_run_from_scratch_validates_seldom():
         return validation_interval(checked(Settings, REQUIRED | settings), 3_000, 100)
 
     assert interval() == interval(cuda_graphs=True, init="model") == 300
+    assert interval(cuda_graphs=True, patience=500) == 300
     assert (interval(cuda_graphs=True), interval(cuda_graphs=True, validate_every=7)) == (1_000, 7)
 
 
@@ -76,7 +77,7 @@ def test_torch_has_its_private_names_and_we_can_do_without(monkeypatch):
     assert hardware.default_precision([torch.device("cpu")]) == "32-true"
 
 
-def test_null_leaves_a_users_own_code_and_a_run_that_began_eagerly_unrecorded():
+def test_null_records_no_own_code_no_run_short_of_memory_and_none_that_began_eagerly():
     def decided(task=TranslationTask, began_with=None, **settings):
         given = checked(Settings, REQUIRED | {"cuda_graphs": None} | settings)
         earlier = None if began_with is None else {"run": {"given": began_with}}
@@ -88,5 +89,7 @@ def test_null_leaves_a_users_own_code_and_a_run_that_began_eagerly_unrecorded():
     callbacks = {"mine": {"_target_": "mine.Thawing"}}
     assert decided() is decided(began_with={"cuda_graphs": None}) is None
     assert decided(Own) is decided(callbacks=callbacks) is False
+    assert decided(micro_batch_tokens=99) is False
+    assert decided(trainer={"activation_checkpointing": True}) is False
     assert decided(began_with={"cuda_graphs": False}) is decided(began_with={}) is False
     assert decided(Own, {"cuda_graphs": False}, callbacks=callbacks, cuda_graphs=True) is True
