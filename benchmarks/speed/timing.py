@@ -51,9 +51,9 @@ def heedful(*arguments: Any) -> list[Any]:
 def training(data: Path, out: Path, steps: int, *settings: str, warm_up: int = WARM_UP) -> Side:
     run = f"data={data}", f"out={out}", "overwrite=true", f"trainer.max_steps={steps}"
     marking = "+callbacks.m._target_=marking.Marking", f"+callbacks.m.warm_up={warm_up}"
-    rows = "log_every=50"  # as in any run of real length
+    seldom = "log_every=50", f"validate_every={steps}"  # as in any run of real length
     precision = f"trainer.precision={'bf16-mixed' if ON_GPU else '32-true'}"
-    command = heedful("train", *run, precision, "trainer.devices=1", *marking, rows)
+    command = heedful("train", *run, precision, "trainer.devices=1", *marking, *seldom)
     return Side([*command, *settings], marks=steps)
 
 

@@ -153,7 +153,7 @@ def against_eager(options: Namespace, model: str) -> dict[str, Any]:
     data = corpus_of(options.data, options.work, options.small).by_default
     out = options.work / "run"
     warm_up, steps = (WARM_UP, options.steps) if options.small else (100, 250)
-    settings = f"model={model}", f"validate_every={steps}", *options.set
+    settings = f"model={model}", *options.set
     sides = {
         name: training(data, out, steps, *settings, f"cuda_graphs={value}", warm_up=warm_up)
         for name, value in {"heedful": "true", "eager": "false"}.items()

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 PAIRS_IN_A_STEP = (32, 256)
 STEPS_IN_AN_EPOCH = 200
+OVERFITTING = 2.5  # epochs; in fewer, dropout only slows a published model down
 
 Embed = Callable[[list[str]], Tensor]  # of texts that have their prompts, to vectors of length 1
 
@@ -79,12 +80,14 @@ class EmbeddingTask(ContrastiveTask):
         epochs: float | None,
     ) -> Suggestion:
         """A larger step has more negatives."""
-        pairs, tokens = len(data.train), int(data.train.lengths.sum(dtype=np.int64))
+        pairs, tokens = len(data.train), data.train.token_count
         in_a_step = np.clip(pairs / STEPS_IN_AN_EPOCH, *PAIRS_IN_A_STEP)
         batch_tokens = power_of_two(in_a_step * tokens / pairs, 128, 2**18)
         length = min(max(2, math.ceil(FEWEST_STEPS * batch_tokens / tokens)), 10)
         usual = super().suggest(data, architecture, pretrained, epochs)
-        return usual._replace(batch_tokens=batch_tokens, epochs=length)
+        is_brief = pretrained and not data.settings["label"] and (epochs or length) < OVERFITTING
+        dropout = 0.0 if is_brief else usual.dropout
+        return usual._replace(batch_tokens=batch_tokens, epochs=length, dropout=dropout)
 
     @classmethod
     def learning_rates(cls, data: PreparedFolder) -> tuple[float, ...]:

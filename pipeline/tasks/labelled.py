@@ -59,7 +59,7 @@ class LabelledTask(Task):
         pretrained: bool,
         epochs: float | None,
     ) -> Suggestion:
-        tokens = int(data.train.lengths.sum(dtype=np.int64))
+        tokens = data.train.token_count
         least, most = (records * tokens / len(data.train) for records in RECORDS_IN_A_STEP)
         in_a_step = min(max(EPOCHS * tokens / WANTED_STEPS, least), most, tokens / 16)
         batch_tokens = power_of_two(in_a_step, 128, power_of_two(least, 4_096, 32_768))

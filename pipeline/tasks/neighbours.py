@@ -22,7 +22,7 @@ RANDOM_SHARE = 0.3  # it keeps apart the tokens that the counts cannot tell apar
 
 
 def records_to_count(split: Split) -> Ints:
-    return np.arange(0, len(split), -(-int(split.lengths.sum(dtype=np.int64)) // COUNTED_TOKENS))
+    return np.arange(0, len(split), -(-split.token_count // COUNTED_TOKENS))
 
 
 @torch.no_grad()

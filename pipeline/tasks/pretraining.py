@@ -142,7 +142,7 @@ class PretrainingTask(Task):
         pretrained: bool,
         epochs: float | None,
     ) -> Suggestion:
-        tokens = float(data.train.lengths.sum(dtype=np.int64))
+        tokens = data.train.token_count
         narrowness = min(1, 128 / architecture.config.width)
         suggested = 3 if pretrained else round(np.clip(20_000 / tokens**0.5, 3, 40))
         batch_tokens, lr, weight_decay = 2 * tokens**0.5, 0.003, 0.01

@@ -122,7 +122,7 @@ class TeacherForcing(Task):
         epochs: float | None,
     ) -> Suggestion:
         rule = from_pretrained if pretrained else from_scratch
-        return rule(int(data.train.lengths.sum(dtype=np.int64)), architecture.config, epochs)
+        return rule(data.train.token_count, architecture.config, epochs)
 
     @classmethod
     @torch.no_grad()

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from heedful.pipeline.tasks.base import Task
@@ -35,7 +34,7 @@ class Size(NamedTuple):
 
 def presets_for(task: type[Task], data: PreparedFolder) -> list[str]:
     """Those that the corpus is large enough for, from the smallest."""
-    tokens = data.train.lengths.sum(dtype=np.int64)
+    tokens = data.train.token_count
     return [name for name, fewest in task.sizes.items() if tokens >= fewest]
 
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
-import numpy as np
-
 from heedful.pipeline.networks.bert import BertConfig
 from heedful.pipeline.networks.config import NetworkConfig
 from heedful.pipeline.networks.registry import Architecture
@@ -72,7 +70,7 @@ class Recipe:
         suggestion = task.suggest(data, architecture, pretrained, None if max_steps else epochs)
         folders = [data, *(each.folder for each in mix)]
         batch_tokens = _batch_tokens(folders, given.batch_tokens, suggestion.batch_tokens)
-        tokens, *mixed_tokens = (int(each.train.lengths.sum(dtype=np.int64)) for each in folders)
+        tokens, *mixed_tokens = (each.train.token_count for each in folders)
         steps_per_epoch = math.ceil(tokens / own_tokens(batch_tokens, mix))
         if given.minutes and steps_a_minute:
             max_steps = min(max_steps or math.inf, max(1, round(given.minutes * steps_a_minute)))

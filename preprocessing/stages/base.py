@@ -1,6 +1,7 @@
 """What all stages share: the common settings, their checks, and a few common steps."""
 
 import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _BYTES_FOR_A_WORKER = 4_000_000  # less than this is done before a process has started
+_SLOWER_START = 8  # times as long
 _MOST_WORKERS = 8  # unless `workers=` asks for more
 
 
@@ -189,6 +191,8 @@ class Stage(ABC):
     def engine(self, files: Sequence[Path]) -> Engine:
         """Where the draft's shards are written, given all files that will be read."""
         useful = self.passes * sum(map(text_bytes, files)) // _BYTES_FOR_A_WORKER
+        if "torch" in sys.modules:  # a worker imports the caller's script, and so perhaps that too
+            useful //= _SLOWER_START
         workers = self.workers or min(available_cores(), useful, _MOST_WORKERS)
         return LocalEngine(workers) if workers > 1 else Engine()
 

@@ -111,6 +111,10 @@ class Split:
         return type(self), (self.path,)
 
     @cached_property
+    def token_count(self) -> int:
+        return int(self.lengths.sum(dtype=np.int64))
+
+    @cached_property
     def schema(self) -> pa.Schema:
         return pa.ipc.open_stream(self._file).schema
 

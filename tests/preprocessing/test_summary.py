@@ -1,9 +1,11 @@
 import json
 import os
+import sys
 from contextlib import closing
 
 import pytest
 
+from heedful.preprocessing.engines.base import Engine
 from heedful.preprocessing.errors import InputError
 from heedful.preprocessing.prepare import prepare
 from heedful.preprocessing.stages.classification import ClassificationStage
@@ -46,3 +48,12 @@ def test_a_worker_that_is_killed_gets_a_message():
     engine = ClassificationStage(workers=2).engine([])
     with closing(engine), pytest.raises(InputError, match=r"ended early.*workers=1"):
         list(engine.map(os._exit, [1, 1, 1]))
+
+
+def test_beside_torch_it_takes_more_text_to_start_workers(tmp_path, monkeypatch):
+    (file := tmp_path / "rows.tsv").write_text("x" * 9_000_000)
+    monkeypatch.setattr("heedful.preprocessing.stages.base.available_cores", lambda: 2)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert type(ClassificationStage().engine([file])) is Engine
+    monkeypatch.delitem(sys.modules, "torch")
+    assert type(ClassificationStage().engine([file])) is not Engine

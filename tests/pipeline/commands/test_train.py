@@ -61,6 +61,22 @@ def test_mixed_precision_follows_fp32(heedful, train, model, device, precision):
     assert json.loads(heedful(*command, *mixed))["loss"] == pytest.approx(exact["loss"], rel=0.02)
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("recomputed", [False, True])
+@pytest.mark.parametrize("model", ["transformer_tiny", "bert_tiny", "modern_tiny"])
+def test_our_kernels_train_as_torchs_do(
+    heedful, pair_data, instance_data, tmp_path, monkeypatch, model, recomputed
+):
+    data = pair_data if model == "transformer_tiny" else instance_data
+    command = "train", f"data={data}", f"model={model}", "model.width=256", "batch_tokens=1500"
+    command += "trainer.max_steps=8", "model.dropout=0", "cuda_graphs=true", "optimizer.lr=0.001"
+    command += (f"trainer.activation_checkpointing={recomputed}",)
+    ours = json.loads(heedful(*command, f"out={tmp_path}/ours"))["train_loss"]
+    monkeypatch.setattr("heedful.pipeline.ops.kernels.available.has_triton", lambda device: False)
+    theirs = json.loads(heedful(*command, f"out={tmp_path}/theirs"))["train_loss"]
+    assert ours != theirs and ours == pytest.approx(theirs, rel=0.01)
+
+
 def test_the_saved_model_is_the_best_one_and_not_the_last(heedful, train, tmp_path):
     rising = "optimizer.lr=3", "schedule.warmup=60", "average=0", "batch_tokens=200"
     command = train("bert", *rising, "trainer.max_steps=30", "validate_every=3", "log_every=3")

@@ -19,7 +19,9 @@ from sklearn.metrics import ndcg_score
 import heedful as public
 from heedful.pipeline.demo.grammar import ADJECTIVES, NOUNS
 from heedful.pipeline.inference.scoring import ranking
+from heedful.pipeline.interchange.folder import load_model
 from heedful.pipeline.networks.heads.embedding import EmbeddingHead
+from heedful.pipeline.tasks.embedding import EmbeddingTask
 from heedful.preprocessing.stages.classification import Labelled
 from heedful.preprocessing.storage.prepared import PreparedFolder
 
@@ -61,6 +63,14 @@ def run(heedful, prepare, tmp_path_factory):
     recipe = "trainer.max_steps=40", "batch_tokens=800", "optimizer.lr=0.005"
     heedful("train", f"data={data}", f"out={folder}/run", *heedful.small("bert"), *recipe)
     return folder / "run"
+
+
+def test_dropout_is_left_out_only_in_a_short_run_from_a_checkpoint(run):
+    data = PreparedFolder.open(run.parent / "data")
+    architecture = load_model(run).architecture
+    cases = (True, 2), (True, 3), (True, None), (False, 2)  # these few pairs get many epochs
+    found = [EmbeddingTask.suggest(data, architecture, *case).dropout for case in cases]
+    assert found == [0, 0.1, 0.1, 0.1]
 
 
 def test_no_validation_passage_is_trained_on_not_even_as_a_negative(run):

@@ -76,7 +76,9 @@ def test_a_large_corpus_is_sampled_from_end_to_end():
         def __len__(self):
             return len(self.lengths)
 
-    records = records_to_count(Split(lengths=np.full(1_000_000, 3_000, np.int32)))
+    records = records_to_count(
+        Split(lengths=np.full(1_000_000, 3_000, np.int32), token_count=3 * 10**9)
+    )
     assert 3_900_000 < 3_000 * len(records) < 4_100_000
     assert records[-1] > 999_000
 
@@ -97,7 +99,8 @@ def likeness_of_nouns(weight, data):
         ("transformer_tiny", "model.tied=false", "embeddings.source.weight", True),
         ("modern_tiny", "model.start=local", "bert.words.weight", True),
         ("modern_tiny", "model.start=paper", "bert.words.weight", False),
-        ("bert_tiny", "model.start=local", "bert.words.weight", False),
+        ("bert_tiny", "model.start=local", "bert.words.weight", True),
+        ("bert_tiny", "model.start=paper", "bert.words.weight", False),
     ],
 )
 def test_which_models_start_so(
