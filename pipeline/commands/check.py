@@ -108,7 +108,9 @@ def _trainings(settings: Settings, device: torch.device, launch: Launch) -> Iter
     with tempfile.TemporaryDirectory() as name:
         work = _with_data(Path(name))
         for (way, setting), (model, task) in product(ways.items(), MODELS.items()):
-            run = f"data={work / task}", f"out={work / model}", f"model={model}", setting
+            run = [f"data={work / task}", f"out={work / model}", f"model={model}", setting]
+            if task == "pretraining":  # the local start is so good that a few steps gain too little
+                run.append("model.start=paper")
             try:
                 metrics = metrics_of(CommandLine("train", [*run, *common]))
             except (InputError, RuntimeError) as error:

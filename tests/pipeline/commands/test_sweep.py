@@ -111,7 +111,9 @@ def test_the_command_line_adds_to_the_sweepers_params(heedful, sweep, in_file):
     assert shown.count("patience: 5") == (2 if in_file else 0)
 
 
-@pytest.mark.parametrize(("model", "score", "best"), [("gru", "chrf", max), ("bert", "loss", min)])
+@pytest.mark.parametrize(
+    ("model", "score", "best"), [("gru", "chrf", max), ("bert", "mlm_loss", min)]
+)
 def test_optuna_seeks_the_better_monitored_score(heedful, sweep, model, score, best):
     search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.sampler.seed=0"
     rates = "optimizer.lr=tag(log,interval(0.0001,0.1))", "trainer.max_steps=25"

@@ -81,8 +81,8 @@ def test_the_saved_model_is_the_best_one_and_not_the_last(heedful, train, tmp_pa
     rising = "optimizer.lr=3", "schedule.warmup=60", "average=0", "batch_tokens=200"
     command = train("bert", *rising, "trainer.max_steps=30", "validate_every=3", "log_every=3")
     metrics = json.loads(heedful(*command))
-    losses = [float(row["valid_loss"]) for row in rows_of(tmp_path / "run")]
-    assert metrics["loss"] == pytest.approx(min(losses), rel=1e-4) and min(losses) < losses[-1]
+    losses = [float(row["valid_mlm_loss"]) for row in rows_of(tmp_path / "run")]
+    assert metrics["mlm_loss"] == pytest.approx(min(losses), rel=1e-4) and min(losses) < losses[-1]
 
 
 def test_init_continues_a_translator_and_needs_its_vocabulary(heedful, trained, texts, tmp_path):
@@ -213,4 +213,4 @@ def test_no_means_false_and_a_setting_without_effect_is_named(heedful, train, tm
 def test_the_defaults_of_the_yaml_files_are_those_that_a_stored_run_would_get(heedful, pair_data):
     shown = yaml.safe_load(heedful("train", f"data={pair_data}", "out=x", "--cfg", "job"))
     expected = defaults(Settings) | {"trainer": as_dict(TrainerSettings()), "task": shown["task"]}
-    assert shown.items() >= expected.items()
+    assert shown.items() >= (expected | {"cuda_graphs": None}).items()  # a stored run stays eager

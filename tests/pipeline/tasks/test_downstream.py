@@ -184,7 +184,7 @@ def test_real_values_far_from_zero_are_learnt_like_those_near_it(heedful, task_t
     ],
 )
 def test_the_batch_and_the_epochs_follow_the_data(records, pretrained, in_a_step, epochs):
-    data = SimpleNamespace(train=MagicMock(lengths=np.full(records, 32)))
+    data = SimpleNamespace(train=MagicMock(token_count=32 * records))
     data.train.__len__.return_value = records
     architecture = SimpleNamespace(config=SimpleNamespace(width=768))
     suggestion = LabelledTask.suggest(data, architecture, pretrained, None)

@@ -32,7 +32,7 @@ def train(heedful, instance_data, tmp_path):
 
 @pytest.mark.parametrize("epochs, batch_tokens", [(1, 2_048), (3, 4_096), (30, 8_192)])
 def test_the_batch_follows_the_length_of_the_run(epochs, batch_tokens):
-    data = SimpleNamespace(train=SimpleNamespace(lengths=np.full(27_000, 128)))
+    data = SimpleNamespace(train=SimpleNamespace(token_count=27_000 * 128))
     config = ModernBertConfig(vocab_size=9, width=128, heads=2, feed_forward=8, layers=1)
     suggestion = PretrainingTask.suggest(data, SimpleNamespace(config=config), False, epochs)
     assert suggestion.batch_tokens == batch_tokens

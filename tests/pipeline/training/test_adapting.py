@@ -104,9 +104,9 @@ def test_a_run_keeps_the_monitor_that_it_began_with(heedful, train, tmp_path, mo
         heedful(*train("bert", f"trainer.max_steps={steps}", out=out))
         return yaml.safe_load((tmp_path / out / "config.yaml").read_text())["monitor"]
 
-    assert monitor_of("earlier", 1) == "loss"
+    assert monitor_of("earlier", 1) == "mlm_loss"
     monkeypatch.setattr(PretrainingTask, "monitor_for", lambda task, data: "mlm_accuracy")
-    assert (monitor_of("earlier", 2), monitor_of("later", 1)) == ("loss", "mlm_accuracy")
+    assert (monitor_of("earlier", 2), monitor_of("later", 1)) == ("mlm_loss", "mlm_accuracy")
 
 
 def test_a_folder_that_does_not_fit_the_mix_is_refused(
