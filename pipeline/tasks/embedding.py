@@ -91,7 +91,8 @@ class EmbeddingTask(ContrastiveTask):
 
     @classmethod
     def learning_rates(cls, data: PreparedFolder) -> tuple[float, ...]:
-        return 3e-4, 3e-5, 2e-5
+        """A model that embeds already has more to lose."""
+        return (1.5e-4, 1.5e-5, 1e-5) if "embedding" in data.info else (3e-4, 3e-5, 2e-5)
 
     def eval_step(self, batch: list[Labelled], final: bool) -> list[Any]:
         """Each record with its texts' vectors. It takes all records to search."""

@@ -73,6 +73,13 @@ def test_dropout_is_left_out_only_in_a_short_run_from_a_checkpoint(run):
     assert found == [0, 0.1, 0.1, 0.1]
 
 
+def test_a_trained_embedder_goes_on_at_half_the_rate(prepare, run, tmp_path):
+    plain = PreparedFolder.open(run.parent / "data")
+    further = PreparedFolder.open(prepare(tmp_path, rows_of(60), f"vocabulary={run}"))
+    rates = [EmbeddingTask.fine_tuning_lr(data, 128) for data in (plain, further)]
+    assert rates == pytest.approx([3e-4, 1.5e-4])
+
+
 def test_no_validation_passage_is_trained_on_not_even_as_a_negative(run):
     data = PreparedFolder.open(run.parent / "data")
     held = {texts[1] for texts in data.valid.values("texts", np.arange(len(data.valid)))}
