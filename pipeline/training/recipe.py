@@ -70,8 +70,7 @@ class Recipe:
         suggestion = task.suggest(data, architecture, pretrained, None if max_steps else epochs)
         folders = [data, *(each.folder for each in mix)]
         batch_tokens = _batch_tokens(folders, given.batch_tokens, suggestion.batch_tokens)
-        tokens, *mixed_tokens = (each.train.token_count for each in folders)
-        steps_per_epoch = math.ceil(tokens / own_tokens(batch_tokens, mix))
+        steps_per_epoch = math.ceil(data.train.token_count / own_tokens(batch_tokens, mix))
         if given.minutes and steps_a_minute:
             max_steps = min(max_steps or math.inf, max(1, round(given.minutes * steps_a_minute)))
         if max_steps is None:
@@ -83,7 +82,7 @@ class Recipe:
             suggestion = suggestion._replace(
                 task=dict.fromkeys(suggestion.task, 0.0), decay_epochs=None
             )
-        steps_for_all = (tokens + sum(mixed_tokens)) / batch_tokens
+        steps_for_all = sum(each.train.token_count for each in folders) / batch_tokens
         optimizer = _with_orthogonalisation(
             given.optimizer, architecture.config, batch_tokens, pretrained
         )

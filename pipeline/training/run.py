@@ -95,7 +95,7 @@ class Run:
         network = recipe.architecture.config
         self.placement = Placement.of(given, recipe.batch_tokens, network, contrastive)
         seldom = self.placement.recorded and self.builder.task_type.validates_by_search
-        if self.earlier is None and given.cuda_graphs != seldom:
+        if self.earlier is None and bool(given.cuda_graphs) != seldom:
             self.builder.given = replace(given, cuda_graphs=seldom)
             recipe = self.builder.recipe()  # whose validations follow that
         self._build(recipe)

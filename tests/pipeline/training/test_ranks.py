@@ -36,10 +36,8 @@ def train(heedful, pair_data, instance_data, task_data, tuned):
 
 
 def test_every_task_ends_with_the_same_weights(heedful, train, torchrun, outcome, tmp_path):
-    lengths = dict.fromkeys(TASKS, SHORT) | {
-        "tagging": PLAIN,
-        "bert": PLAIN,
-    }  # one meets a second epoch
+    # Tagging then meets a second epoch, and BERT moves far enough from its start.
+    lengths = dict.fromkeys(TASKS, SHORT) | {"tagging": PLAIN, "bert": PLAIN}
     for task, length in lengths.items():
         heedful(*train(task, tmp_path / task, length))
     for ranks in 1, 2, 3:
